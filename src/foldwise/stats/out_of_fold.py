@@ -1,6 +1,7 @@
 """What every statistic is computed from."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -39,3 +40,52 @@ class OutOfFold:
     """(n,) how much each row counts in a score."""
     forward_in_time: bool = False
     """Whether each fit was tested on the period after its training rows. `rows` is then in time order."""
+
+    @property
+    def is_binary(self) -> bool:
+        return self.task == "classification" and len(self.labels) == 2
+
+    @property
+    def is_multiclass(self) -> bool:
+        return self.task == "classification" and len(self.labels) != 2
+
+    @cached_property
+    def actual(self) -> np.ndarray:
+        """(P,) or (P, k), the truth behind each prediction."""
+        return self.truth.take(self.rows, axis=0)
+
+    @cached_property
+    def prediction_weights(self) -> np.ndarray:
+        """(P,) how much each prediction counts."""
+        if self.weights is None:
+            return np.ones(len(self.rows))
+        return self.weights[self.rows].astype(np.float64)
+
+    @cached_property
+    def fit_sizes(self) -> np.ndarray:
+        """(J,) the rows that each fit was tested on."""
+        return np.diff(self.bounds)
+
+    @cached_property
+    def fit_weights(self) -> np.ndarray:
+        """(J,) the mean weight of each fit's test rows."""
+        return np.add.reduceat(self.prediction_weights, self.bounds[:-1]) / self.fit_sizes
+
+    @cached_property
+    def repeat_bounds(self) -> np.ndarray:
+        """(R + 1,) like `bounds`, for whole repeats."""
+        changes = np.flatnonzero(np.diff(self.repeats)) + 1
+        return self.bounds[np.concatenate(([0], changes, [len(self.repeats)]))]
+
+    @cached_property
+    def n_tested(self) -> int:
+        """The number of distinct rows that were tested."""
+        return int(np.count_nonzero(np.bincount(self.rows)))
+
+    @cached_property
+    def effective_rows(self) -> float:
+        """`n_tested`, less what unequal weights cost: n mean(w)² / mean(w²) (Kish)."""
+        if self.weights is None:
+            return float(self.n_tested)
+        weights = self.prediction_weights
+        return float(self.n_tested * weights.mean() ** 2 / np.mean(weights**2))

@@ -1,0 +1,42 @@
+"""What one constant prediction for all tested rows achieves.
+
+The constant is not chosen per fit: under leave-one-out on balanced labels, that one is always wrong.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from foldwise.stats.out_of_fold import OutOfFold
+
+
+def constant_predictions(oof: OutOfFold) -> OutOfFold:
+    """The same tests, answered by the commonest class with the class shares, or by the mean target."""
+    weights = oof.prediction_weights
+    if oof.task == "classification":
+        mean = np.bincount(oof.actual, weights, len(oof.labels)) / weights.sum()
+        predicted = np.full(len(weights), mean.argmax())
+    else:
+        mean = weights @ oof.actual / weights.sum()
+        answer = mean if oof.task == "regression" else (mean > 0.5).astype(oof.truth.dtype)
+        predicted = np.broadcast_to(answer, oof.actual.shape)
+    confidence = None if oof.task == "regression" else np.broadcast_to(mean, (len(weights), len(mean)))
+    return replace(oof, predicted=predicted, confidence=confidence, is_probability=confidence is not None)
+
+
+def error_of_median(oof: OutOfFold) -> float:
+    """The mean absolute error of the median, which is the constant with the least."""
+    weights = oof.prediction_weights
+    if oof.weights is None:
+        median = np.partition(oof.actual, len(weights) // 2, axis=0)[len(weights) // 2]
+    else:
+        median = np.quantile(oof.actual, 0.5, axis=0, weights=weights, method="inverted_cdf")
+    return float((weights @ np.abs(oof.actual - median)).mean() / weights.sum())
+
+
+def chance_auc(oof: OutOfFold) -> float:
+    return 0.5
+
+
+def nothing_explained(oof: OutOfFold) -> float:
+    return 0.0

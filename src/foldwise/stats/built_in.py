@@ -1,0 +1,64 @@
+"""The built-in metrics, and which of them each task reports by default."""
+
+from functools import partial
+from math import inf
+
+from foldwise.data.task import Task
+from foldwise.stats import areas, baselines, confusion, losses, trials
+from foldwise.stats.definition import Metric
+
+_CLASSES: tuple[Task, ...] = ("classification",)
+_CLASSES_OR_LABELS: tuple[Task, ...] = ("classification", "multilabel")
+_NUMBERS: tuple[Task, ...] = ("regression",)
+
+_rate = partial(
+    Metric,
+    range=(0.0, 1.0),
+    higher_is_better=True,
+    pooling="repeat",
+    tasks=_CLASSES_OR_LABELS,
+    scale="proportion",
+)
+_loss = partial(Metric, range=(0.0, inf), higher_is_better=False, pooling="fit", tasks=_NUMBERS, scale="loss")
+_probability_loss = partial(_loss, tasks=_CLASSES_OR_LABELS, needs="probabilities")
+
+_METRICS = (
+    _rate("accuracy", losses.accuracy, pooling="fit"),
+    _rate("balanced_accuracy", confusion.balanced_accuracy, tasks=_CLASSES, trials=trials.of_every_class),
+    _rate("precision", confusion.precision, trials=trials.of_predicted_positives),
+    _rate("recall", confusion.recall, trials=trials.of_positives),
+    _rate("f1", confusion.f1, trials=trials.of_either_positives),
+    _rate("mcc", confusion.mcc, range=(-1.0, 1.0), tasks=_CLASSES, trials=trials.of_every_class),
+    _rate(
+        "roc_auc",
+        areas.roc_auc,
+        pooling="fit",
+        needs="confidence",
+        trials=trials.of_pairs,
+        baseline=baselines.chance_auc,
+    ),
+    _rate("average_precision", areas.average_precision, needs="confidence", trials=trials.of_positives),
+    # Both blunders are the cost of giving the truth a probability of about 0.1.
+    _probability_loss("log_loss", losses.log_loss, blunder=2.3),
+    _probability_loss("brier", losses.brier, range=(0.0, 2.0), yes_no_range=(0.0, 1.0), blunder=0.8),
+    _loss(
+        "r2",
+        losses.r2,
+        range=(-inf, 1.0),
+        higher_is_better=True,
+        pooling="repeat",
+        baseline=baselines.nothing_explained,
+        fewest_rows=2,
+    ),
+    _loss("mae", losses.mae, baseline=baselines.error_of_median),
+    # Averaged over fits, RMSE would shrink with the folds and equal MAE under leave-one-out.
+    _loss("rmse", losses.rmse, pooling="repeat", scale="root_loss"),
+)
+
+BUILT_IN = {metric.name: metric for metric in _METRICS}
+
+DEFAULTS: dict[Task, tuple[str, ...]] = {
+    "classification": ("accuracy", "balanced_accuracy", "f1", "roc_auc", "log_loss"),
+    "multilabel": ("accuracy", "f1", "roc_auc", "log_loss"),
+    "regression": ("r2", "mae", "rmse"),
+}

@@ -1,0 +1,41 @@
+"""What a metric declares about itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from foldwise.data.task import Task
+from foldwise.stats.out_of_fold import OutOfFold
+from foldwise.stats.scorer import Scorer
+
+Needs = Literal["predictions", "confidence", "probabilities"]
+Scale = Literal["proportion", "loss", "root_loss", "plain"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A way to score predictions, with what is needed to put an interval on the score."""
+
+    name: str
+    scorer: Callable[[OutOfFold], Scorer] = field(repr=False)
+    range: tuple[float, float]
+    higher_is_better: bool
+    pooling: Literal["fit", "repeat"]
+    """Whether the estimate averages the scores of the fits, or those of each repeat's pooled predictions."""
+    tasks: tuple[Task, ...]
+    needs: Needs = "predictions"
+    scale: Scale = "plain"
+    """The shape of the interval: that of a binomial share, a mean loss, the root of one, or symmetric."""
+    trials: Callable[[OutOfFold], float] | None = field(default=None, repr=False)
+    """For a proportion: how many trials it rests on, where that is fewer than the rows."""
+    blunder: float = field(default=0.0, repr=False)
+    """For a loss: what one confident mistake costs. The interval allows for one that was not seen."""
+    baseline: Callable[[OutOfFold], float] | None = field(default=None, repr=False)
+    """The score of a constant, where it is known or calls for a constant of its own."""
+    fewest_rows: int = field(default=1, repr=False)
+    """Fewer rows than this have no score."""
+    yes_no_range: tuple[float, float] | None = field(default=None, repr=False)
+    """The range for two classes and for labels, where it is narrower."""
+
+    def range_for(self, oof: OutOfFold) -> tuple[float, float]:
+        return self.range if oof.is_multiclass else self.yes_no_range or self.range

@@ -1,0 +1,48 @@
+"""How many trials a proportion rests on. Ten positives say little about recall, however many rows there are.
+
+A macro average of k rates over n₁, ..., nₖ trials varies like one rate over k² / Σ(1/nᵢ) trials.
+"""
+
+import numpy as np
+
+from foldwise.stats.out_of_fold import OutOfFold
+
+
+def of_every_class(oof: OutOfFold) -> float:
+    return _macro(_per_class(oof, oof.actual))
+
+
+def of_positives(oof: OutOfFold) -> float:
+    return _macro(_per_scored_class(oof, oof.actual))
+
+
+def of_predicted_positives(oof: OutOfFold) -> float:
+    return _macro(_per_scored_class(oof, oof.predicted))
+
+
+def of_either_positives(oof: OutOfFold) -> float:
+    return _macro(_per_scored_class(oof, oof.actual) + _per_scored_class(oof, oof.predicted))
+
+
+def of_pairs(oof: OutOfFold) -> float:
+    """A chance AUC over p positives and q negatives has variance (1/p + 1/q)/12, like 3pq/(p + q) trials."""
+    positives = _per_scored_class(oof, oof.actual)
+    return _macro(3 * positives * (1 - positives / oof.n_tested))
+
+
+def _per_class(oof: OutOfFold, outcomes: np.ndarray) -> np.ndarray:
+    if outcomes.ndim == 1:
+        counts = np.bincount(outcomes, minlength=len(oof.labels))
+    else:
+        counts = np.count_nonzero(outcomes, axis=0)
+    return counts / len(outcomes) * oof.n_tested
+
+
+def _per_scored_class(oof: OutOfFold, outcomes: np.ndarray) -> np.ndarray:
+    counts = _per_class(oof, outcomes)
+    return counts[1:] if oof.is_binary else counts
+
+
+def _macro(trials: np.ndarray) -> float:
+    trials = trials[trials > 0]
+    return float(len(trials) ** 2 / (1 / trials).sum()) if len(trials) else 1.0
