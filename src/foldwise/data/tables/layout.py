@@ -1,0 +1,140 @@
+"""Find where the header and the data start, from the first rows of a text file or a sheet."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from foldwise.data.tables.cells import is_missing, is_value
+from foldwise.data.tables.numerals import parse_numbers
+from foldwise.errors import InputError
+
+HEAD_ROWS = 200
+_MOST_TITLE_ROWS = 50
+
+
+class Row(NamedTuple):
+    line: int
+    cells: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: list[str] | None
+    first_line: int
+    notes: tuple[str, ...]
+
+
+def find_layout(head: Sequence[Row], header: bool | None, unit: str) -> Layout:
+    """`head` has the first rows that are not empty; `header` is the user's word, if given."""
+    if not head:
+        raise InputError("The file is empty. Check that it was saved or downloaded in full.")
+    rows = [Row(row.line, [cell.strip() for cell in row.cells]) for row in head]
+    value_columns = _value_columns(rows)
+    top = _top_row(rows, value_columns)
+    notes = []
+    if header is None:
+        header = _is_header(rows[top:], value_columns, unit)
+        if not header:
+            notes.append(
+                "The first row looks like data, so the columns are numbered; --header overrides this."
+            )
+    if not header:
+        # Without a header to mark the start, only a lone remark is surely not a short row of data.
+        top = next((i for i, row in enumerate(rows[:top]) if not _is_remark(row)), top)
+    if top:
+        lines = f"{unit} {rows[0].line}" if top == 1 else f"{unit}s {rows[0].line} to {rows[top - 1].line}"
+        notes.append(f"The text above the table was skipped ({lines}).")
+    start = top + header
+    if header and start + 1 < len(rows) and _is_units(rows[start], value_columns):
+        notes.append(f"The units or second header in {unit} {rows[start].line} were skipped.")
+        start += 1
+    if start == len(rows):
+        raise InputError("The file has column names but no rows. If that line is data, add --no-header.")
+    return Layout(list(rows[top].cells) if header else None, rows[start].line, tuple(notes))
+
+
+def _value_columns(rows: Sequence[Row]) -> set[int]:
+    """The columns that hold numbers or dates, judged by the later rows, which are surely data."""
+    votes: Counter[int] = Counter()
+    for row in rows[min(len(rows) // 2, _MOST_TITLE_ROWS) :]:
+        for column, cell in enumerate(row.cells):
+            if not is_missing(cell):
+                votes[column] += 1 if is_value(cell) else -1
+    return {column for column, vote in votes.items() if vote > 0}
+
+
+def _words_and_values(row: Row, value_columns: set[int]) -> tuple[list[str], list[str]]:
+    cells = [
+        cell for column, cell in enumerate(row.cells) if column in value_columns and not is_missing(cell)
+    ]
+    return [cell for cell in cells if not is_value(cell)], [cell for cell in cells if is_value(cell)]
+
+
+def _top_row(rows: Sequence[Row], value_columns: set[int]) -> int:
+    """The index of the header or, without one, of the first row of data."""
+    usual = np.median([sum(map(bool, row.cells)) for row in rows[len(rows) // 2 :]])
+    top, most_names = None, 0
+    for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        filled = sum(map(bool, row.cells))
+        if row.cells[0].startswith("# ") and (filled < usual or not row.cells[1:]):
+            continue
+        if 2 * filled <= usual and row.cells[0]:
+            if top is None:
+                continue
+            break
+        words, values = _words_and_values(row, value_columns)
+        names = len(set(row.cells) - {""})
+        is_wordy = len(words) > len(values)
+        if top is None or (
+            is_wordy and names > most_names + (not rows[top].cells[0] and most_names >= usual - 1)
+        ):
+            top, most_names = index, names
+        # A pair such as "Exported,2024-01-31" may still be above the header.
+        if not is_wordy and (filled > 2 or filled >= usual):
+            break
+    return top or 0
+
+
+def _is_header(rows: Sequence[Row], value_columns: set[int], unit: str) -> bool:
+    first = rows[0]
+    if not value_columns:
+        return not any(
+            name and name == cell
+            for row in rows[1:]
+            for name, cell in zip(first.cells, row.cells, strict=False)
+        )
+    words, values = _words_and_values(first, value_columns)
+    if words and len(words) >= len(values):
+        return True
+    if _is_series(values) and not any(
+        _is_series(_words_and_values(row, value_columns)[1]) for row in rows[1:3]
+    ):
+        return True
+    if words:
+        raise InputError(
+            f"The table's first {unit} ({unit} {first.line}) may be column names or data: it has "
+            f"{words[0]!r} above numbers, but also {values[0]!r}. Add --header or --no-header."
+        )
+    return False
+
+
+def _is_series(values: Sequence[str]) -> bool:
+    """Whether numbers could be names: pandas's 0, 1, 2, or a run of years or wavelengths."""
+    steps = np.diff(parse_numbers(values, "."))
+    if len(steps) >= 15:
+        return bool((steps > 0).all() or (steps < 0).all())
+    is_count_or_years = len(steps) >= 2 and (values[0] == "0" or len(values[0]) == 4)
+    return is_count_or_years and bool((steps == 1).all())
+
+
+def _is_remark(row: Row) -> bool:
+    return row.cells[0].startswith("#") or (not any(row.cells[1:]) and not is_value(row.cells[0]))
+
+
+def _is_units(row: Row, value_columns: set[int]) -> bool:
+    words, values = _words_and_values(row, value_columns)
+    # One bare word is more likely a slip in a row of data.
+    return not values and (len(words) > 1 or any(word[0] in "[(" for word in words))

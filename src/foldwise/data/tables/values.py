@@ -1,0 +1,154 @@
+"""Decide what the distinct words of a column are: booleans, numbers, dates, times of day or just words."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from foldwise.data.tables import dates, numerals
+from foldwise.errors import InputError
+
+_PROBED_WORDS = 200
+_MOST_STRAY_WORDS = 10
+_MOST_LEVELS_OF_A_SCALE = 12
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How to read values such as 1,234 and 01/02/2024, where that is known."""
+
+    decimal: str | None = None
+    day_first: bool | None = None
+    # A file's reader has options to offer; a DataFrame's owner converts the column instead.
+    from_file: bool = True
+    # Files separated by semicolons mostly come from places where 1.234 is a whole number.
+    point_may_group: bool = False
+
+
+@dataclass(frozen=True)
+class Words:
+    """A column's distinct words without its missing marks, and how often and where each occurs."""
+
+    column: str
+    words: Sequence[str]
+    counts: np.ndarray
+    place: Callable[[int], str]
+
+    def cite(self, index: int) -> str:
+        return f"{self.words[index]!r} in {self.place(index)}"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A value per word, or None if the words stay text. The note completes "Column 'x' ..."."""
+
+    values: np.ndarray | None
+    note: str = ""
+
+
+def read_words(found: Words, conventions: Conventions) -> Reading:
+    words = found.words
+    if all(word.lower() in ("true", "false") for word in words):
+        return Reading(np.array([word.lower() == "true" for word in words]))
+    probe = words[:: max(1, len(words) // _PROBED_WORDS)]
+    if not any(character.isdigit() for word in probe for character in word):
+        return Reading(None)
+    if not np.isnan(dates.parse_hours(probe)).any() and _dates_in(probe) < len(probe):
+        return _read_times(found)
+    if _dates_in(probe):
+        return _read_dates(found, conventions)
+    bare, _ = numerals.split_unit(probe)
+    if any((~np.isnan(numerals.parse_numbers(bare, mark))).any() for mark in ".,"):
+        return _read_numbers(found, conventions)
+    return _read_times(found) if (~np.isnan(dates.parse_hours(probe))).any() else Reading(None)
+
+
+def _dates_in(words: Sequence[str]) -> int:
+    return max(int(pd.notna(dates.parse_dates(words, day_first=order)).sum()) for order in (True, False))
+
+
+def _read_numbers(found: Words, conventions: Conventions) -> Reading:
+    words, unit = numerals.split_unit(found.words)
+    if code := numerals.code_with_leading_zero(words):
+        return Reading(None, f"was kept as text, because of leading zeros as in {code!r}")
+    readings = {mark: numerals.parse_numbers(words, mark) for mark in ".,"}
+    decimal = _better(readings, found)
+    if decimal is None:
+        decimal = conventions.decimal or "."
+        differing = np.flatnonzero(np.abs(readings["."]) != np.abs(readings[","]))
+        doubtful = [i for i in differing if "," in words[i] or conventions.point_may_group]
+        if conventions.decimal is None and doubtful and not np.isnan(readings["."]).any():
+            remedy = "Give the decimal mark with --decimal . or --decimal ,"
+            raise InputError(
+                f"Column {found.column!r} is ambiguous: {found.cite(doubtful[0])} may have a decimal mark "
+                f"or a thousands mark. {remedy if conventions.from_file else 'Convert it to numbers first.'}"
+            )
+    numbers = readings[decimal]
+    if np.isnan(numbers).any():
+        either = ~np.isnan(readings["."]) | ~np.isnan(readings[","])
+        if either.all():
+            raise _stray_error(found, np.isnan(numbers), f"numbers with the decimal mark {decimal!r}")
+        return _mixed(found, np.isnan(numbers), "numbers")
+    if np.abs(numbers).max() >= numerals.EXACT_INTEGER_LIMIT and numerals.are_integers(words):
+        return Reading(None, "was kept as text, because of whole numbers too long to compute with")
+    if unit:
+        return Reading(numbers, f"was read as numbers in {unit!r}")
+    if decimal == ",":
+        return Reading(numbers, "was read with a decimal comma")
+    if any("," in word for word in words):
+        return Reading(numbers, "was read with commas between thousands")
+    return Reading(numbers, "" if conventions.from_file else "was converted from text to numbers")
+
+
+def _read_dates(found: Words, conventions: Conventions) -> Reading:
+    readings = {order: dates.parse_dates(found.words, day_first=bool(order)) for order in ("day", "")}
+    order = _better(readings, found)
+    differing = np.flatnonzero(readings["day"].view(np.int64) != readings[""].view(np.int64))
+    day_first = conventions.day_first if order is None else bool(order)
+    values = readings["day" if day_first else ""]
+    if pd.isna(values).any():
+        return _mixed(found, pd.isna(values), "dates")
+    if not len(differing):
+        return Reading(values, "" if conventions.from_file else "was converted from text to dates")
+    if day_first is None:
+        remedy = "Add --day-first or --month-first."
+        raise InputError(
+            f"Column {found.column!r} is ambiguous: {found.cite(differing[0])} may start with the day or "
+            f"the month. {remedy if conventions.from_file else 'Convert it with pandas.to_datetime first.'}"
+        )
+    return Reading(values, f"was read as dates with the {'day' if day_first else 'month'} first")
+
+
+def _read_times(found: Words) -> Reading:
+    hours = dates.parse_hours(found.words)
+    if np.isnan(hours).any():
+        return _mixed(found, np.isnan(hours), "times of day")
+    return Reading(hours, "was read as time of day, in hours since midnight")
+
+
+def _better(readings: dict[str, np.ndarray], found: Words) -> str | None:
+    """The key of the reading that explains more cells, or None for a tie."""
+    (first, a), (second, b) = ((key, found.counts[pd.notna(read)].sum()) for key, read in readings.items())
+    return None if a == b else first if a > b else second
+
+
+def _mixed(found: Words, stray: np.ndarray, kind: str) -> Reading:
+    """Tell values with a few slips, an error, from categories such as 1, 2, 3+ and from codes."""
+    strays, cells = found.counts[stray].sum(), found.counts.sum()
+    if 2 * strays >= cells:
+        return Reading(None)
+    is_scale = (~stray).sum() <= _MOST_LEVELS_OF_A_SCALE
+    if strays <= max(1, cells * (0.01 if is_scale else 0.1)) and stray.sum() <= _MOST_STRAY_WORDS:
+        raise _stray_error(found, stray, kind)
+    example = found.cite(int(stray.argmax()))
+    return Reading(None, f"was kept as text, because it mixes {kind} with values such as {example}")
+
+
+def _stray_error(found: Words, stray: np.ndarray, kind: str) -> InputError:
+    others = found.counts[stray].sum() - 1
+    more = f" and {others:,} more" if others else ""
+    return InputError(
+        f"Column {found.column!r} holds {kind}, except for {found.cite(int(stray.argmax()))}{more}. "
+        "Correct such values, or leave them empty if they are missing."
+    )
