@@ -90,8 +90,11 @@ def _interval(
     worst_row = (sign * measured.influence).max() * oof.repeat_bounds[1] / oof.n_tested
     step = float(max(worst_row, metric.blunder / oof.effective_rows, unseen))
     interval = root_loss_interval if metric.scale == "root_loss" else loss_interval
-    near, far = (best + sign * end for end in interval(abs(value - best), spread, step, level))
-    return min(near, far), max(near, far)
+    loss = abs(value - best)
+    least, most = interval(loss, spread, step, level)
+    # Even if every tested row lost alike, a few unseen ones may lose nothing.
+    least = min(least, loss * (1 - UNSEEN_EVENTS / oof.n_tested))
+    return (best - most, best - least) if metric.higher_is_better else (best + least, best + most)
 
 
 def _baseline(metric: Metric, oof: OutOfFold) -> float:

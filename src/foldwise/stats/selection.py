@@ -36,7 +36,7 @@ def correct_selection(
         raise InputError("There are no candidates to choose from. Give at least one.")
     for other in candidates[1:]:
         check_paired(candidates[0], other)
-    winner = candidates[_best(choose_by, np.array([score(choose_by, each) for each in candidates]))]
+    winner = candidates[int(_best(choose_by, np.array([score(choose_by, each) for each in candidates])))]
     plain = {metric.name: estimate(metric, winner, level) for metric in metrics}
     if len(candidates) == 1:
         return plain

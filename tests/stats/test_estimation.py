@@ -1,0 +1,187 @@
+"""Estimates, intervals and baselines for each shape of cross-validation."""
+
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics as sk
+from stats.examples import KINDS, in_order, simulated, with_hits
+
+from foldwise.errors import InputError
+from foldwise.stats import estimate
+from foldwise.stats.built_in import BUILT_IN
+from foldwise.stats.measurement import measure
+from foldwise.stats.variance import sampling_floor, spread_of
+
+ACCURACY, AUC = BUILT_IN["accuracy"], BUILT_IN["roc_auc"]
+SHAPES = {
+    "k-fold": {},
+    "repeats": {"repeats": 3, "weighted": True},
+    "hold-out": {"folds": 1},
+    "leave-one-out": {"folds": 60},
+    "groups": {"clusters": np.arange(60) // 7 * 3},
+    "time": {"forward_in_time": True, "repeats": 2},
+    "perfect": {"skill": 1e300},
+    "inverted": {"skill": -50},
+    "three rows": {"n": 3},
+}
+
+
+def width(found):
+    return found.high - found.low
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_intervals_are_in_range_and_have_width(kind, shape):
+    oof = simulated(kind, **SHAPES[shape])
+    for metric in (each for each in BUILT_IN.values() if oof.task in each.tasks):
+        found, (lowest, highest) = estimate(metric, oof), metric.range_for(oof)
+        assert lowest <= found.low <= found.estimate <= found.high <= highest, metric.name
+        assert 1e-6 < width(found) < np.inf, metric.name
+        assert np.isfinite(found.baseline), metric.name
+
+
+def test_corrected_interval_matches_the_reference():
+    oof = with_hits(np.concatenate([np.arange(20) < hits for hits in (16, 17, 18, 15, 19)]), folds=5)
+    spread = spread_of(measure(ACCURACY, oof), oof)
+    assert spread.half_width(0.95) == pytest.approx(0.147243, abs=1e-6)
+    assert spread.half_width(0.95) / np.sqrt(1 + 5 / 4) == pytest.approx(0.098162, abs=1e-6)
+
+    trials = 0.85 * 0.15 * (1.959964 / 0.147243) ** 2
+    found = estimate(ACCURACY, oof)
+    assert found.low == pytest.approx(stats.beta.ppf(0.025, 0.85 * trials, 0.15 * trials + 1), abs=1e-5)
+    assert found.high == pytest.approx(stats.beta.ppf(0.975, 0.85 * trials + 1, 0.15 * trials), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("hits", "folds", "expected"),
+    [(100, 1, (0.963783, 1)), (100, 5, (0.963783, 1)), (99, 1, (0.945541, 0.999747))],
+)
+def test_clopper_pearson_matches_the_reference(hits, folds, expected):
+    found = estimate(ACCURACY, with_hits(np.arange(100) < hits, folds))
+    assert (found.low, found.high) == pytest.approx(expected, abs=1e-6)
+
+
+def test_folds_that_agree_by_luck_fall_back_on_the_floor():
+    right = np.arange(100) % 5 > 0
+    oof = with_hits(right, folds=5)
+    assert spread_of(measure(ACCURACY, oof), oof) == pytest.approx((right.var(ddof=1) / 100, 4))
+
+
+def test_repeats_do_not_lower_the_floor():
+    once = simulated("binary", folds=1)
+    fields = {
+        name: np.concatenate([getattr(once, name)] * 3) for name in ("rows", "predicted", "train_sizes")
+    }
+    thrice = replace(once, **fields, bounds=np.arange(4) * 60, repeats=np.arange(3))
+    expected = sampling_floor(measure(ACCURACY, once), once)
+    assert sampling_floor(measure(ACCURACY, thrice), thrice) == pytest.approx(expected)
+
+
+def test_the_floor_counts_groups_not_rows():
+    right = np.array([1, 1, 0, 1, 0, 1, 1, 1])
+    oof = with_hits(right.repeat(10), folds=1, clusters=np.arange(8).repeat(10) * 2)
+    assert sampling_floor(measure(ACCURACY, oof), oof) == pytest.approx((right.var(ddof=1) / 8, 7))
+
+
+def test_streaks_in_time_widen_the_interval():
+    oof = with_hits(np.arange(400) // 40 % 2 == 0, folds=1)
+    in_time = replace(oof, forward_in_time=True)
+    assert width(estimate(ACCURACY, in_time)) > 3 * width(estimate(ACCURACY, oof))
+
+
+@pytest.mark.parametrize("name", ["recall", "f1", "balanced_accuracy", "roc_auc", "average_precision", "mcc"])
+def test_a_perfect_score_on_five_positives_is_uncertain(name):
+    truth = (np.arange(1000) % 200 == 0).astype(int)
+    found = estimate(BUILT_IN[name], in_order(truth, truth, 5, np.eye(2)[truth]))
+    assert found.estimate == pytest.approx(1)
+    assert found.low < 0.85
+
+
+@pytest.mark.parametrize("name", ["mae", "rmse", "r2"])
+def test_a_loss_interval_reaches_further_on_the_bad_side(name):
+    found = estimate(BUILT_IN[name], simulated("one target"))
+    assert (found.high - found.estimate < found.estimate - found.low) == BUILT_IN[name].higher_is_better
+
+
+def test_auc_averages_over_folds_and_pools_under_leave_one_out():
+    by_fold = estimate(AUC, simulated("binary"))
+    assert by_fold.estimate == pytest.approx(by_fold.scores.mean())
+    assert by_fold.notes == ()
+
+    oof = simulated("binary", folds=60)
+    pooled = estimate(AUC, oof)
+    assert pooled.estimate == pytest.approx(sk.roc_auc_score(oof.actual, oof.confidence[:, 1]))
+    assert np.isnan(pooled.scores).all()
+    assert "biases it downward" in pooled.notes[0]
+
+
+def test_r2_pools_under_leave_one_out():
+    oof = simulated("targets", folds=60)
+    found = estimate(BUILT_IN["r2"], oof)
+    assert found.estimate == pytest.approx(sk.r2_score(oof.actual, oof.predicted))
+    assert np.isnan(found.scores).all()
+
+
+def test_f1_pools_each_repeat():
+    oof = simulated("binary", repeats=2)
+    expected = np.mean(
+        [sk.f1_score(oof.actual[part], oof.predicted[part]) for part in np.arange(120).reshape(2, 60)]
+    )
+    assert estimate(BUILT_IN["f1"], oof).estimate == pytest.approx(expected)
+
+
+def test_weights_count_under_leave_one_out():
+    oof = simulated("binary", folds=60, weighted=True)
+    expected = sk.accuracy_score(oof.actual, oof.predicted, sample_weight=oof.prediction_weights)
+    assert estimate(ACCURACY, oof).estimate == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["binary", "multiclass"])
+def test_a_class_of_one_row_gives_no_nan(kind):
+    oof = simulated(kind)
+    last = len(oof.labels) - 1
+    oof = replace(oof, truth=np.r_[last, oof.truth[1:] % last])
+    for metric in (each for each in BUILT_IN.values() if oof.task in each.tasks):
+        found = estimate(metric, oof)
+        assert np.isfinite([found.estimate, found.low, found.high, found.baseline]).all(), metric.name
+
+
+def test_auc_without_a_tested_positive_claims_nothing():
+    found = estimate(AUC, in_order([0] * 6, [0] * 6, 1, np.full((6, 2), 0.5)))
+    assert (found.estimate, found.low, found.high) == (0.5, 0, 1)
+    assert "not defined" in found.notes[0]
+
+
+def test_the_baseline_is_one_constant_for_all_fits():
+    assert estimate(ACCURACY, with_hits(np.ones(20), folds=20)).baseline == 0.5
+    truth = np.array([0, 0, 0, 1] * 5)
+    oof = in_order(truth, truth, 5, np.eye(2)[truth])
+    assert estimate(BUILT_IN["log_loss"], oof).baseline == pytest.approx(stats.entropy([0.75, 0.25]))
+    targets = np.array([[0.0], [1], [2], [3], [14]])
+    assert estimate(BUILT_IN["mae"], in_order(targets, targets, 1)).baseline == pytest.approx(16 / 5)
+    assert estimate(BUILT_IN["rmse"], in_order(targets, targets, 1)).baseline == pytest.approx(targets.std())
+
+
+def test_many_classes_need_no_table_of_rows_by_classes():
+    truth = np.arange(20_000) % 500
+    oof = in_order(truth, np.roll(truth, 1), 5, np.broadcast_to(1 / 500, (20_000, 500)))
+    tracemalloc.start()
+    try:
+        for name in ("f1", "mcc", "log_loss", "brier"):
+            estimate(BUILT_IN[name], oof)
+        assert tracemalloc.get_traced_memory()[1] < 20_000 * 500
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_level_sets_the_width_and_is_checked():
+    oof = simulated("binary")
+    assert width(estimate(ACCURACY, oof, 0.8)) < width(estimate(ACCURACY, oof))
+    with pytest.raises(InputError, match="between 0 and 1"):
+        estimate(ACCURACY, oof, 95)
