@@ -17,8 +17,10 @@ from foldwise.data.tables.layout import Row
 _BLOCK_CHARACTERS = 2**22
 
 
-def are_plain_numbers(column: Sequence[str], decimal: str) -> bool:
-    plain = re.compile(rf"[-+]?\d*[{decimal}]?\d+([eE][-+]?\d+)?")
+def are_plain_numbers(column: Sequence[str], decimal: str | None) -> bool:
+    """Without a known decimal mark, only whole numbers are plain."""
+    fraction = rf"(\d*[{decimal}])?" if decimal else ""
+    plain = re.compile(rf"[-+]?{fraction}\d+([eE][-+]?\d+)?")
     words = [word for word in map(str.strip, column) if not cells.is_missing(word)]
     return bool(words) and all(map(plain.fullmatch, words))
 
@@ -29,7 +31,7 @@ def read_body(
     separator: str,
     first_line: int,
     numeric: Sequence[bool],
-    decimal: str,
+    decimal: str | None,
 ) -> tuple[list[pd.Series], Any]:
     """The columns, as numbers where `numeric` holds to the end and else as text, and each row's line."""
     import duckdb
@@ -72,7 +74,9 @@ def _copy_rows(rows: Iterable[Row], copy: Path) -> list[int]:
     return lines
 
 
-def _read_columns(copy: Path, separator: str, numeric: Sequence[bool], decimal: str) -> list[pd.Series]:
+def _read_columns(
+    copy: Path, separator: str, numeric: Sequence[bool], decimal: str | None
+) -> list[pd.Series]:
     fields = [f"c{position}" for position in range(len(numeric))]
     source = """read_csv($path, columns = $columns, delim = $separator, quote = '"', escape = '"',
         header = false, auto_detect = false, strict_mode = true, hive_partitioning = false)"""
@@ -110,10 +114,12 @@ def _text(field: str) -> str:
     return f"coalesce({field}, '')"
 
 
-def _number(field: str, decimal: str) -> str:
+def _number(field: str, decimal: str | None) -> str:
     """SQL for the field's number: NaN if it is missing, and infinity if it needs a closer look as text."""
     marks = ", ".join(f"'{mark}'" for mark in sorted(cells.MISSING_MARKS))
-    with_point = field if decimal == "." else f"replace(replace({field}, '.', '!'), ',', '.')"
+    # A point that may stand between thousands is spoilt, so that the cast fails.
+    no_point = f"replace({field}, '.', '!')"
+    with_point = {".": field, ",": f"replace({no_point}, ',', '.')", None: no_point}[decimal]
     # Between '00' and '0:' sort exactly the texts that start with a zero and another digit.
     return f"""CASE WHEN {field} >= '00' AND {field} < '0:' OR contains({field}, '_') THEN 'inf'::DOUBLE
         ELSE coalesce(

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from foldwise.data.tables.numerals import EXACT_INTEGER_LIMIT
+
 _SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 _MARKS_AMONG_WORDS = {"", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?"}
 _MARKS_AMONG_WORDS |= _SPREADSHEET_ERRORS
@@ -39,7 +41,11 @@ def cleaned(text: str) -> str:
 
 def cell_text(cell: object) -> str:
     """A cell of any type as a CSV file would hold it."""
-    if isinstance(cell, float | np.floating) and float(cell).is_integer() and abs(cell) < 2**53:
+    if (
+        isinstance(cell, float | np.floating)
+        and float(cell).is_integer()
+        and abs(float(cell)) < EXACT_INTEGER_LIMIT
+    ):
         return str(int(cell))
     if isinstance(cell, datetime.date | datetime.time):
         return cell.isoformat()

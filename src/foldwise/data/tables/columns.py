@@ -10,6 +10,8 @@ from pandas.api import types
 from foldwise.data.tables import cells, numerals
 from foldwise.data.tables.values import Conventions, Reading, Words, read_words
 
+_PROBED_CELLS = 200
+
 
 @dataclass(frozen=True)
 class Typed:
@@ -28,11 +30,13 @@ def type_column(
         return typed
     codes, words = _distinct_words(column)
     words, notes = _unquoted(words)
+    if column.dtype == object and any(map(types.is_list_like, column.iloc[:_PROBED_CELLS])):
+        notes.append("was read as text, because it holds lists or records")
     present = np.flatnonzero([not cells.is_missing(word) for word in words])
     if as_text:
         reading = Reading(None)
     elif not len(present):
-        # Marks alone can be categories, as "+" and "-" would be without the "+".
+        # With no numbers beside them, words such as "None" are categories.
         reading = Reading(np.empty(0) if len(cells.marks_among_words(words)) == len(words) else None)
     else:
         found = Words(
@@ -64,6 +68,8 @@ def _already_typed(column: pd.Series) -> Typed | None:
     if dtype.kind in "biuf":
         if isinstance(dtype, np.dtype):
             return Typed(column)
+        if dtype.kind in "iu" and column.hasnans and (column.abs() >= numerals.EXACT_INTEGER_LIMIT).any():
+            return None
         plain = column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy()
         return Typed(pd.Series(plain))
     if isinstance(dtype, pd.DatetimeTZDtype):
@@ -76,13 +82,14 @@ def _already_typed(column: pd.Series) -> Typed | None:
         return Typed(column.dt.to_timestamp())
     # As text, 1.234 could be taken for a number with a thousands mark.
     if types.infer_dtype(column) in ("floating", "mixed-integer-float", "decimal"):
-        return Typed(pd.Series(column.to_numpy(float, na_value=np.nan)))
+        return Typed(pd.Series(numerals.narrowed(column.to_numpy(float, na_value=np.nan))))
     return None
 
 
 def _distinct_words(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """The cleaned distinct words, with "" for a missing cell, and each cell's index among them."""
-    if types.infer_dtype(column) not in ("string", "categorical"):
+    if types.infer_dtype(column) not in ("string", "categorical", "integer"):
+        # Lists cannot be hashed, and True would be taken for 1.
         column = column.astype(object).map(cells.cell_text, na_action="ignore")
     codes, distinct = pd.factorize(column)
     words = [cells.cleaned(cells.cell_text(word)) for word in distinct.tolist()]

@@ -37,19 +37,22 @@ def read_delimited(
             for row in records.read_rows(text, separator, layout.first_line):
                 yield Row(row.line, records.fitted(row, needed, width))
 
+    notes = layout.notes
     if path.stat().st_size < BULK_BYTES:
         lines, rows = zip(*body(), strict=True)
         columns = [pd.Series(column, dtype=object) for column in zip(*rows, strict=True)]
     else:
         as_text = {names.folded(name) for name in text_columns}
         labels = names.unique_names([*(layout.header or ()), *[""] * width][:width])
-        mark = decimal or shown or "."
+        mark = decimal or shown or (None if separator == ";" else ".")
         numeric = [
             names.folded(label) not in as_text and bulk.are_plain_numbers(column, mark)
             for label, column in zip(labels, sample_columns, strict=True)
         ]
         columns, lines = bulk.read_body(open_text, body, separator, layout.first_line, numeric, mark)
-    raw = RawTable(layout.header, columns, np.asarray(lines), "line", layout.notes, shown, separator == ";")
+        if (decimal or shown) == ",":
+            notes += ("Numbers were read with a decimal comma.",)
+    raw = RawTable(layout.header, columns, np.asarray(lines), "line", notes, shown, separator == ";")
     return trimmed(raw)
 
 

@@ -41,6 +41,8 @@ def find_layout(head: Sequence[Row], header: bool | None, unit: str) -> Layout:
             notes.append(
                 "The first row looks like data, so the columns are numbered; --header overrides this."
             )
+        elif value_columns and not _words_and_values(rows[top], value_columns)[0]:
+            notes.append("The first row's numbers were taken for column names; --no-header overrides this.")
     if not header:
         # Without a header to mark the start, only a lone remark is surely not a short row of data.
         top = next((i for i, row in enumerate(rows[:top]) if not _is_remark(row)), top)
@@ -53,7 +55,12 @@ def find_layout(head: Sequence[Row], header: bool | None, unit: str) -> Layout:
         start += 1
     if start == len(rows):
         raise InputError("The file has column names but no rows. If that line is data, add --no-header.")
-    return Layout(list(rows[top].cells) if header else None, rows[start].line, tuple(notes))
+    return Layout(_uncommented(rows[top].cells) if header else None, rows[start].line, tuple(notes))
+
+
+def _uncommented(names: Sequence[str]) -> list[str]:
+    """numpy.savetxt writes its header as a comment."""
+    return [names[0].removeprefix("# "), *names[1:]]
 
 
 def _value_columns(rows: Sequence[Row]) -> set[int]:
@@ -109,9 +116,8 @@ def _is_header(rows: Sequence[Row], value_columns: set[int], unit: str) -> bool:
     words, values = _words_and_values(first, value_columns)
     if words and len(words) >= len(values):
         return True
-    if _is_series(values) and not any(
-        _is_series(_words_and_values(row, value_columns)[1]) for row in rows[1:3]
-    ):
+    later = (_words_and_values(row, value_columns)[1] for row in rows[1:4])
+    if _is_series(values) and not all(map(_is_monotonic, later)):
         return True
     if words:
         raise InputError(
@@ -123,11 +129,15 @@ def _is_header(rows: Sequence[Row], value_columns: set[int], unit: str) -> bool:
 
 def _is_series(values: Sequence[str]) -> bool:
     """Whether numbers could be names: pandas's 0, 1, 2, or a run of years or wavelengths."""
+    if len(values) > 15:
+        return _is_monotonic(values)
+    is_count_or_years = len(values) > 2 and (values[0] == "0" or len(values[0]) == 4)
+    return is_count_or_years and bool((np.diff(parse_numbers(values, ".")) == 1).all())
+
+
+def _is_monotonic(values: Sequence[str]) -> bool:
     steps = np.diff(parse_numbers(values, "."))
-    if len(steps) >= 15:
-        return bool((steps > 0).all() or (steps < 0).all())
-    is_count_or_years = len(steps) >= 2 and (values[0] == "0" or len(values[0]) == 4)
-    return is_count_or_years and bool((steps == 1).all())
+    return bool((steps > 0).all() or (steps < 0).all())
 
 
 def _is_remark(row: Row) -> bool:
@@ -136,5 +146,7 @@ def _is_remark(row: Row) -> bool:
 
 def _is_units(row: Row, value_columns: set[int]) -> bool:
     words, values = _words_and_values(row, value_columns)
-    # One bare word is more likely a slip in a row of data.
-    return not values and (len(words) > 1 or any(word[0] in "[(" for word in words))
+    if values or not words:
+        return set(row.cells) - {""} == {"-"}
+    # One bare word beside a row's other data is more likely a slip.
+    return len(words) > 1 or words[0][0] in "[(" or sum(not is_missing(cell) for cell in row.cells) == 1

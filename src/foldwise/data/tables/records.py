@@ -1,6 +1,7 @@
 """Split delimited text into rows that know their line."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -10,11 +11,15 @@ from foldwise.errors import InputError
 
 # In order of preference: a comma also turns up inside numbers and text.
 _SEPARATORS = "\t;|,"
+_DECIMAL_COMMA = re.compile(r"-?\d+(,\d+)?\s*")
 
 
 def find_separator(lines: Sequence[str]) -> str:
     """The separator that splits the most lines into the same number of fields."""
     filled = [line[: csv.field_size_limit() // len(lines)] for line in lines if line.strip()]
+    filled = [line for line in filled if not line.startswith("# ")]
+    if len(filled) > 1 and "," not in filled[0] and all(map(_DECIMAL_COMMA.fullmatch, filled[1:])):
+        return ";"  # One column of numbers such as 1,5 under its name.
     shares = {separator: _share_alike(filled, separator) for separator in _SEPARATORS}
     best = max(shares, key=shares.__getitem__)
     if shares[best] < 0.5 and _share_alike([line.strip() for line in filled], " ") > 0.8:
@@ -38,6 +43,8 @@ def read_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iter
     line = first_line
     try:
         for cells in reader:
+            if separator == " " and len(cells) > 1 and cells[0] == "#":
+                cells[:2] = ["# " + cells[1]]  # The comment sign is not a field.
             yield Row(line, cells)
             line = first_line + reader.line_num
     except csv.Error as error:

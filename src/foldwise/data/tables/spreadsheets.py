@@ -52,7 +52,10 @@ def _read_grid(path: Path, sheet: str | None) -> list[list[Any]]:
                     f"{path} has no sheet {sheet!r}. Its sheets are {names.listed(workbook.sheet_names)}."
                 )
             grids = {
-                title: workbook.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in titles
+                title: workbook.get_sheet_by_name(title, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
+                for title in titles
             }
     except CalamineError as error:
         raise InputError(

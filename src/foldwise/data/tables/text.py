@@ -11,7 +11,8 @@ from typing import Any, BinaryIO, TextIO
 
 from foldwise.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+# In order of preference: nearly any bytes are valid Windows-1252.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAMPLE_BYTES = 2**20
 
 
@@ -40,12 +41,13 @@ def text_opener(path: Path) -> Callable[[], TextIO]:
     """A function that opens the file afresh, with no BOM and every line ending in a line feed."""
     from charset_normalizer import from_bytes
 
-    # Numbers and codes look like noise to the library, so nothing is turned down for that.
-    match = from_bytes(
-        _sample(path), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
+    # The library's own ranking takes numbers and codes for noise, so every candidate that decodes is kept.
+    matches = from_bytes(_sample(path), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    if match is None or str(match).count("\0") > len(str(match)) / 4:
+        raise InputError(
+            f"{path} is not text in UTF-8, Windows-1252 or UTF-16 with a BOM. Save it as CSV in UTF-8."
+        )
     encoding = "utf_8_sig" if match.encoding == "utf_8" else match.encoding
     return lambda: io.TextIOWrapper(open_bytes(path), encoding=encoding)
 

@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from foldwise.data.tables.numerals import narrowed
 from foldwise.data.tables.table import RawTable
+from foldwise.errors import InputError
 
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
@@ -16,6 +18,8 @@ def trimmed(raw: RawTable) -> RawTable:
     keep = ~_empty_rows(raw.columns)
     if empty := int((~keep).sum()):
         notes.append("1 empty row was skipped." if empty == 1 else f"{empty:,} empty rows were skipped.")
+    if not keep.any():
+        raise InputError("Every value in the file is missing. Check how it was exported.")
     last = int(np.flatnonzero(keep)[-1])
     if _is_total(raw.columns, last):
         keep[last] = False
@@ -24,7 +28,9 @@ def trimmed(raw: RawTable) -> RawTable:
     if not keep.all():
         # In place, so that a large table is never held twice.
         for position, column in enumerate(columns):
-            columns[position] = column[keep].reset_index(drop=True)
+            kept = column.to_numpy()[keep]
+            kept = narrowed(kept) if kept.dtype.kind == "f" else kept
+            columns[position] = pd.Series(kept, dtype=kept.dtype, copy=False)
 
     header = [*(raw.header or ()), *[""] * len(columns)]
     used = [i for i, column in enumerate(columns) if header[i] or not _is_blank(column).all()]

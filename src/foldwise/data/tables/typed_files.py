@@ -35,6 +35,11 @@ def read_parquet(path: Path) -> RawTable:
 def read_json_lines(path: Path) -> RawTable:
     with text_opener(path)() as text:
         records = {number: _record(line, number) for number, line in enumerate(text, start=1) if line.strip()}
+    if len(records) == 1 and path.name.lower().endswith(".json"):
+        raise InputError(
+            f"{path} is one JSON object, not a row on each line. "
+            'Write it with to_json(orient="records", lines=True).'
+        )
     header = list(dict.fromkeys(key for record in records.values() for key in record))
     columns = [pd.Series([record.get(key) for record in records.values()], dtype=object) for key in header]
     return RawTable(header, columns, np.array(list(records)), "line")

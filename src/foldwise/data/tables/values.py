@@ -54,18 +54,19 @@ def read_words(found: Words, conventions: Conventions) -> Reading:
     probe = words[:: max(1, len(words) // _PROBED_WORDS)]
     if not any(character.isdigit() for word in probe for character in word):
         return Reading(None)
-    if not np.isnan(dates.parse_hours(probe)).any() and _dates_in(probe) < len(probe):
-        return _read_times(found)
-    if _dates_in(probe):
-        return _read_dates(found, conventions)
     bare, _ = numerals.split_unit(probe)
-    if any((~np.isnan(numerals.parse_numbers(bare, mark))).any() for mark in ".,"):
-        return _read_numbers(found, conventions)
-    return _read_times(found) if (~np.isnan(dates.parse_hours(probe))).any() else Reading(None)
+    as_numbers = max(_count(numerals.parse_numbers(bare, mark)) for mark in ".,")
+    as_dates = max(_count(dates.parse_dates(probe, day_first=order)) for order in (True, False))
+    as_times = _count(dates.parse_hours(probe))
+    if as_times > max(as_numbers, as_dates):
+        return _read_times(found)
+    if as_dates > as_numbers:
+        return _read_dates(found, conventions)
+    return _read_numbers(found, conventions) if as_numbers else Reading(None)
 
 
-def _dates_in(words: Sequence[str]) -> int:
-    return max(int(pd.notna(dates.parse_dates(words, day_first=order)).sum()) for order in (True, False))
+def _count(values: np.ndarray) -> int:
+    return int(pd.notna(values).sum())
 
 
 def _read_numbers(found: Words, conventions: Conventions) -> Reading:
@@ -76,7 +77,7 @@ def _read_numbers(found: Words, conventions: Conventions) -> Reading:
     decimal = _better(readings, found)
     if decimal is None:
         decimal = conventions.decimal or "."
-        differing = np.flatnonzero(np.abs(readings["."]) != np.abs(readings[","]))
+        differing = np.flatnonzero(np.abs(readings["."]) != np.abs(readings[","])).tolist()
         doubtful = [i for i in differing if "," in words[i] or conventions.point_may_group]
         if conventions.decimal is None and doubtful and not np.isnan(readings["."]).any():
             remedy = "Give the decimal mark with --decimal . or --decimal ,"
@@ -94,19 +95,20 @@ def _read_numbers(found: Words, conventions: Conventions) -> Reading:
         return Reading(None, "was kept as text, because of whole numbers too long to compute with")
     if unit:
         return Reading(numbers, f"was read as numbers in {unit!r}")
-    if decimal == ",":
+    if decimal == "," and any("," in word for word in words):
         return Reading(numbers, "was read with a decimal comma")
-    if any("," in word for word in words):
-        return Reading(numbers, "was read with commas between thousands")
+    thousands = "," if decimal == "." else "."
+    if any(thousands in word for word in words):
+        return Reading(numbers, f"was read with {thousands!r} between thousands")
     return Reading(numbers, "" if conventions.from_file else "was converted from text to numbers")
 
 
 def _read_dates(found: Words, conventions: Conventions) -> Reading:
-    readings = {order: dates.parse_dates(found.words, day_first=bool(order)) for order in ("day", "")}
-    order = _better(readings, found)
-    differing = np.flatnonzero(readings["day"].view(np.int64) != readings[""].view(np.int64))
-    day_first = conventions.day_first if order is None else bool(order)
-    values = readings["day" if day_first else ""]
+    readings = {first: dates.parse_dates(found.words, day_first=first == "day") for first in ("day", "month")}
+    differing = np.flatnonzero(readings["day"].view(np.int64) != readings["month"].view(np.int64))
+    first = _better(readings, found)
+    day_first = conventions.day_first if first is None else first == "day"
+    values = readings["day" if day_first else "month"]
     if pd.isna(values).any():
         return _mixed(found, pd.isna(values), "dates")
     if not len(differing):
