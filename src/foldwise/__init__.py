@@ -1,1 +1,43 @@
-"""Cross-validation for neural networks."""
+"""Cross-validation for neural networks: one call, right by default, with honest error bars."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from foldwise.errors import DivergenceError, FitError, InputError
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from foldwise.checks import Finding as Finding
+    from foldwise.data.sources import Part as Part
+    from foldwise.data.tables import read_table as read_table
+    from foldwise.models.builtin import CNN as CNN
+    from foldwise.models.builtin import MLP as MLP
+    from foldwise.result import Result as Result
+    from foldwise.stats import metric as metric
+    from foldwise.validation import cross_validate as cross_validate
+
+# Each name is imported on first use, so that `import foldwise` costs nothing.
+_HOMES = {
+    "CNN": "models.builtin",
+    "Finding": "checks",
+    "MLP": "models.builtin",
+    "Part": "data.sources",
+    "Result": "result",
+    "cross_validate": "validation",
+    "metric": "stats",
+    "read_table": "data.tables",
+}
+
+__all__ = ["DivergenceError", "FitError", "InputError"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'foldwise' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"foldwise.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,9 @@
 """The errors that foldwise raises on purpose."""
 
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
 
 class InputError(ValueError):
     """The data, model or settings cannot be used. The message gives the problem and the remedy."""
@@ -11,3 +15,20 @@ class FitError(RuntimeError):
 
 class DivergenceError(FitError):
     """A fit's loss or weights blew up. The message names the fit and the epoch."""
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_number(name: str, value: object, low: float, high: float = math.inf) -> None:
+    """`low` is allowed and `high` is not."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) < high:
+        limit = "" if high == math.inf else f" and below {high:g}"
+        raise InputError(f"{name} must be a number of at least {low:g}{limit}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")

@@ -3,3 +3,6 @@
 from typing import Literal
 
 Task = Literal["classification", "multilabel", "regression"]
+
+Predicts = Literal["classes", "values"] | None
+"""What a model's own loss or type says about the task, if anything."""

@@ -1,0 +1,55 @@
+"""The few lines that tell what was read, and how it is split and trained."""
+
+from foldwise.checks.finding import listed
+from foldwise.data.dataset import Dataset
+from foldwise.data.features import sample_shape
+from foldwise.data.preparation import Preparation
+from foldwise.engines.protocol import Recipe
+from foldwise.splits import Plan
+
+
+def write_account(
+    dataset: Dataset, plan: Plan, preparation: Preparation, recipe: Recipe, obstacle: str | None
+) -> tuple[tuple[str, str], ...]:
+    lines = [
+        ("Data", " ".join([f"{len(dataset):,} rows; {_features(dataset, preparation)}.", *dataset.notes]))
+    ]
+    if preparation.reader.encoded and dataset.unusable:
+        kinds = dict.fromkeys(found.kind for found in dataset.unusable)
+        by_kind = (
+            f"{listed(f.column for f in dataset.unusable if f.kind == kind)} ({kind})" for kind in kinds
+        )
+        lines.append(("Left out", "; ".join(by_kind)))
+    fits = f"{len(plan):,} fit{'s' * (len(plan) > 1)}"
+    shared = "; every fit starts from the same weights" if recipe.shared_weights else ""
+    return (
+        *lines,
+        ("Target", f"{dataset.target.name}: {dataset.target.describe()}"),
+        ("Splits", f"{plan.description}, {fits}, seed {plan.seed}"),
+        ("Model", recipe.model + shared),
+        *([("Training", recipe.training)] if recipe.training else []),
+        (
+            "Engine",
+            "; ".join(
+                [recipe.engine + (f", not compiled because {obstacle}" if obstacle else ""), *recipe.notes]
+            ),
+        ),
+    )
+
+
+def _features(dataset: Dataset, preparation: Preparation) -> str:
+    schema = dataset.schema
+    if schema is not None and preparation.reader.encoded:
+        kinds = {"number": schema.numbers, "date": schema.dates, "category": schema.categories}
+        counts = [f"{len(columns):,} {kind}" for kind, columns in kinds.items() if columns]
+        gaps = sum(column.has_gaps for column in schema.numbers + schema.dates)
+        what = f"{listed(counts)} column{'s' * (len(schema.columns) > 1)}" + (
+            f" ({gaps:,} with gaps)" if gaps else ""
+        )
+    elif isinstance(shape := sample_shape(dataset.features), tuple) and len(shape) == 1:
+        what = f"{shape[0]:,} column{'s' * (shape[0] > 1)}"
+    else:
+        what = f"inputs of shape {shape}"
+    if preparation.transformer is not None:
+        return f"{what}, through a {type(preparation.transformer).__name__} fitted in each fit"
+    return f"{what}, " + ("prepared anew in each fit" if preparation.reader.encoded else "used as given")

@@ -1,0 +1,68 @@
+"""Columns that predict the target too well. Only the user knows whether they would be known in time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from foldwise.checks.finding import Finding, column_names
+from foldwise.checks.likeness import ENOUGH_CHANGES, likeness, sample_rows, target_series
+from foldwise.data.dataset import Dataset
+
+GLANCE_ROWS, SAMPLE_ROWS = 128, 4000
+WORTH_A_LOOK, SUSPICIOUS = 0.7, 0.97
+MOST_TERMS, MOST_COLUMNS_COMBINED = 4, 200
+
+_REMEDY = "If that is not known at the time of predicting, the score is too good: remove it (--drop)."
+
+
+def possible_leaks(dataset: Dataset) -> Iterator[Finding]:
+    if dataset.schema is None or len(dataset) < 2 * ENOUGH_CHANGES or not dataset.matrix.size:
+        return
+    rows, sources = sample_rows(len(dataset), SAMPLE_ROWS), dataset.schema.sources
+    alone, together = [], []
+    for y in target_series(dataset.target):
+        alone += [sources[index] for index in _decisive_columns(dataset.matrix, y, rows)]
+        if dataset.target.task == "regression":
+            numbers = dataset.matrix[rows, : len(dataset.schema.numbers)]
+            together += [sources[index] for index in _terms_of_sum(numbers, y[rows])]
+    if together:
+        evidence = f"The target is a linear function of {column_names(dict.fromkeys(together))}, with nothing left over."
+        yield Finding("target-leak", f"{evidence} {_REMEDY}")
+    for name in dict.fromkeys(alone):
+        if name not in together:
+            yield Finding(
+                "target-leak", f"{column_names([name])} alone all but decides the target. {_REMEDY}"
+            )
+
+
+def _decisive_columns(matrix: np.ndarray, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Sorting by such a column puts like targets side by side."""
+
+    def neighbour_likeness(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        ordered = y[rows][matrix[np.ix_(rows, columns)].T.argsort(axis=1)]
+        return likeness(ordered[:, :-1], ordered[:, 1:], y[rows], forced=True)
+
+    columns, glance = np.arange(matrix.shape[1]), rows[:GLANCE_ROWS]
+    if y.dtype.kind != "f":
+        # As many rows of the commonest class as of the others, so that a glance sees rare classes too.
+        usual = y[rows] == np.bincount(y[rows]).argmax()
+        others = np.flatnonzero(~usual)[:GLANCE_ROWS]
+        picked = np.concatenate([others, np.flatnonzero(usual)[: len(others) // 2 + ENOUGH_CHANGES]])
+        glance = np.random.default_rng(0).permutation(rows[picked])
+    columns = columns[neighbour_likeness(glance, columns) > WORTH_A_LOOK]
+    return columns[neighbour_likeness(rows, columns) > SUSPICIOUS] if len(columns) else columns
+
+
+def _terms_of_sum(numbers: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The few columns, if any, of which the target is an exact linear function."""
+    columns = np.flatnonzero((~np.isfinite(numbers)).mean(axis=0) < 0.1)
+    complete = np.isfinite(numbers[:, columns]).all(axis=1)
+    if not 0 < len(columns) <= MOST_COLUMNS_COMBINED or complete.sum() < 2 * len(columns) + ENOUGH_CHANGES:
+        return columns[:0]
+    table = np.column_stack([numbers[complete][:, columns], y[complete]])[: 4 * len(columns) + 100]
+    table -= table.mean(axis=0)
+    table /= np.maximum(table.std(axis=0), 1e-30)
+    slopes = np.linalg.lstsq(table[:, :-1], table[:, -1], rcond=1e-6)[0]
+    terms = columns[np.abs(slopes) > 0.01]
+    is_exact = (table[:, :-1] @ slopes - table[:, -1]).std() < 2e-3
+    return terms if is_exact and len(terms) <= MOST_TERMS else columns[:0]

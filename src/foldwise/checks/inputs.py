@@ -1,0 +1,100 @@
+"""Findings that need no training."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from foldwise.checks.dependence import possible_groups, time_dependence
+from foldwise.checks.finding import Finding, column_names, listed
+from foldwise.checks.giveaways import possible_leaks
+from foldwise.data.dataset import Dataset
+from foldwise.data.reading import Reader
+from foldwise.splits import Plan
+
+RARE_BELOW = 10
+
+
+def check_inputs(dataset: Dataset, plan: Plan, reader: Reader) -> list[Finding]:
+    findings = [*_target_copies(dataset, reader), *possible_leaks(dataset), *_copied_rows(dataset, plan)]
+    if plan.groups is None:
+        findings += possible_groups(dataset)
+    elif plan.groups.max() + 1 == len(dataset):
+        message = "Every group has one row, so grouping protects nothing. Group by what several rows share."
+        findings.append(Finding("useless-groups", message))
+    if plan.time is None:
+        findings += time_dependence(dataset)
+    return [*findings, *_identifiers(dataset, reader), *_rare_classes(dataset)]
+
+
+def _target_copies(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
+    for found in dataset.unusable:
+        if found.kind == "target":
+            if reader.encoded or reader.blanked:
+                fate = "left out" if reader.encoded else "replaced by a constant"
+                remedy = f"It was {fate}. If it really is known before the target, name it in keep (--keep)."
+            else:
+                remedy = "With preprocess=None the model saw it, so the score means nothing. Remove it."
+            yield Finding(
+                "target-leak",
+                f"{column_names([found.column])} gives the answer away: {found.evidence}. {remedy}",
+            )
+
+
+def _identifiers(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
+    for found in dataset.unusable:
+        if found.kind in ("identifier", "row counter"):
+            remedy = (
+                "It was left out. To use it, name it in keep (--keep)."
+                if reader.encoded
+                else "Your model was given it with the other columns. Remove it if the model learns from it."
+            )
+            yield Finding(
+                "identifier-column", f"{found.column!r} only tells rows apart: {found.evidence}. {remedy}"
+            )
+
+
+def _copied_rows(dataset: Dataset, plan: Plan) -> Iterator[Finding]:
+    if (copies := dataset.copies) is None:
+        return
+    is_copy = copies != np.arange(len(copies))
+    row = is_copy.argmax()
+    evidence = (
+        f"{is_copy.sum():,} of {len(copies):,} rows are copies of others, such as row "
+        f"{dataset.positions[row]} of row {dataset.positions[copies[row]]} (counting from 0)."
+    )
+    if _separates(plan, copies):
+        remedy = (
+            "These splits train on copies of test rows, which flatters the score. "
+            "Remove the copies, or give cv a number and groups that keep them together."
+        )
+    else:
+        remedy = "No fit trains on a copy of its test rows. Remove them if they are a mistake."
+    yield Finding("duplicate-rows", f"{evidence} {remedy}")
+
+
+def _separates(plan: Plan, copies: np.ndarray) -> bool:
+    for split in plan.splits:
+        tested = np.zeros(len(copies), bool)
+        tested[copies[split.test]] = True
+        if tested[copies[plan.train_rows(split)]].any():
+            return True
+    return False
+
+
+def _rare_classes(dataset: Dataset) -> Iterator[Finding]:
+    target = dataset.target
+    if target.task == "regression":
+        return
+    counts = (
+        target.values.sum(axis=0)
+        if target.task == "multilabel"
+        else np.bincount(target.values, minlength=target.n_outputs)
+    )
+    rare = [index for index in np.argsort(counts, kind="stable") if counts[index] < RARE_BELOW]
+    if rare:
+        names = listed(f"{target.labels[index]} ({counts[index]})" for index in rare)
+        yield Finding(
+            "rare-class",
+            f"Some classes have too few rows to learn or to score well: {names}. "
+            "They weigh heavily in macro averages. Collect more rows, or merge these classes.",
+        )

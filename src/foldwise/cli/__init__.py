@@ -1,0 +1,32 @@
+"""The command line: a thin layer over the library.
+
+Commands import the library only when they run, so that `--help` is instant.
+"""
+
+import sys
+
+import typer
+
+from foldwise.cli.demo import demo
+from foldwise.cli.run import run
+from foldwise.errors import FitError, InputError
+
+app = typer.Typer(
+    help="Cross-validate neural networks: right by default, with honest error bars.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in demo, run:
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="foldwise")
+    except (InputError, FitError, OSError) as error:
+        from foldwise.views.terminal import paragraph
+
+        print(paragraph(f"Error: {error}"), file=sys.stderr)
+        sys.exit(1 if isinstance(error, FitError) else 2)

@@ -1,0 +1,116 @@
+"""Text from the command line becomes the library's arguments."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foldwise.data.sources import Part, column_named
+from foldwise.data.tables import read_table
+from foldwise.errors import InputError
+from foldwise.models.builtin import CNN, MLP
+
+Parsed = Mapping[str, Any]
+"""A command's options by name."""
+
+
+def load_digits() -> tuple[np.ndarray, np.ndarray]:
+    """scikit-learn's 1,797 handwritten digits, as rows of 64 values from 0 to 1."""
+    from sklearn import datasets
+
+    X, y = datasets.load_digits(return_X_y=True)
+    return (X / 16).astype(np.float32), y
+
+
+def data_arguments(options: Parsed) -> dict[str, Any]:
+    """X, y and whatever else comes from the data's columns."""
+    if options["group_pattern"] and not options["group"]:
+        raise InputError("--group-pattern needs --group, the column that it applies to.")
+    if options["data"] == "digits" and not Path("digits").exists():
+        refuse_given(
+            options,
+            ("target", "drop", "keep", "group", "time", "weight", "header", "decimal", "day_first", "sheet"),
+            "the digits",
+        )
+        X, y = load_digits()
+        return {"X": X.reshape(-1, 8, 8) if options["model"] == "cnn" else X, "y": y}
+    group, dropped = options["group"], options["drop"] or ()
+    file_format = {name: options[name] for name in ("header", "decimal", "day_first", "sheet")}
+    table = read_table(Path(options["data"]), **file_format, text_columns=[*dropped, *filter(None, [group])])
+    if dropped:
+        table = replace(
+            table, frame=table.frame.drop(columns=[column_named(name, table.frame) for name in dropped])
+        )
+    targets = options["target"]
+    return {
+        "X": table,
+        "y": (targets[0] if len(targets) == 1 else tuple(targets)) if targets else None,
+        "groups": Part(group, options["group_pattern"]) if options["group_pattern"] else group,
+        "time": options["time"],
+        "sample_weight": options["weight"],
+        "keep": options["keep"] or (),
+    }
+
+
+def study_arguments(options: Parsed) -> dict[str, Any]:
+    """The arguments of `cross_validate` other than the model, the data and the folder."""
+    same = {
+        name: options[name] for name in ("repeats", "gap", "task", "epochs", "batch_size", "patience", "seed")
+    }
+    return same | {
+        "cv": _folds(options["folds"]),
+        "class_weight": "balanced" if options["balance"] else None,
+        "metrics": options["metric"] or None,
+        "n_jobs": options["jobs"],
+    }
+
+
+def _folds(text: str | None) -> Any:
+    try:
+        return text if text is None or text.lower() == "loo" else int(text) if text.isdigit() else float(text)
+    except ValueError:
+        raise InputError(
+            f"--folds takes a number of folds, a share such as 0.2, or loo, not {text!r}."
+        ) from None
+
+
+NETWORK_OPTIONS = ("hidden", "channels", "activation", "dropout", "optimizer", "learning_rate")
+
+
+def make_model(options: Parsed) -> Any:
+    name = options["model"]
+    if name not in ("mlp", "cnn"):
+        raise InputError(f"--model must be mlp or cnn, not {name!r}.")
+    kind = MLP if name == "mlp" else CNN
+    refuse_given(options, set(NETWORK_OPTIONS) - {field.name for field in fields(kind)}, f"--model {name}")
+    given = {option: options[option] for option in NETWORK_OPTIONS if options[option] is not None}
+    return kind(
+        **given
+        | {option: widths(option, given[option]) for option in ("hidden", "channels") if option in given}
+    )
+
+
+def widths(option: str, text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(width) for width in text.split(",") if width.strip())
+    except ValueError:
+        raise InputError(
+            f"--{option} takes whole numbers with commas between, such as 64,32, not {text!r}."
+        ) from None
+
+
+def refuse_given(options: Parsed, names: Any, subject: str) -> None:
+    for name in names:
+        if options[name] not in (None, (), []):
+            raise InputError(f"--{name.replace('_', '-')} does not apply to {subject}.")
+
+
+def new_folder(name: str) -> Path:
+    """A name under runs/ that is not taken."""
+    stem = f"{Path(name).name.split('.')[0]}-{datetime.now():%Y%m%d-%H%M%S}"
+    candidates = (Path("runs", stem + (f"-{number}" if number > 1 else "")) for number in count(1))
+    return next(folder for folder in candidates if not folder.exists())

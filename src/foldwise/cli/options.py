@@ -1,0 +1,67 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Data = Annotated[str, Argument(metavar="DATA", help="A table file, or `digits` for the bundled digits.")]
+Target = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="What to predict. May repeat. [default: the last column]")
+]
+Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave this column out. May repeat.")]
+Keep = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="Use this column although it looks like an identifier or the target."),
+]
+Task = Annotated[str | None, Option(metavar="NAME", help="classification, multilabel or regression.")]
+Weight = Annotated[str | None, Option(metavar="COLUMN", help="How much each row counts.")]
+
+Header = Annotated[bool | None, Option("--header/--no-header", help="Whether the first row holds names.")]
+Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, if the file leaves doubt.")]
+DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
+
+Folds = Annotated[
+    str | None, Option(metavar="K|SHARE|loo", help="Folds, a hold-out share, or leave-one-out. [default: 10]")
+]
+Repeats = Annotated[
+    int | None,
+    Option(
+        metavar="R",
+        help="Times to shuffle and split. [default: 5 for up to 5,000 rows without --folds, else 1]",
+    ),
+]
+Group = Annotated[str | None, Option(metavar="COLUMN", help="Keep rows that share this value together.")]
+GroupPattern = Annotated[
+    str | None, Option(metavar="REGEX", help="Group by the part of --group that this captures.")
+]
+Time = Annotated[str | None, Option(metavar="COLUMN", help="Train only on the past.")]
+Gap = Annotated[
+    int, Option(metavar="N", help="Time steps to skip before each test period.", show_default=False)
+]
+
+Model = Annotated[str, Option(metavar="NAME", help="mlp or cnn.")]
+Hidden = Annotated[str | None, Option(metavar="64,32", help="Widths of the hidden layers.")]
+Channels = Annotated[str | None, Option(metavar="16,32", help="Channels of the convolutions.")]
+Activation = Annotated[str | None, Option(metavar="NAME", help="relu, linear, tanh, gelu, ...")]
+Dropout = Annotated[float | None, Option(metavar="X", help="The share of units to drop.")]
+Optimizer = Annotated[
+    str | None, Option(metavar="NAME", help="auto (a tuned recipe), sgd, adam, adamw or rmsprop.")
+]
+LearningRate = Annotated[float | None, Option(metavar="X", help="The optimiser's rate.")]
+Epochs = Annotated[int | None, Option(metavar="N", help="How long to train.")]
+BatchSize = Annotated[int | None, Option(metavar="N", help="Rows per step.")]
+Patience = Annotated[int | None, Option(metavar="N", help="Stop early, on an inner split.")]
+Balance = Annotated[bool, Option("--balance", help="Weigh classes equally in training.")]
+
+Metric = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="A metric to report. May repeat; the first is the headline."),
+]
+Seed = Annotated[int, Option(metavar="N", help="Decides the folds and the training.")]
+Jobs = Annotated[int | None, Option(metavar="N", help="Fits to run at once. [default: one for each core]")]
+Out = Annotated[
+    Path | None, Option(metavar="FOLDER", help="Where to store the run. [default: a new folder under runs/]")
+]
+Json = Annotated[bool, Option("--json", help="Print only JSON.")]

@@ -1,0 +1,93 @@
+"""Rows that are copies of each other, as opposed to alike by chance.
+
+A model scores perfectly on a test row whose copy it trained on, so copies must stay in one fold.
+"""
+
+import numpy as np
+import pandas as pd
+
+UNLIKELY = 0.01
+"""A row is copied if fewer than this many repeats of it are to be expected."""
+
+BLOCK_VALUES = 1 << 18
+GLANCE_COLUMNS = 8
+MOST_COLUMNS_WEIGHED = 2000
+WIDEST_NATURAL = 64
+
+
+def find_copies(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+    """For each row the first row that it is a copy of, or itself. None if no row is copied."""
+    targets = targets.reshape(len(matrix), -1).astype(np.float32)
+    first = _first_equal_rows(matrix, targets)
+    sizes = np.bincount(first, minlength=len(first))
+    distinct, repeated = np.flatnonzero(sizes), np.flatnonzero(sizes > 1)
+    # A row that fills half a fold is a usual value, such as "nothing measured", and would wreck the folds.
+    repeated = repeated[sizes[repeated] <= max(len(first) / 20, 10 * np.median(sizes[distinct]))]
+    if len(repeated) == 0:
+        return None
+    columns = [*targets.T, *matrix.T[:: -(-matrix.shape[1] // MOST_COLUMNS_WEIGHED)]]
+    copied = repeated[_are_unlikely(columns, distinct, repeated, len(first))]
+    if len(copied) == 0 or len(repeated) <= 3 * _expected_repeats(columns, distinct):
+        return None
+    return np.where(np.isin(first, copied), first, np.arange(len(first)))
+
+
+def _hash(values: np.ndarray, salt: int) -> np.ndarray:
+    """64 bits for each row: a random linear combination of its values' bits."""
+    bits = (values + np.float32(0)).view(np.uint32)  # Adding zero turns −0 into 0.
+    factors = np.random.default_rng(salt).integers(
+        1 << 64, size=values.shape[1], dtype=np.uint64
+    ) | np.uint64(1)
+    return np.einsum("ij,j->i", bits ^ (bits >> 16), factors)
+
+
+def _first_equal_rows(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    first = np.arange(len(matrix))
+    hashes = _hash(targets, salt=0)
+    # A few columns tell most rows apart, which saves reading the rest.
+    glance = hashes + _hash(matrix[:, :: -(-matrix.shape[1] // GLANCE_COLUMNS)], salt=1)
+    suspects = np.flatnonzero(pd.Index(glance).duplicated(keep=False))
+    step = max(1, BLOCK_VALUES // matrix.shape[1])
+    for start in range(0, len(suspects), step):
+        rows = suspects[start : start + step]
+        hashes[rows] += _hash(matrix[rows], salt=1)
+    _, earliest, which = np.unique(hashes[suspects], return_index=True, return_inverse=True)
+    first[suspects] = suspects[earliest][which]
+    return first
+
+
+def _are_unlikely(
+    columns: list[np.ndarray], distinct: np.ndarray, repeated: np.ndarray, rows: int
+) -> np.ndarray:
+    """Whether each repeated row would hardly recur if its values were drawn from their columns one by one."""
+    expected = np.full(len(repeated), float(rows))
+    among_distinct = np.searchsorted(distinct, repeated)
+    for column in columns:
+        codes = pd.factorize(column[distinct], use_na_sentinel=False)[0]
+        expected *= np.bincount(codes)[codes[among_distinct]] / len(distinct)
+        if expected.max() < UNLIKELY:
+            break
+    return expected < UNLIKELY
+
+
+def _expected_repeats(columns: list[np.ndarray], distinct: np.ndarray) -> float:
+    """How many rows should repeat by chance, judging by the pairs that miss in just one column.
+
+    Related columns make repeats far likelier than their separate frequencies suggest. They make near
+    misses likelier in the same measure, whereas copying makes no near misses.
+    """
+    if len(columns) > WIDEST_NATURAL:
+        return 0.0
+
+    def hash_of(index: int) -> np.ndarray:
+        return _hash(columns[index][distinct, None], salt=index)
+
+    whole = sum(map(hash_of, range(len(columns))))
+    expected = 0.0
+    for index in range(len(columns)):
+        own = hash_of(index)
+        near_misses = len(distinct) - len(pd.unique(whole - own))
+        if near_misses:
+            agreement = ((np.bincount(pd.factorize(own)[0]) / len(distinct)) ** 2).sum()
+            expected = max(expected, near_misses * min(agreement / (1 - agreement), 1.0))
+    return expected

@@ -1,0 +1,159 @@
+"""Features and targets, checked and understood."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from foldwise.data.copies import find_copies
+from foldwise.data.features import Features, as_array, as_matrix, count_rows, is_numeric, take
+from foldwise.data.schema import Schema
+from foldwise.data.screening import Unusable, find_target_copies, is_named_like_identifier, screen_columns
+from foldwise.data.sources import Given, column_named
+from foldwise.data.tables import tidy
+from foldwise.data.target import Target, make_target
+from foldwise.data.task import Predicts
+from foldwise.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Holds only the rows that have a target."""
+
+    features: Features
+    target: Target
+    positions: np.ndarray
+    """Each row's position in the user's X."""
+    given_rows: int
+    schema: Schema | None
+    """The usable columns, if the features are a table."""
+    matrix: np.ndarray
+    """The usable features as flat rows of float32 or bytes."""
+    unusable: tuple[Unusable, ...] = ()
+    copies: np.ndarray | None = None
+    """For each row, the first row that it is a copy of, or itself."""
+    groups: np.ndarray | None = None
+    """Codes into `group_names`."""
+    group_names: np.ndarray | None = None
+    time: np.ndarray | None = None
+    """The rank of each row's time among the distinct times."""
+    weights: np.ndarray | None = None
+    from_file: bool = False
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+
+def make_dataset(
+    given: Given, task: str | None, keep: Collection[Any] = (), predicts: Predicts = None
+) -> Dataset:
+    """Columns in `keep` are used whatever they look like. Without a `task`, what the model predicts decides."""
+    rows = count_rows(given.features)
+    if rows == 0:
+        raise InputError("X has no rows.")
+    if (found := len(next(iter(given.targets.values())))) != rows:
+        raise InputError(f"X has {rows:,} rows but y has {found:,}. Give one target for each row.")
+    known = ~np.any([pd.isna(column) for column in given.targets.values()], axis=0)
+    positions, features, notes = np.flatnonzero(known), given.features, given.notes
+    if len(positions) < 2:
+        raise InputError(f"Only {len(positions)} of the {rows:,} rows has a target. At least two are needed.")
+    if len(positions) < rows:
+        features = take(features, positions)
+        notes += (f"{rows - len(positions):,} rows without a target were left out.",)
+    target = make_target({name: column[known] for name, column in given.targets.items()}, task, predicts)
+
+    schema, unusable = None, []
+    if isinstance(features, pd.DataFrame) or (isinstance(features, np.ndarray) and features.ndim <= 2):
+        table = pd.DataFrame(features, copy=False)
+        if not given.from_file and not is_numeric(table):
+            tidied = tidy(table.reset_index(drop=True))
+            table, notes = tidied.frame, notes + tidied.notes
+        keep = {name if name in table.columns else column_named(str(name), table) for name in keep}
+        schema, matrix, unusable = _understand(table, target, keep)
+    elif is_numeric(features):
+        matrix = as_matrix(features)
+    else:
+        raise InputError("Several inputs must all be numeric. Encode the others, or give one data frame.")
+
+    groups = group_names = time = None
+    if given.groups is not None:
+        groups, group_names = pd.factorize(_per_row("groups", given.groups, rows, positions), sort=True)
+    if given.time is not None:
+        time = _ranks(_per_row("time", given.time, rows, positions))
+    return Dataset(
+        features=features,
+        target=target,
+        positions=positions,
+        given_rows=rows,
+        schema=schema,
+        matrix=matrix,
+        unusable=tuple(unusable),
+        copies=find_copies(matrix, target.values) if matrix.size else None,
+        groups=groups,
+        group_names=group_names,
+        time=time,
+        weights=None
+        if given.weights is None
+        else _weights(_per_row("sample_weight", given.weights, rows, positions)),
+        from_file=given.from_file,
+        notes=notes,
+    )
+
+
+def _understand(
+    table: pd.DataFrame, target: Target, keep: Collection[Any]
+) -> tuple[Schema, np.ndarray, list[Unusable]]:
+    if table.shape[1] == 0:
+        raise InputError("There are no feature columns. Give at least one column besides the target.")
+    # A lone column is the feature, whatever it looks like.
+    unusable = [found for found in screen_columns(table) if found.column not in keep and table.shape[1] > 1]
+
+    def code() -> tuple[Schema, np.ndarray]:
+        usable = table.drop(columns=[found.column for found in unusable]) if unusable else table
+        schema = Schema.of(usable, categories=frozenset(filter(is_named_like_identifier, usable.columns)))
+        return schema, schema.matrix(usable)
+
+    schema, matrix = code()
+    if leaks := [found for found in find_target_copies(schema, matrix, target) if found.column not in keep]:
+        unusable += leaks
+        schema, matrix = code()
+    return schema, matrix, unusable
+
+
+def _per_row(name: str, values: Any, rows: int, positions: np.ndarray) -> np.ndarray:
+    array = as_array(values)
+    if array.shape != (rows,):
+        raise InputError(
+            f"{name} needs one value for each of the {rows:,} rows, but has shape {array.shape}."
+        )
+    array = array[positions]
+    if (missing := pd.isna(array)).any():
+        raise InputError(
+            f"{name} has no value in row {positions[missing.argmax()]}. Fill it in or drop the row."
+        )
+    return array
+
+
+def _ranks(times: np.ndarray) -> np.ndarray:
+    column = pd.Series(times).infer_objects()
+    if column.dtype.kind == "O":
+        column = tidy(column.to_frame("time")).frame["time"]
+    if column.dtype.kind not in "iufmM" or column.hasnans:
+        raise InputError(
+            f"time must hold numbers or dates, which have an order, not values like {times[0]!r}."
+        )
+    return pd.factorize(column, sort=True)[0]
+
+
+def _weights(values: np.ndarray) -> np.ndarray:
+    if (
+        values.dtype.kind not in "biuf"
+        or not np.isfinite(values).all()
+        or values.min() < 0
+        or not values.any()
+    ):
+        raise InputError("sample_weight must hold finite numbers that are not negative and not all zero.")
+    return values.astype(np.float64)

@@ -1,0 +1,137 @@
+"""The many things that can be `X`, brought to four forms."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from foldwise.errors import InputError
+
+Features: TypeAlias = np.ndarray | pd.DataFrame | list[np.ndarray] | dict[str, np.ndarray]
+
+
+def as_array(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):  # A torch tensor, perhaps on a GPU or in a graph.
+        values = values.detach().cpu()
+    if hasattr(values, "toarray"):
+        values = values.toarray()
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError("The rows differ in length. Pad or resize them to one shape.") from error
+
+
+def as_frame(values: Any) -> pd.DataFrame | None:
+    """A pandas or Polars frame as a pandas frame indexed by position; None for anything else."""
+    if isinstance(values, pd.DataFrame):
+        if values.columns.has_duplicates:
+            repeated = values.columns[values.columns.duplicated()][0]
+            raise InputError(f"More than one column is named {repeated!r}. Give each its own name.")
+        return values.reset_index(drop=True)
+    if hasattr(values, "get_columns"):  # Polars' own `to_pandas` would need pyarrow.
+        return pd.DataFrame({column.name: column.to_numpy() for column in values.get_columns()})
+    return None
+
+
+def holds_several_inputs(X: Any, rows: int) -> bool:
+    """Tells a list of inputs from a list of rows."""
+    if isinstance(X, Mapping):
+        return True
+    return isinstance(X, list | tuple) and 0 < len(X) != rows and all(hasattr(part, "shape") for part in X)
+
+
+def as_features(X: Any, several: bool) -> Features:
+    if several:
+        named = dict(X if isinstance(X, Mapping) else enumerate(X))
+        arrays = {name: as_array(part) for name, part in named.items()}
+        lengths = {name: len(np.atleast_1d(part)) for name, part in arrays.items()}
+        if len(set(lengths.values())) != 1:
+            listed = ", ".join(f"input {name!r} has {length}" for name, length in lengths.items())
+            raise InputError(f"Every input needs the same number of rows, but {listed or 'X is empty'}.")
+        return arrays if isinstance(X, Mapping) else list(arrays.values())
+    if (frame := as_frame(X)) is not None:
+        return frame
+    array = as_array(X)
+    if array.ndim == 0:
+        raise InputError(f"X must be an array, a data frame or a file's path, not {type(X).__name__}.")
+    if is_numeric(array):
+        return array[:, None] if array.ndim == 1 else array
+    if array.ndim > 2 or array.dtype.kind == "c":
+        raise InputError(f"X holds {array.dtype} values in the shape {array.shape}. Give real numbers.")
+    return array if array.ndim == 1 else pd.DataFrame(array).infer_objects()
+
+
+def is_numeric(features: Features) -> bool:
+    if isinstance(features, pd.DataFrame):
+        return all(dtype.kind in "biuf" for dtype in features.dtypes)
+    return all(part.dtype.kind in "biuf" for part in parts_of(features))
+
+
+def parts_of(features: Features) -> list[Any]:
+    if isinstance(features, dict):
+        return list(features.values())
+    return features if isinstance(features, list) else [features]
+
+
+def map_parts(function: Callable[[Any], Any], features: Features) -> Any:
+    if isinstance(features, dict):
+        return {name: function(part) for name, part in features.items()}
+    return [function(part) for part in features] if isinstance(features, list) else function(features)
+
+
+def count_rows(features: Features) -> int:
+    return len(parts_of(features)[0])
+
+
+def take(features: Features, rows: np.ndarray) -> Features:
+    return map_parts(lambda part: part.take(rows, axis=0), features)
+
+
+def sample_shape(features: Features) -> Any:
+    """The shape of one row: a tuple, or a list or dict of tuples."""
+    return map_parts(lambda part: part.shape[1:], features)
+
+
+def numbers_of(part: np.ndarray | pd.DataFrame) -> np.ndarray:
+    """A numeric frame's values; an array as it is."""
+    if isinstance(part, np.ndarray):
+        return part
+    if all(isinstance(dtype, np.dtype) and dtype.kind != "b" for dtype in part.dtypes):
+        return part.to_numpy()
+    return part.to_numpy(np.float64, na_value=np.nan)
+
+
+def as_matrix(features: Features) -> np.ndarray:
+    """Numeric features as contiguous rows of float32, or of bytes. Not a copy if they already are."""
+    flat = [numbers_of(part).reshape(len(part), -1) for part in parts_of(features)]
+    joined = flat[0] if len(flat) == 1 else np.hstack(flat)
+    with np.errstate(over="ignore"):
+        return np.require(joined, np.uint8 if joined.dtype == np.uint8 else np.float32, ["C", "A"])
+
+
+def refuse_non_finite(features: Features, positions: np.ndarray | None, allow_nan: bool) -> None:
+    """Name the first value that is missing, infinite or beyond the range of float32."""
+    largest = np.finfo(np.float32).max
+    for part in parts_of(features):
+        values = numbers_of(part)
+        if (
+            values.dtype.kind != "f"
+            or values.size == 0
+            or -largest <= values.min() <= values.max() <= largest
+        ):
+            continue
+        wrong = (np.abs(values) > largest) | (np.isnan(values) & (not allow_nan))
+        if wrong.any():
+            row, *within = map(int, np.unravel_index(wrong.argmax(), wrong.shape))
+            value = values[row, *within]
+            column = part.columns[within[0]] if isinstance(part, pd.DataFrame) else (within or [0])[-1]
+            remedy = (
+                "Nothing imputes missing values for this model: fill them in, or pass a transformer such as "
+                "preprocess=SimpleImputer()."
+                if np.isnan(value)
+                else "Replace it with a number that fits float32, or leave the row out."
+            )
+            row = row if positions is None else positions[row]
+            shown = "NaN" if np.isnan(value) else value
+            raise InputError(f"X has {shown} in row {row}, column {column!r}. {remedy}")

@@ -1,0 +1,64 @@
+"""A model's input: shared rows, seen through one fit's preprocessing."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from foldwise.data.encoding import Encoding
+from foldwise.data.features import Features, as_features, as_matrix, count_rows, sample_shape, take
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Rows that many fits read and none changes."""
+
+    features: Features
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        return as_matrix(self.features)
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    source: Source
+    encoding: Encoding | None = None
+
+    def __len__(self) -> int:
+        return count_rows(self.source.features)
+
+    @property
+    def shape(self) -> Any:
+        """Of one row: a tuple, or a list or dict of tuples for several inputs."""
+        return self.encoding.shape if self.encoding else sample_shape(self.source.features)
+
+    def take(self, rows: np.ndarray) -> Features:
+        """A copy of these rows, ready for the model."""
+        return (
+            self.encoding.apply(self.source.matrix[rows])
+            if self.encoding
+            else take(self.source.features, rows)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessor:
+    """What one fit learned about the data before training."""
+
+    encoding: Encoding | None = None
+    transformer: Any = None
+    target_center: np.ndarray | None = None
+    target_spread: np.ndarray | None = None
+
+    def inputs(self, source: Source) -> Inputs:
+        if self.transformer is None:
+            return Inputs(source, self.encoding)
+        return Inputs(Source(as_features(self.transformer.transform(source.features), several=False)))
+
+    def unscale(self, predicted: np.ndarray) -> np.ndarray:
+        """Predictions in the targets' own units."""
+        return (
+            predicted if self.target_spread is None else predicted * self.target_spread + self.target_center
+        )

@@ -1,0 +1,100 @@
+"""New rows are brought into the form that a run's own rows had before any fit saw them."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from foldwise.data.features import (
+    Features,
+    as_features,
+    as_matrix,
+    count_rows,
+    is_numeric,
+    refuse_non_finite,
+    sample_shape,
+)
+from foldwise.data.samples import is_torch_dataset, read_samples
+from foldwise.data.schema import Schema
+from foldwise.data.sources import column_named
+from foldwise.data.tables import Table, read_table, tidy
+from foldwise.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    shape: Any
+    """Of one row: a tuple, or a list or dict of tuples for several inputs."""
+    columns: tuple[Any, ...] | None
+    """The table's columns, in order, if it had names."""
+    encoded: bool
+    """Whether rows become a matrix for the automatic preprocessing, or stay as they are."""
+    schema: Schema | None
+    allow_nan: bool
+    blanked: tuple[tuple[Any, Any], ...] = ()
+    """Columns that are the target, and the constant that hides each from a model that expects it."""
+
+    def read(self, X: Any) -> Features:
+        if isinstance(X, str | PathLike):
+            X = read_table(Path(X), text_columns=self.text_columns)
+        if is_torch_dataset(X):
+            X = read_samples(X)[0]
+        features = as_features(X.frame if isinstance(X, Table) else X, isinstance(self.shape, list | dict))
+        if count_rows(features) == 0:
+            raise InputError("X has no rows.")
+        features = self._align(features)
+        if self.encoded and self.schema is not None:
+            table = pd.DataFrame(features, copy=False)
+            typed = [column.name for column in self.schema.numbers + self.schema.dates]
+            if not is_numeric(table[typed]):
+                table = pd.concat([tidy(table[typed]).frame, table.drop(columns=typed)], axis=1)
+            features = self.schema.matrix(table)
+        elif self.encoded:
+            features = as_matrix(features)
+        if is_numeric(features):
+            refuse_non_finite(features, None, self.allow_nan)
+        return self.blank(features)
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [str(category.name) for category in self.schema.categories] if self.schema else []
+
+    def blank(self, features: Any) -> Features:
+        if self.blanked:
+            features = features.copy()
+        for column, constant in self.blanked:
+            if isinstance(features, pd.DataFrame):
+                features[column] = pd.Series(constant, features.index, features[column].dtype)
+            else:
+                features[:, column] = constant
+        return features
+
+    def _align(self, features: Features) -> Features:
+        """Match named columns by name, and check the shape of anything else."""
+        if isinstance(features, pd.DataFrame) and self.columns is not None:
+            needed = [c.name for c in self.schema.columns] if self.encoded and self.schema else self.columns
+            hidden = dict(self.blanked)
+            return pd.DataFrame(
+                {
+                    name: hidden[name] if name in hidden else features[column_named(str(name), features)]
+                    for name in needed
+                }
+            )
+        if (
+            isinstance(features, dict)
+            and isinstance(self.shape, dict)
+            and features.keys() == self.shape.keys()
+        ):
+            features = {name: features[name] for name in self.shape}
+        if sample_shape(features) != self.shape:
+            raise InputError(
+                f"The run's rows have shape {self.shape}, but these have {sample_shape(features)}."
+            )
+        if self.columns is not None and isinstance(features, np.ndarray):
+            return pd.DataFrame(features, columns=list(self.columns))
+        if isinstance(features, pd.DataFrame):
+            return features.to_numpy()
+        return features

@@ -1,0 +1,180 @@
+"""A table becomes one float32 matrix: numbers first, then category codes.
+
+This is only a change of notation. All that is learned from the values is learned per fit, in `encoding`.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from foldwise.data.features import as_matrix, numbers_of
+from foldwise.errors import InputError
+
+DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
+
+
+@dataclass(frozen=True)
+class Number:
+    name: Any
+    offset: float = 0.0
+    """Taken off large values that vary little, whose differences float32 would lose."""
+    has_gaps: bool = False
+
+
+@dataclass(frozen=True)
+class Date:
+    name: Any
+    offset: float
+    cycles: tuple[str, ...]
+    has_gaps: bool
+
+
+@dataclass(frozen=True)
+class Category:
+    name: Any
+    levels: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    numbers: tuple[Number, ...]
+    dates: tuple[Date, ...] = ()
+    categories: tuple[Category, ...] = ()
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, categories: frozenset = frozenset()) -> "Schema":
+        """Columns named in `categories` are taken as such even if they hold numbers."""
+        kinds = {
+            name: "category" if name in categories else kind_of(dtype) for name, dtype in frame.dtypes.items()
+        }
+        named = {
+            kind: [name for name in kinds if kinds[name] == kind] for kind in ("number", "date", "category")
+        }
+        return cls(
+            _describe_numbers(_select(frame, named["number"])),
+            tuple(_describe_date(name, _days(frame[name])) for name in named["date"]),
+            tuple(Category(name, tuple(sorted(set(_levels(frame[name])[1])))) for name in named["category"]),
+        )
+
+    @property
+    def columns(self) -> tuple[Number | Date | Category, ...]:
+        return self.numbers + self.dates + self.categories
+
+    @cached_property
+    def _gappy(self) -> list[Number | Date]:
+        return [column for column in self.numbers + self.dates if column.has_gaps]
+
+    @cached_property
+    def sources(self) -> list[Any]:
+        """For each column of the matrix, the name of the table's column that it comes from."""
+        dates = [date.name for date in self.dates for _ in range(1 + 2 * len(date.cycles))]
+        coded = [*self.categories, *self._gappy]
+        return [*(number.name for number in self.numbers), *dates, *(column.name for column in coded)]
+
+    @cached_property
+    def level_counts(self) -> tuple[int, ...]:
+        """For each coded column, how many codes it has, with the first meaning a value never seen.
+
+        Codes run on from one column to the next. A number with gaps has a column that marks them.
+        """
+        return tuple(1 + len(category.levels) for category in self.categories) + (2,) * len(self._gappy)
+
+    def matrix(self, frame: pd.DataFrame) -> np.ndarray:
+        numbers = _select(frame, [number.name for number in self.numbers]).copy(deep=False)
+        for name, dtype in numbers.dtypes.items():
+            if kind_of(dtype) != "number":
+                numbers[name] = _to_numbers(numbers[name])
+        for number in self.numbers:
+            if number.offset:
+                numbers[number.name] = numbers[number.name].astype(float) - number.offset
+        if len(self.sources) == len(self.numbers):
+            return as_matrix(numbers)
+        matrix = np.empty((len(frame), len(self.sources)), np.float32)
+        with np.errstate(over="ignore"):
+            matrix[:, : len(self.numbers)] = numbers_of(numbers)
+        derived = [
+            feature for date in self.dates for feature in _date_features(date, _days(frame[date.name]))
+        ]
+        codes = [_codes(category, frame[category.name]) for category in self.categories]
+        codes += [frame[column.name].isna().to_numpy() for column in self._gappy]
+        firsts = np.cumsum([0, *self.level_counts])
+        derived += [code + first for code, first in zip(codes, firsts, strict=False)]
+        for index, values in enumerate(derived, start=len(self.numbers)):
+            matrix[:, index] = values
+        return matrix
+
+
+def kind_of(dtype: Any) -> Literal["number", "date", "category"]:
+    return "number" if dtype.kind in "biuf" else "date" if dtype.kind in "mM" else "category"
+
+
+def _select(frame: pd.DataFrame, names: list[Any]) -> pd.DataFrame:
+    return frame if names == list(frame.columns) else frame[names]
+
+
+def _describe_numbers(frame: pd.DataFrame) -> tuple[Number, ...]:
+    values = numbers_of(frame)
+    if values.size == 0:
+        return ()
+    low, high = values.min(axis=0).astype(float), values.max(axis=0).astype(float)
+    gaps = np.isnan(low)
+    low[gaps], high[gaps] = np.fmin.reduce(values[:, gaps]), np.fmax.reduce(values[:, gaps])
+    with np.errstate(invalid="ignore"):
+        offsets = np.where((np.abs(low) > 1e3 * (high - low)) & (high > low), low, 0.0)
+    return tuple(map(Number, frame.columns, offsets.tolist(), gaps.tolist()))
+
+
+def _to_numbers(column: pd.Series) -> pd.Series:
+    numbers = pd.to_numeric(column, errors="coerce")
+    if (wrong := numbers.isna() & column.notna()).any():
+        row = int(wrong.argmax())
+        raise InputError(
+            f"Column {column.name!r} held numbers in training, but row {row} has {column[row]!r}."
+        )
+    return numbers.astype(float)
+
+
+def _days(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind != "m":
+        try:
+            # The clock on the wall, not UTC, is what habits follow.
+            column = pd.to_datetime(column).dt.tz_localize(None) - pd.Timestamp(0).as_unit("s")
+        except (ValueError, TypeError) as error:
+            raise InputError(f"Column {column.name!r} held dates in training, but does not here.") from error
+    return (column / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
+
+
+def _describe_date(name: Any, days: np.ndarray) -> Date:
+    known = days[~np.isnan(days)]
+    span = np.ptp(known) if len(known) else 0.0
+    cycles = [
+        cycle for cycle, length in DAYS_PER_CYCLE.items() if span > length / 2 and np.ptp(known % length) > 0
+    ]
+    return Date(name, float(known.min()) if len(known) else 0.0, tuple(cycles), len(known) < len(days))
+
+
+def _date_features(date: Date, days: np.ndarray) -> list[np.ndarray]:
+    """The time itself, and its place in each cycle as a point on a circle."""
+    angles = [2 * np.pi * (days / DAYS_PER_CYCLE[cycle] % 1) for cycle in date.cycles]
+    return [days - date.offset, *(wave(angle) for angle in angles for wave in (np.sin, np.cos))]
+
+
+def _levels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's index into the column's values as text. A missing value is the empty text."""
+    indices, values = pd.factorize(column, use_na_sentinel=False)
+    return indices, [_level_name(value) for value in values]
+
+
+def _level_name(value: Any) -> str:
+    if pd.isna(value) is True:
+        return ""
+    # One missing value turns a column of whole numbers into floats; 7.0 is still the category 7.
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def _codes(category: Category, column: pd.Series) -> np.ndarray:
+    indices, names = _levels(column)
+    return (pd.Index(category.levels).get_indexer(names) + 1)[indices]

@@ -1,0 +1,96 @@
+"""Whatever the user passed as data, taken apart into features, targets and per-row values."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from foldwise.data.features import Features, as_features, as_frame, holds_several_inputs
+from foldwise.data.samples import is_torch_dataset, read_samples
+from foldwise.data.tables import Table, find_column, read_table
+from foldwise.data.target import target_columns
+from foldwise.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    features: Features
+    targets: dict[Any, np.ndarray]
+    groups: Any = None
+    time: Any = None
+    weights: Any = None
+    from_file: bool = False
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Part:
+    """The part of a column's values that a regular expression's first group, or whole match, picks out."""
+
+    column: str
+    pattern: str
+
+    def of(self, values: pd.Series) -> pd.Series:
+        try:
+            pattern = re.compile(self.pattern)
+        except re.error as error:
+            raise InputError(f"{self.pattern!r} is not a regular expression: {error}.") from error
+        parts = {}
+        for value in values.dropna().unique():
+            if (match := pattern.search(str(value))) is None:
+                raise InputError(f"The pattern {self.pattern!r} does not match {value!r} in {self.column!r}.")
+            parts[value] = match[min(pattern.groups, 1)]
+        return values.map(parts)
+
+
+def gather(X: Any, y: Any, groups: Any = None, time: Any = None, weights: Any = None) -> Given:
+    """With a table, each other argument may name columns, which then are not features."""
+    if isinstance(X, str | PathLike):
+        X = read_table(Path(X))
+    from_file, notes = isinstance(X, Table), ()
+    if isinstance(X, Table):
+        X, notes = X.frame, X.notes
+        if y is None:
+            y = X.columns[-1]
+            notes += (f"No target was named, so it is the last column, {y}.",)
+    if is_torch_dataset(X):
+        X, labels = read_samples(X)
+        y = labels if y is None else y
+    if y is None:
+        raise InputError("y is missing. Give the targets, or the name of their column.")
+
+    frame, used = as_frame(X), []
+
+    def resolve(value: Any) -> Any:
+        if not isinstance(value, str | Part):
+            return value
+        if frame is None:
+            raise InputError(f"{value!r} names a column, but X is not a table.")
+        used.append(column_named(value.column if isinstance(value, Part) else value, frame))
+        return value.of(frame[used[-1]]) if isinstance(value, Part) else frame[used[-1]]
+
+    if isinstance(y, str) or (frame is not None and _are_names(y, frame)):
+        y = pd.concat([resolve(name) for name in ([y] if isinstance(y, str) else y)], axis=1)
+    groups, time, weights = map(resolve, (groups, time, weights))
+    targets = target_columns(y)
+    if frame is not None:
+        X = frame.drop(columns=used)
+    features = as_features(X, holds_several_inputs(X, len(next(iter(targets.values())))))
+    return Given(features, targets, groups, time, weights, from_file, notes)
+
+
+def column_named(name: str, frame: pd.DataFrame) -> Any:
+    by_text = {str(column): column for column in frame.columns}
+    return by_text[find_column(name, list(by_text))]
+
+
+def _are_names(y: Any, frame: pd.DataFrame) -> bool:
+    if not isinstance(y, Sequence) or not y or not all(isinstance(name, str) for name in y):
+        return False
+    # A list of the wrong length that names nothing is a list of labels, and is reported as that.
+    return len(y) != len(frame) and len(y) < frame.shape[1] and len(set(y)) == len(y)

@@ -1,0 +1,1 @@
+"""Engines train fits and yield what came of them."""

@@ -1,0 +1,61 @@
+"""The built-in models' way to the compiled engine."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from foldwise.data.preparation import Appetite
+from foldwise.data.task import Predicts
+from foldwise.engines.choosing import ModelSource
+from foldwise.engines.compiled import CompiledEngine
+from foldwise.engines.protocol import Engine, Job, Settings
+from foldwise.errors import InputError
+from foldwise.models.builtin import CNN, BuiltIn
+from foldwise.models.recipe import Problem
+from foldwise.models.training import Blueprint
+
+
+def appetite(model: BuiltIn) -> Appetite:
+    return Appetite("encoded", sequences=isinstance(model, CNN) and model.dimensions == 1)
+
+
+def predicts(model: BuiltIn) -> Predicts:
+    return None if model.loss is None else "values"
+
+
+def check(source: ModelSource, sample: Job, settings: Settings) -> None:
+    refused = {
+        'engine="framework"': settings.engine == "framework",
+        f"device={settings.device!r}": settings.device not in (None, "cpu"),
+        "callbacks": bool(settings.callbacks),
+        "pretrained": settings.pretrained,
+    }
+    for argument, is_given in refused.items():
+        if is_given:
+            raise InputError(
+                f"{argument} does not apply to the built-in models, which run compiled on the CPU."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class _Designer:
+    source: ModelSource
+    settings: Settings
+
+    def __call__(self, job: Job) -> Blueprint:
+        model, data, settings = self.source.for_job(job), job.data, self.settings
+        problem = Problem(data.inputs.shape, data.target.task, data.target.n_outputs, len(data.inputs))
+        rng = np.random.default_rng(settings.seed if model.same_init else job.fit.seed)
+        blueprint = model.design(problem, settings.epochs, settings.batch_size, settings.patience, rng)
+        training = replace(blueprint.training, shuffle=settings.shuffle)
+        if data.weights is not None and (usual_weight := data.weights[job.fit.train].mean()):
+            # The unit in which weights are given must not act as a learning rate.
+            training = replace(training, loss=replace(training.loss, scale=1 / usual_weight))
+        return Blueprint(blueprint.network, training)
+
+
+def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
+    model = source.example
+    return CompiledEngine(
+        _Designer(source, settings), sample, type(model).__name__, model.same_init, settings.augment
+    )

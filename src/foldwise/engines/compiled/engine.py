@@ -1,0 +1,147 @@
+"""Carrying out one fit on the kernels."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from foldwise.data.features import as_array, as_matrix
+from foldwise.data.inputs import Inputs, Source
+from foldwise.data.task import Task
+from foldwise.engines.compiled.workspace import TrainingSpace, Workspace
+from foldwise.engines.divergence import check_losses, check_weights
+from foldwise.engines.outputs import Head, check_width, interpret, loss_targets
+from foldwise.engines.protocol import Job, Prediction, Recipe, Trained, Watcher
+from foldwise.engines.seeding import call_with, seeded
+from foldwise.errors import InputError
+from foldwise.models.network import Network
+from foldwise.models.training import Blueprint
+from foldwise.models.wording import describe_network, describe_training
+from foldwise.splits.plan import digest
+
+SECONDS_BETWEEN_REPORTS = 0.2
+FIRST_STINT_WORK = 1e9
+"""Rows times weights: about that many seconds' worth on a slow machine."""
+ROWS_FOR_UNTRAINED_LOSS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedNetwork:
+    network: Network
+    task: Task
+    head: Head
+
+    def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
+        outputs, _ = Workspace(self.network, inputs).outputs(rows, Watcher().halt)
+        return interpret(outputs, self.task, self.head)
+
+
+class CompiledEngine:
+    concurrency: Literal["threads", "processes", "none"] = "threads"
+    fits_at_once = 1
+
+    def __init__(
+        self,
+        design: Callable[[Job], Blueprint],
+        sample: Job,
+        name: str,
+        shared_weights: bool,
+        augment: Callable[..., Any] | None = None,
+    ) -> None:
+        """`design` gives each fit's blueprint. It is called on the training threads."""
+        self._design, self._augment = design, augment
+        self._example = blueprint = design(sample)
+        stopping = blueprint.training.stopping
+        self.stopping_share = stopping.share if stopping and stopping.watch != "loss" else 0.0
+        self.recipe = Recipe(
+            "compiled",
+            f"{name} {describe_network(blueprint.network)}",
+            describe_training(blueprint),
+            shared_weights,
+            blueprint.network.is_linear,
+            None if sample.data.target.task == "regression" else "probabilities",
+            blueprint.training.epochs,
+        )
+
+    def identity(self) -> dict[str, str]:
+        network, training = self._example.network, self._example.training
+        steps = np.arange(training.epochs * 8)
+        factors = training.schedule(steps, 8, training.epochs) if training.schedule else np.empty(0)
+        return {
+            "layers": repr(network.with_values(lambda parameter: np.array(parameter.value.shape))),
+            "initial weights": digest(*(parameter.value for parameter in network.parameters())),
+            "training settings": repr(dataclasses.replace(training, schedule=None)),
+            "schedule": digest(factors),
+        }
+
+    def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
+        return (self._train(job, watcher) for job in jobs)
+
+    def _train(self, job: Job, watcher: Watcher) -> Trained:
+        fit, data, blueprint = job.fit, job.data, self._design(job)
+        network, training = blueprint.network, blueprint.training
+        width = list(network.parameters())[-1].value.shape[-1]
+        check_width(width, data.target)
+        # Augmented rows are this fit's alone, so it needs its own copy of the data to write them in.
+        inputs = (
+            Inputs(Source(_floats(data.inputs.take(np.arange(len(data.inputs))))))
+            if self._augment
+            else data.inputs
+        )
+        targets = loss_targets(data.target, width, as_codes=training.loss.name == "softmax")
+        space = TrainingSpace(network, training, fit, inputs, targets, data.weights)
+        spread_out = fit.train[:: max(1, len(fit.train) // ROWS_FOR_UNTRAINED_LOSS)]
+        _, untrained_loss = space.outputs(spread_out, watcher.halt)
+
+        stint = FIRST_STINT_WORK / (len(fit.train) * sum(p.value.size for p in network.parameters()))
+        while not space.finished:
+            if self._augment:
+                stint = 1
+                _augment_rows(
+                    self._augment, job, inputs.source.matrix, training.batch_size, len(space.history)
+                )
+            started, epochs = time.perf_counter(), max(1, int(stint))
+            space.train(epochs, watcher.halt)
+            stint = epochs * SECONDS_BETWEEN_REPORTS / (time.perf_counter() - started)
+            watcher.stop_if_halted()
+            check_losses(fit, space.history[:, 0], untrained_loss, space.finished)
+            watcher.epochs_done(fit, space.history)
+
+        outputs, kept_epoch = space.test_outputs, None
+        if training.stopping and training.stopping.restore_best:
+            kept_epoch = space.restore_best()
+            outputs, _ = space.outputs(fit.test, watcher.halt)
+            watcher.stop_if_halted()
+        trained = space.trained_network()
+        check_weights(fit, len(space.history), _largest_weight(network), _largest_weight(trained))
+        model = TrainedNetwork(
+            trained, data.target.task, "logits" if training.loss.name == "softmax" else "independent_logits"
+        )
+        return Trained(model, interpret(outputs, model.task, model.head), space.history.copy(), kept_epoch)
+
+
+def _largest_weight(network: Network) -> float:
+    """Running statistics follow the scale of the data, so they do not count."""
+    return float(np.max([np.abs(p.value).max() for p in network.parameters() if p.trainable]))
+
+
+def _floats(features: Any) -> np.ndarray:
+    return as_matrix(features).astype(np.float32)
+
+
+def _augment_rows(
+    augment: Callable[..., Any], job: Job, matrix: np.ndarray, batch_size: int, epoch: int
+) -> None:
+    """Overwrite the fit's training rows with this epoch's versions of them."""
+    rng = np.random.default_rng([job.fit.seed, epoch])
+    shuffled = rng.permutation(job.fit.train)
+    with seeded(int(rng.integers(1 << 31))):
+        for rows in np.array_split(shuffled, -(-len(shuffled) // batch_size)):
+            batch = call_with(augment, job.data.inputs.take(rows), rng=rng)
+            batch = _floats(batch if isinstance(batch, list | dict) else as_array(batch))
+            if batch.shape != (len(rows), matrix.shape[1]):
+                raise InputError("augment must return a batch of the shape that it was given.")
+            matrix[rows] = batch

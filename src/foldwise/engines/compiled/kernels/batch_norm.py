@@ -1,0 +1,64 @@
+"""Batch normalisation: y = scale · (x − mean) / √(variance + ε) + shift, per channel."""
+
+from foldwise.engines.compiled.kernels.jit import inlined, kernel
+from foldwise.engines.compiled.kernels.records import Layer
+from foldwise.engines.compiled.kernels.vectors import LANES, Address, Vector, load, splat, sqrt, store
+
+
+@inlined
+def _moments(x: Address, count: int, pitch: int) -> tuple[Vector, Vector]:
+    mean = variance = splat(0.0)
+    for i in range(0, count * pitch, pitch):
+        mean += load(x + i)
+    mean /= count
+    for i in range(0, count * pitch, pitch):
+        deviation = load(x + i) - mean
+        variance += deviation * deviation
+    return mean, variance / count
+
+
+@inlined
+def _track(running: Address, batch: Vector, momentum: float) -> None:
+    store(running, load(running) * momentum + batch * (1 - momentum))
+
+
+@kernel
+def batch_norm_forward(layer: Layer, rows: int, training: bool) -> None:
+    pitch, count = layer.input.pitch, rows * layer.input.height * layer.input.width
+    for channel in range(0, layer.input.channels, LANES):
+        x, y = layer.input.address + channel, layer.output.address + channel
+        if training and not layer.frozen:
+            mean, variance = _moments(x, count, pitch)
+            correction = count / max(count - 1, 1) if layer.unbiased else 1.0
+            _track(layer.mean + channel, mean, layer.rate)
+            _track(layer.variance + channel, variance * correction, layer.rate)
+        else:
+            mean, variance = load(layer.mean + channel), load(layer.variance + channel)
+        precision = 1.0 / sqrt(variance + layer.epsilon)
+        store(layer.memo + channel, mean)
+        store(layer.memo + pitch + channel, precision)
+        scale, shift = load(layer.weights + channel) * precision, load(layer.bias + channel)
+        for i in range(0, count * pitch, pitch):
+            store(y + i, (load(x + i) - mean) * scale + shift)
+
+
+@kernel
+def batch_norm_backward(layer: Layer, rows: int) -> None:
+    pitch, count = layer.input.pitch, rows * layer.input.height * layer.input.width
+    for channel in range(0, layer.input.channels, LANES):
+        x, dy = layer.input.address + channel, layer.output.gradient + channel
+        mean, precision = load(layer.memo + channel), load(layer.memo + pitch + channel)
+        scale_gradient = shift_gradient = splat(0.0)
+        for i in range(0, count * pitch, pitch):
+            shift_gradient += load(dy + i)
+            scale_gradient += load(dy + i) * (load(x + i) - mean)
+        scale_gradient *= precision
+        store(layer.weights + layer.to_gradient + channel, scale_gradient)
+        store(layer.bias + layer.to_gradient + channel, shift_gradient)
+        if layer.input.gradient:
+            # Each sample also moves the batch's mean and variance, unless those are frozen.
+            share = 0.0 if layer.frozen else 1 / count
+            via_mean, via_variance = shift_gradient * share, scale_gradient * precision * share
+            dx, scale = layer.input.gradient + channel, load(layer.weights + channel) * precision
+            for i in range(0, count * pitch, pitch):
+                store(dx + i, (load(dy + i) - via_mean - (load(x + i) - mean) * via_variance) * scale)

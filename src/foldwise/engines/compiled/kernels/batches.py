@@ -1,0 +1,94 @@
+"""Shuffling rows, and fetching a batch of them from the shared data."""
+
+import numpy as np
+
+from foldwise.engines.compiled.kernels.jit import inlined, kernel
+from foldwise.engines.compiled.kernels.matrices import clear_vectors, copy_exactly
+from foldwise.engines.compiled.kernels.records import Head, Progress, Source, Tensor
+from foldwise.engines.compiled.kernels.vectors import (
+    LANES,
+    Address,
+    load,
+    load_byte,
+    load_one,
+    store,
+    store_one,
+    where,
+)
+
+# The constants of the SplitMix64 generator.
+_INCREMENT, _MIX_1, _MIX_2 = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+
+
+@inlined
+def draw(progress: Progress) -> int:
+    """63 random bits."""
+    bits = np.uint64(progress.random) + _INCREMENT
+    progress.random = np.int64(bits)  # type: ignore[assignment]
+    bits = (bits ^ (bits >> np.uint64(30))) * _MIX_1
+    bits = (bits ^ (bits >> np.uint64(27))) * _MIX_2
+    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(1))  # type: ignore[return-value]
+
+
+@kernel
+def shuffle(rows: np.ndarray, progress: Progress) -> None:
+    for i in range(len(rows) - 1, 0, -1):
+        j = (draw(progress) >> 32) * (i + 1) >> 31
+        rows[i], rows[j] = rows[j], rows[i]
+
+
+@inlined
+def _read(source: Source, at: int) -> float:
+    return (
+        np.float32(load_byte(source.byte_address + at)) if source.is_bytes else load_one(_floats(source) + at)
+    )
+
+
+@inlined
+def _floats(source: Source) -> Address:
+    return source.byte_address >> 2
+
+
+@kernel
+def fetch_inputs(source: Source, batch: Tensor, rows: np.ndarray) -> None:
+    """Copy the rows into the batch, and encode them as `data.encoding.Encoding.apply` does."""
+    address, stride, width, numbers = batch.address, batch.stride, source.width, source.numbers
+    channels = batch.channels if source.channels_first else 1
+    for i, row in enumerate(rows):
+        if channels > 1 or source.is_bytes:
+            pixels = numbers // channels
+            for channel in range(channels):
+                for pixel in range(pixels):
+                    value = _read(source, row * width + channel * pixels + pixel)
+                    store_one(address + i * stride + pixel * channels + channel, value)
+        else:
+            copy_exactly(address + i * stride, _floats(source) + row * width, numbers)
+    center, scale = source.center, source.scale
+    if not center:
+        return
+    for i, row in enumerate(rows):
+        out = address + i * stride
+        for j in range(0, stride, LANES):
+            value = load(out + j)
+            store(out + j, where(value == value, (value - load(center + j)) * load(scale + j), 0.0))
+        for column in range(numbers, width):
+            slot = int(load_one(source.slots + int(_read(source, row * width + column))))
+            if slot >= 0:
+                store_one(out + slot, 1.0)
+
+
+@kernel
+def fetch_targets(source: Source, head: Head, rows: np.ndarray) -> float:
+    """Copy the rows' targets and weights to the head, and return their total weight."""
+    targets, weights, width = source.targets, source.weights, source.target_width
+    clear_vectors(head.weights, len(rows))
+    for column in range(width):
+        out = head.targets + column * head.capacity
+        for i, row in enumerate(rows):
+            store_one(out + i, load_one(targets + row * width + column))
+    out, summed = head.weights, 0.0
+    for i, row in enumerate(rows):
+        weight = load_one(weights + row) if weights else np.float32(1)
+        store_one(out + i, weight)
+        summed += weight
+    return summed

@@ -1,0 +1,132 @@
+"""The training loop, and the two entry points that Python calls."""
+
+import math
+
+import numba
+import numpy as np
+
+from foldwise.engines.compiled.kernels.batches import fetch_inputs, fetch_targets, shuffle
+from foldwise.engines.compiled.kernels.jit import entry_point, kernel
+from foldwise.engines.compiled.kernels.losses import score
+from foldwise.engines.compiled.kernels.matrices import copy_exactly, copy_vectors
+from foldwise.engines.compiled.kernels.optimizers import penalty, update
+from foldwise.engines.compiled.kernels.passes import backward, forward
+from foldwise.engines.compiled.kernels.processor import FLUSH_SUBNORMALS, swap_float_mode
+from foldwise.engines.compiled.kernels.records import Layer, Setup, Weights
+from foldwise.engines.compiled.kernels.vectors import Address
+
+
+@kernel
+def _sweep(
+    setup: Setup,
+    layers: np.ndarray,
+    arrays: np.ndarray,
+    rows: np.ndarray,
+    rates: np.ndarray,
+    outputs: Address,
+    halt: np.ndarray,
+) -> tuple[float, float]:
+    """Go through `rows` once, and return the mean loss and accuracy.
+
+    With `rates`, one for each batch, it trains. With an address for `outputs`, it writes them there.
+    """
+    head, progress, output, training = setup.head, setup.progress, setup.output, len(rates) > 0
+    size = setup.batch_size if training else head.capacity
+    batches = setup.batches if training else (len(rows) + size - 1) // size
+    losses = rights = weights = 0.0
+    for index in range(batches):
+        if halt[0]:
+            break
+        first = index * size
+        batch = rows[first : len(rows) if index == batches - 1 else first + size]
+        fetch_inputs(setup.source, setup.input, batch)
+        forward(layers, len(batch), training, progress)
+        if outputs:
+            for i in range(len(batch)):
+                copy_exactly(
+                    outputs + (first + i) * output.channels,
+                    output.address + i * output.stride,
+                    output.channels,
+                )
+        if not setup.source.targets:
+            continue
+        weight = fetch_targets(setup.source, head, batch)
+        divisor = weight if head.divide_by_weights else float(len(batch))
+        loss, right = score(head, output, len(batch), divisor if divisor else 1.0, training)
+        losses, rights, weights = losses + loss, rights + right, weights + weight
+        if training and divisor:
+            strictness = 1 / divisor if head.divide_penalty else 1.0
+            losses += penalty(arrays) * strictness * divisor
+            backward(layers, len(batch))
+            progress.steps += 1
+            update(setup.optimizer, arrays, setup.state.size, rates[index], progress.steps, strictness)
+    # Rows that all weigh nothing have no loss, which is not the NaN of a diverged fit.
+    weights = weights if weights else 1.0
+    mean = losses / (weights if head.divide_by_weights else max(len(rows), 1))
+    return mean + (0.0 if training or head.divide_penalty else penalty(arrays)), rights / weights
+
+
+@kernel
+def _judge_epoch(setup: Setup, figures: np.ndarray) -> None:
+    """Keep the best weights so far, and finish when patience has run out."""
+    progress = setup.progress
+    score = figures[setup.watched] * setup.direction
+    progress.waited = 0 if score < progress.best_score - setup.min_gain else progress.waited + 1
+    if score < progress.best_score:
+        progress.best_score, progress.best_epoch = score, progress.epochs
+        copy_vectors(setup.state.best, setup.state.address, setup.state.size)
+    progress.finished = progress.waited >= setup.patience
+
+
+def _train(
+    setups: np.ndarray,
+    layers: np.ndarray,
+    arrays: np.ndarray,
+    train: np.ndarray,
+    stop: np.ndarray,
+    test: np.ndarray,
+    rates: np.ndarray,
+    history: np.ndarray,
+    test_outputs: Address,
+    halt: np.ndarray,
+) -> None:
+    """Train for an epoch per row of `rates`, and fill those epochs' rows of `history`."""
+    setup, mode = setups[0], swap_float_mode(FLUSH_SUBNORMALS)
+    for epoch in range(len(rates)):
+        figures, no_rates = history[setup.progress.epochs], rates[epoch][:0]
+        if setup.shuffle:
+            shuffle(train, setup.progress)
+        figures[0], figures[1] = _sweep(setup, layers, arrays, train, rates[epoch], 0, halt)
+        figures[2], figures[3] = _sweep(setup, layers, arrays, test, no_rates, test_outputs, halt)
+        if len(stop):
+            figures[4], figures[5] = _sweep(setup, layers, arrays, stop, no_rates, 0, halt)
+        setup.progress.epochs += 1
+        if setup.patience:
+            _judge_epoch(setup, figures)
+        if not math.isfinite(figures[0]) or halt[0]:
+            setup.progress.finished = True
+        if setup.progress.finished:
+            break
+    swap_float_mode(mode)
+
+
+def _evaluate(
+    setups: np.ndarray,
+    layers: np.ndarray,
+    arrays: np.ndarray,
+    rows: np.ndarray,
+    no_rates: np.ndarray,
+    outputs: Address,
+    halt: np.ndarray,
+) -> float:
+    """Write the outputs for `rows`, and return their loss."""
+    mode = swap_float_mode(FLUSH_SUBNORMALS)
+    loss, _ = _sweep(setups[0], layers, arrays, rows, no_rates, outputs, halt)
+    swap_float_mode(mode)
+    return loss
+
+
+_NETWORK = [numba.from_dtype(record.dtype)[::1] for record in (Setup, Layer, Weights)]
+_ROWS, _TABLE, _FLAG = numba.int64[::1], numba.float64[:, ::1], numba.boolean[::1]
+train_epochs = entry_point(_train, *_NETWORK, _ROWS, _ROWS, _ROWS, _TABLE, _TABLE, numba.int64, _FLAG)
+evaluate = entry_point(_evaluate, *_NETWORK, _ROWS, numba.float64[::1], numba.int64, _FLAG)

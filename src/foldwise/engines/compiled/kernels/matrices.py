@@ -1,0 +1,203 @@
+"""Matrix products and transposes.
+
+At a network's sizes, BLAS spends much of its time choosing a method and packing its operands. Here the
+operands already lie in whole vectors, and a tile of the result stays in registers while it is summed.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from foldwise.engines.compiled.kernels.jit import inlined, kernel
+from foldwise.engines.compiled.kernels.processor import HAS_WIDE_REGISTERS
+from foldwise.engines.compiled.kernels.vectors import (
+    FLOATS,
+    INDEX,
+    INTS,
+    LANES,
+    Address,
+    broadcast,
+    call_llvm,
+    load,
+    load_one,
+    pointer,
+    prefetch,
+    primitive,
+    store,
+    store_one,
+)
+
+# The terms summed in one pass: this many rows of a panel of the right operand fit the first-level cache.
+DEPTH = 128
+
+
+class Matrix(NamedTuple):
+    """Element (i, j) is at `address + i * stride + j * step`. Only a left operand may have a step but 1."""
+
+    address: Address
+    stride: int
+    step: int = 1
+
+
+@inlined
+def transposed(matrix: Matrix) -> Matrix:
+    return Matrix(matrix.address, matrix.step, matrix.stride)
+
+
+@inlined
+def _from(matrix: Matrix, row: int, column: int) -> Matrix:
+    return Matrix(matrix.address + row * matrix.stride + column * matrix.step, matrix.stride, matrix.step)
+
+
+def _tile(height: int, width: int) -> Callable[..., Any]:
+    """`out = start + a @ b` for `height` rows of `width` vectors, unrolled into registers."""
+    matrix = types.NamedUniTuple(types.int64, 3, Matrix)
+    cells = [(row, column) for row in range(height) for column in range(width)]
+
+    @primitive(types.void, matrix, matrix, matrix, matrix, types.int64, types.int64)
+    def emit(builder: ir.IRBuilder, out: Any, start: Any, a: Any, b: Any, depth: Any, ahead: Any) -> None:
+        def scalar_at(operand: ir.Value, row: ir.Value, column: ir.Value) -> ir.Value:
+            address, stride, step = cgutils.unpack_tuple(builder, operand)
+            offset = builder.add(builder.mul(row, stride), builder.mul(column, step))
+            return builder.gep(pointer(builder, address), [offset])
+
+        def vector_at(operand: ir.Value, row: ir.Value, column: int) -> ir.Value:
+            first = builder.bitcast(scalar_at(operand, row, INDEX(0)), FLOATS.as_pointer())
+            return builder.gep(first, [INDEX(column)])
+
+        sums = {
+            (i, j): cgutils.alloca_once_value(builder, builder.load(vector_at(start, INDEX(i), j), align=4))
+            for i, j in cells
+        }
+        with cgutils.for_range(builder, depth) as loop:
+            right = [builder.load(vector_at(b, loop.index, j), align=4) for j in range(width)]
+            prefetch(builder, builder.add(ahead, builder.mul(loop.index, builder.extract_value(b, 1))))
+            for i in range(height):
+                left = broadcast(builder, builder.load(scalar_at(a, INDEX(i), loop.index)))
+                for j in range(width):
+                    terms = left, right[j], builder.load(sums[i, j])
+                    builder.store(call_llvm(builder, f"fmuladd.v{LANES}f32", FLOATS, *terms), sums[i, j])
+        for i, j in cells:
+            builder.store(builder.load(sums[i, j]), vector_at(out, INDEX(i), j), align=4)
+
+    return emit
+
+
+def _panel(height: int, width: int) -> Callable[..., None]:
+    """`out = start + a @ b` for any number of rows of `width` vectors."""
+    tall, four, two, one = (_tile(rows, width) for rows in (height, 4, 2, 1))
+
+    @kernel
+    def panel(
+        out: Matrix, start: Matrix, a: Matrix, b: Matrix, rows: int, depth: int, later: Address
+    ) -> None:
+        row = tiles = 0
+        while row < rows:
+            # The first tiles each fetch one column of the panel that comes next.
+            ahead = later + tiles * LANES if tiles < width else b.address
+            tile = _from(out, row, 0), _from(start, row, 0), _from(a, row, 0), b, depth, ahead
+            tiles += 1
+            if rows - row >= height and rows - row != height + 2:
+                tall(*tile)
+                row += height
+            elif rows - row >= 4:
+                four(*tile)
+                row += 4
+            elif rows - row >= 2:
+                two(*tile)
+                row += 2
+            else:
+                one(*tile)
+                row += 1
+
+    return panel
+
+
+# A tile's sums, one row of b and one element of a must fit the registers together.
+_WIDEST = 4 if HAS_WIDE_REGISTERS else 1
+_single = _panel(8 if HAS_WIDE_REGISTERS else 6, 1)
+_double = _panel(8, 2) if HAS_WIDE_REGISTERS else _single
+_quadruple = _panel(6, 4) if HAS_WIDE_REGISTERS else _single
+
+
+@kernel
+def multiply(out: Matrix, start: Matrix, a: Matrix, b: Matrix, rows: int, columns: int, depth: int) -> None:
+    """`out = start + a @ b`, for `a` of (rows, depth). Columns are rounded up to whole vectors.
+
+    A `start` with stride 0 is a bias; one that is `out` itself accumulates.
+    """
+    passes = (depth + DEPTH - 1) // DEPTH
+    chunk = (depth + passes - 1) // passes
+    for first in range(0, depth, chunk):
+        column = 0
+        while column < columns:
+            width = min(_WIDEST, (columns - column + LANES - 1) // LANES)
+            width = 2 if width == 3 else width
+            after = column + width * LANES
+            later = _from(b, first, after) if after < columns else _from(b, first + chunk, 0)
+            operands = (
+                _from(out, 0, column),
+                _from(start, 0, column),
+                _from(a, 0, first),
+                _from(b, first, column),
+            )
+            work = operands + (rows, min(chunk, depth - first), later.address)  # noqa: RUF005
+            if width == 4:
+                _quadruple(*work)
+            elif width == 2:
+                _double(*work)
+            else:
+                _single(*work)
+            column = after
+        start = out
+
+
+@primitive(types.void, types.int64, types.int64, types.int64, types.int64)
+def _transpose_block(builder: ir.IRBuilder, out: Any, out_stride: Any, source: Any, stride: Any) -> None:
+    """Interleaving the upper and lower rows four times over transposes a 16 × 16 block."""
+    half = LANES // 2
+    interleaves = [
+        INTS([first + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for first in (0, half)
+    ]
+    rows = [load(builder, builder.add(source, builder.mul(stride, INDEX(i)))) for i in range(LANES)]
+    for _ in range(4):
+        rows = [
+            builder.shuffle_vector(rows[i], rows[i + half], how) for i in range(half) for how in interleaves
+        ]
+    for i, row in enumerate(rows):
+        store(builder, builder.add(out, builder.mul(out_stride, INDEX(i))), row)
+
+
+@kernel
+def transpose(out: Matrix, source: Matrix, rows: int, columns: int) -> None:
+    """Both sizes, which are those of `source`, are rounded up to whole vectors."""
+    for i in range(0, rows, LANES):
+        for j in range(0, columns, LANES):
+            _transpose_block(_from(out, j, i).address, out.stride, _from(source, i, j).address, source.stride)
+
+
+@inlined
+def copy_vectors(out: Address, source: Address, count: int) -> None:
+    """Copy `count` floats, rounded up to whole vectors."""
+    for i in range(0, count, LANES):
+        store(out + i, load(source + i))
+
+
+@inlined
+def clear_vectors(out: Address, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(out + i, 0.0)
+
+
+@inlined
+def copy_exactly(out: Address, source: Address, count: int) -> None:
+    """Copy `count` floats and touch nothing beyond them."""
+    if count >= LANES:
+        copy_vectors(out, source, count - LANES)
+        store(out + count - LANES, load(source + count - LANES))
+    else:
+        for i in range(count):
+            store_one(out + i, load_one(source + i))

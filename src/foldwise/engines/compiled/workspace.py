@@ -1,0 +1,146 @@
+"""One network with its data attached: Python's handle on the kernels."""
+
+import math
+from dataclasses import asdict
+
+import numpy as np
+
+from foldwise.data.inputs import Inputs
+from foldwise.engines.compiled.kernels import records
+from foldwise.engines.compiled.kernels.loop import evaluate, train_epochs
+from foldwise.engines.compiled.kernels.vectors import address_of, padded
+from foldwise.engines.compiled.layout import Layout
+from foldwise.engines.protocol import HISTORY
+from foldwise.models.network import Network
+from foldwise.models.training import Training
+from foldwise.splits import Fit
+
+SCORING_BATCH = 32
+_NO_RATES = np.empty(0)
+
+
+class Workspace:
+    """Enough to predict with."""
+
+    def __init__(self, network: Network, inputs: Inputs, batch_size: int = 0) -> None:
+        self.network = network
+        self._layout = layout = Layout(
+            network, padded(max(batch_size, SCORING_BATCH)), for_training=batch_size > 0
+        )
+        self._setup = records.Setup.array([records.Setup.row(input=layout.input, output=layout.output)])
+        self._setup["head"]["capacity"] = layout.capacity
+        self._attach(inputs)
+
+    def outputs(self, rows: np.ndarray, halt: np.ndarray) -> tuple[np.ndarray, float]:
+        """The logits or values for these rows, and their loss if there are targets."""
+        outputs = np.empty((len(rows), self._layout.output.channels), np.float32)
+        rows = np.array(rows, np.int64)
+        return outputs, evaluate(*self._tables(), rows, _NO_RATES, address_of(outputs), halt)
+
+    def _tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._setup, self._layout.layers, self._layout.trainable
+
+    def _attach(self, inputs: Inputs) -> None:
+        self._matrix = matrix = inputs.source.matrix  # The kernels hold only its address.
+        encoding, layout, shape = inputs.encoding, self._layout, self.network.input_shape
+        width = math.prod(encoding.shape) if encoding else matrix.shape[1]
+        if width != math.prod(shape):
+            raise ValueError(f"The network takes rows of shape {shape}, but these have {width} values.")
+        fields = {"numbers": matrix.shape[1]}
+        if encoding:
+            fields = {
+                "numbers": len(encoding.center),
+                "slots": self._stored(encoding.slots, len(encoding.slots)),
+            }
+            for name, values in ("center", encoding.center), ("scale", encoding.scale):
+                ordered = values.reshape(shape[-1], -1).T.ravel() if self.network.channels_first else values
+                fields[name] = self._stored(ordered, layout.input.stride)
+        self._setup["source"][0] = records.Source.row(
+            byte_address=matrix.ctypes.data,
+            is_bytes=matrix.dtype == np.uint8,
+            width=matrix.shape[1],
+            channels_first=self.network.channels_first,
+            **fields,
+        )
+
+    def _stored(self, values: np.ndarray, length: int) -> int:
+        buffer = self._layout.allocate(length)
+        buffer[: len(values)] = values
+        return address_of(buffer)
+
+
+class TrainingSpace(Workspace):
+    """Enough to train one fit."""
+
+    def __init__(
+        self,
+        network: Network,
+        training: Training,
+        fit: Fit,
+        inputs: Inputs,
+        targets: np.ndarray,
+        weights: np.ndarray | None,
+    ) -> None:
+        batch_size = min(training.batch_size, len(fit.train))
+        super().__init__(network, inputs, batch_size + training.join_last_row)
+        layout, setup, stopping = self._layout, self._setup[0], training.stopping
+        self._training, self._targets = training, targets
+        self._weights = None if weights is None else weights.astype(np.float32)
+        self._rows = [np.array(rows, np.int64) for rows in (fit.train, fit.stop, fit.test)]
+        self._history = np.full((training.epochs, len(HISTORY)), np.nan)
+        self._best = layout.allocate(layout.state_size if stopping else 0)
+        self._progress = setup["progress"]
+        self.test_outputs = np.empty((len(fit.test), layout.output.channels), np.float32)
+        self.steps_per_epoch = training.batches(len(fit.train))
+
+        loss, optimizer = asdict(training.loss), asdict(training.optimizer)
+        room = padded(layout.output.channels) * layout.capacity
+        buffers = {name: layout.reserve(room) for name in ("outputs", "gradient", "targets", "weights")}
+        setup["head"] = records.Head.row(
+            kind=records.LossKind[loss.pop("name")], capacity=layout.capacity, **loss, **buffers
+        )
+        del optimizer["learning_rate"]
+        setup["optimizer"] = records.Optimizer.row(
+            kind=records.OptimizerKind[optimizer.pop("name")], **optimizer
+        )
+        setup["state"] = address_of(layout.state), layout.state_size, address_of(self._best)
+        setup["progress"] = records.Progress.row(random=fit.seed, best_score=math.inf)
+        source = setup["source"]
+        source["targets"], source["target_width"] = address_of(targets), targets.shape[1]
+        source["weights"] = 0 if self._weights is None else address_of(self._weights)
+        setup["batch_size"], setup["batches"], setup["shuffle"] = (
+            batch_size,
+            self.steps_per_epoch,
+            training.shuffle,
+        )
+        if stopping:
+            setup["patience"], setup["min_gain"] = stopping.patience, stopping.min_gain
+            setup["watched"] = HISTORY.index(stopping.watch)
+            setup["direction"] = -1 if stopping.watch == "stop_accuracy" else 1
+
+    @property
+    def history(self) -> np.ndarray:
+        return self._history[: self._progress["epochs"]]
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._progress["finished"]) or len(self.history) == self._training.epochs
+
+    def train(self, epochs: int, halt: np.ndarray) -> None:
+        """Train for up to this many more epochs."""
+        training, done, per_epoch = self._training, len(self.history), self.steps_per_epoch
+        rates = np.full(
+            (min(epochs, training.epochs - done), per_epoch), training.optimizer.learning_rate, float
+        )
+        if training.schedule:
+            steps = done * per_epoch + np.arange(rates.size)
+            rates *= training.schedule(steps, per_epoch, training.epochs).reshape(rates.shape)
+        train_epochs(*self._tables(), *self._rows, rates, self._history, address_of(self.test_outputs), halt)
+
+    def restore_best(self) -> int:
+        """Go back to the best epoch's weights, and return its number."""
+        self._layout.state[: len(self._best)] = self._best
+        return int(self._progress["best_epoch"])
+
+    def trained_network(self) -> Network:
+        return self.network.with_values(self._layout.value_of)

@@ -1,0 +1,49 @@
+"""A network's raw outputs become predictions."""
+
+from typing import Literal
+
+import numpy as np
+
+from foldwise.data.target import Target
+from foldwise.data.task import Task
+from foldwise.engines.protocol import Prediction
+from foldwise.errors import InputError
+
+Head = Literal["logits", "independent_logits", "probabilities", "log_probabilities"]
+"""What a classifier outputs. Independent logits each pass through a sigmoid, not together through a softmax."""
+
+
+def check_width(width: int, target: Target) -> None:
+    """Two classes may share one output."""
+    if width != target.n_outputs and not (
+        width == 1 and target.task == "classification" and target.n_outputs == 2
+    ):
+        raise InputError(
+            f"The model has {width} outputs, but the task ({target.describe()}) needs {target.n_outputs}. "
+            "Change its last layer, or pass a function that takes n_outputs and builds the model."
+        )
+
+
+def interpret(outputs: np.ndarray, task: Task, head: Head) -> Prediction:
+    values = outputs.reshape(len(outputs), -1).astype(np.float64)
+    if task == "regression":
+        return Prediction(values)
+    if head == "log_probabilities":
+        values = np.exp(values)
+    elif head == "logits" and task == "classification" and values.shape[1] > 1:
+        values = np.exp(values - values.max(axis=1, keepdims=True))
+    elif head != "probabilities":
+        values = np.exp(-np.logaddexp(0, -values))
+    if task == "multilabel":
+        return Prediction((values > 0.5).astype(np.int64), values)
+    if values.shape[1] == 1:
+        values = np.hstack([1 - values, values])
+    values = np.maximum(values, 1e-300)
+    return Prediction(values.argmax(axis=1), values / values.sum(axis=1, keepdims=True))
+
+
+def loss_targets(target: Target, width: int, as_codes: bool) -> np.ndarray:
+    """The targets as a loss reads them: a column of class codes, or a value for each output."""
+    if target.task == "classification" and width > 1 and not as_codes:
+        return (target.values[:, None] == np.arange(width)).astype(np.float32)
+    return np.ascontiguousarray(target.values.reshape(len(target.values), -1), np.float32)

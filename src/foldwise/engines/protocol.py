@@ -1,0 +1,116 @@
+"""What an engine is given, and what it gives back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from foldwise.data.inputs import Inputs
+from foldwise.data.preparation import FitData
+from foldwise.splits import Fit
+
+HISTORY = ("loss", "accuracy", "val_loss", "val_accuracy", "stop_loss", "stop_accuracy")
+"""The columns of a fit's history: on its training, test and stopping rows. NaN where there is no figure."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `cross_validate` that concern training. None means that the user left it out."""
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    patience: int | None = None
+    shuffle: bool = True
+    callbacks: tuple[Any, ...] = ()
+    augment: Callable[..., Any] | None = None
+    pretrained: bool = False
+    engine: str = "auto"
+    device: str | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    fit: Fit
+    data: FitData
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    predicted: np.ndarray
+    """In the form of `Target.values`."""
+    confidence: np.ndarray | None = None
+    """(rows, classes or labels): probabilities, or else decision values."""
+
+
+class Predictor(Protocol):
+    """A trained model. It can be pickled."""
+
+    def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    model: Predictor
+    prediction: Prediction
+    """For the fit's test rows."""
+    history: np.ndarray
+    """A row of `HISTORY` for each epoch."""
+    kept_epoch: int | None = None
+    """The epoch, counted from 1, whose weights early stopping went back to."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What an engine trains and how, in words and flags for the result to show."""
+
+    engine: Literal["compiled", "keras", "torch", "sklearn"]
+    model: str
+    training: str
+    shared_weights: bool = False
+    """Whether every fit starts from the same weights."""
+    is_linear: bool = False
+    """Whether it has hidden layers but no activations."""
+    confidence: Literal["probabilities", "decision values"] | None = "probabilities"
+    epochs: int | None = None
+    """The most that a fit trains for."""
+    notes: tuple[str, ...] = ()
+
+
+class Halted(Exception):
+    """A fit gave up because the run is ending."""
+
+
+class Watcher:
+    """Hears of progress, on the training threads, and can call the work off."""
+
+    def __init__(self) -> None:
+        self.halt = np.zeros(1, bool)  # An array, so that compiled code can watch it too.
+
+    def epochs_done(self, fit: Fit, history: np.ndarray) -> None:
+        """Takes the fit's history so far. Engines call it after an epoch, or after several quick ones."""
+
+    def stop_if_halted(self) -> None:
+        if self.halt[0]:
+            raise Halted
+
+
+class Engine(Protocol):
+    """Holds a model and settings but no data, and can be sent to another process with cloudpickle."""
+
+    recipe: Recipe
+    stopping_share: float
+    """The part of each fit's training rows that it wants set aside for early stopping."""
+    concurrency: Literal["threads", "processes", "none"]
+    """How fits can run side by side on one machine."""
+    fits_at_once: int
+    """How many jobs `train` would like to be given together."""
+
+    def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
+        """Train these fits, and yield what came of each, in order."""
+        ...
+
+    def identity(self) -> dict[str, str]:
+        """Named texts or hashes that change if the model, its initial weights or its training do."""
+        ...

@@ -1,0 +1,1 @@
+"""What is to be trained, as plain data."""

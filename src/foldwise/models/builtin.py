@@ -1,0 +1,222 @@
+"""The networks that foldwise offers ready-made."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from foldwise.data.preparation import pixel_axes
+from foldwise.errors import InputError, require_choice, require_count, require_number
+from foldwise.models import network as net
+from foldwise.models.recipe import OPTIMIZERS, Choices, Problem, plain_choices, tuned_choices
+from foldwise.models.schedules import SCHEDULES
+from foldwise.models.training import Blueprint, Loss, Stopping, Training
+
+MOST_WEIGHTS = 500_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltIn:
+    """The options that `MLP` and `CNN` share. Those left at None are the optimiser's to choose."""
+
+    activation: str = "relu"
+    dropout: float | None = None
+    batch_norm: bool = False
+    optimizer: str = "auto"
+    """"auto" is a whole tuned recipe. Naming one gives plain training, with nothing that was not asked for."""
+    learning_rate: float | None = None
+    momentum: float | None = None
+    nesterov: bool = False
+    schedule: str | None = None
+    weight_decay: float | None = None
+    l1: float = 0.0
+    l2: float = 0.0
+    loss: Literal["squared", "absolute", "huber"] | None = None
+    """For regression."""
+    same_init: bool = False
+    """Whether every fit starts from the same weights."""
+
+    def __post_init__(self) -> None:
+        require_choice("activation", self.activation, ("linear", *get_args(net.ActivationName)))
+        require_choice("optimizer", self.optimizer, ("auto", *OPTIMIZERS))
+        limits = {"dropout": 1.0, "momentum": 1.0} | dict.fromkeys(
+            ("learning_rate", "weight_decay", "l1", "l2"), math.inf
+        )
+        for name, limit in limits.items():
+            if (value := getattr(self, name)) is not None:
+                require_number(name, value, 0, limit)
+        if self.schedule is not None:
+            require_choice("schedule", self.schedule, SCHEDULES)
+        if self.loss is not None:
+            require_choice("loss", self.loss, ("squared", "absolute", "huber"))
+        if self.nesterov and not (self.optimizer == "sgd" and self.momentum):
+            raise InputError('nesterov needs optimizer="sgd" and a momentum.')
+
+    def design(
+        self,
+        problem: Problem,
+        epochs: int | None,
+        batch_size: int | None,
+        patience: int | None,
+        rng: np.random.Generator,
+    ) -> Blueprint:
+        """One fit's network, with weights drawn from `rng`, and its training."""
+        if self.loss is not None and problem.task != "regression":
+            raise InputError(f"loss={self.loss!r} is for regression, but the task is {problem.task}.")
+        if self.optimizer == "auto":
+            choices = tuned_choices(problem, epochs, batch_size, images=isinstance(self, CNN))
+        else:
+            choices = plain_choices(self.optimizer, epochs, batch_size)
+        if self.batch_norm and choices.batch_size == 1:
+            raise InputError("batch_norm needs batches of two or more rows.")
+        choices = _override(
+            choices,
+            dropout=self.dropout,
+            weight_decay=self.weight_decay,
+            schedule=self.schedule,
+            patience=patience,
+        )
+        losses: dict[str, Any] = {
+            "classification": "softmax",
+            "multilabel": "sigmoid",
+            "regression": self.loss or "squared",
+        }
+        training = Training(
+            Loss(losses[problem.task]),
+            _override(
+                choices.optimizer,
+                learning_rate=self.learning_rate,
+                momentum=self.momentum,
+                nesterov=self.nesterov,
+            ),
+            choices.epochs,
+            choices.batch_size,
+            SCHEDULES[choices.schedule],
+            Stopping(choices.patience) if choices.patience else None,
+            join_last_row=self.batch_norm,
+        )
+        return Blueprint(self._network(problem, _Parts(self, choices, rng)), training)
+
+    def _network(self, problem: Problem, parts: "_Parts") -> net.Network:
+        raise NotImplementedError
+
+    def _set_widths(self, name: str) -> None:
+        widths = getattr(self, name)
+        widths = tuple(widths) if isinstance(widths, Sequence | np.ndarray) else (widths,)
+        for width in widths:
+            require_count(f"Each width in {name}", width)
+        object.__setattr__(self, name, tuple(map(int, widths)))
+
+
+@dataclass(frozen=True)
+class MLP(BuiltIn):
+    """A dense network with a hidden layer for each width in `hidden`."""
+
+    hidden: Sequence[int] = (128, 64)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set_widths("hidden")
+
+    def _network(self, problem: Problem, parts: "_Parts") -> net.Network:
+        shapes = problem.input_shape
+        shapes = (
+            shapes.values() if isinstance(shapes, dict) else shapes if isinstance(shapes, list) else [shapes]
+        )
+        inputs = sum(map(math.prod, shapes))
+        return net.Network((inputs,), tuple(parts.dense_stack(inputs, self.hidden, problem.n_outputs)))
+
+
+@dataclass(frozen=True)
+class CNN(BuiltIn):
+    """For each entry of `channels`, a 3×3 convolution, the activation and 2×2 max-pooling; then a dense head."""
+
+    channels: Sequence[int] = (16, 32)
+    _: KW_ONLY
+    hidden: Sequence[int] = ()
+    """Hidden layers of the head."""
+    dimensions: Literal[1, 2] = 2
+    """1 convolves along sequences of shape (length, channels) or (length,)."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set_widths("channels")
+        self._set_widths("hidden")
+        require_number("dimensions", self.dimensions, 1, 3)
+
+    def _network(self, problem: Problem, parts: "_Parts") -> net.Network:
+        shape = problem.input_shape
+        if not isinstance(shape, tuple) or len(shape) - self.dimensions not in (0, 1):
+            raise InputError(
+                f"fw.CNN needs rows that are images, (height, width) with or without channels, but these have shape {shape}. "
+                "Reshape X, or use dimensions=1 for sequences."
+            )
+        channels_first = len(shape) == 3 and pixel_axes(shape, sequences=False) == (1, 2)
+        shape = (*shape[1:], shape[0]) if channels_first else (*shape, 1)[: self.dimensions + 1]
+        height, width, depth = (1, *shape)[-3:]
+        reach = self.dimensions - 1
+        window = net.Window((1 + 2 * reach, 3), pad_before=(reach, 1), pad_after=(reach, 1))
+        layers: list[net.Layer] = []
+        for channels in self.channels:
+            layers.append(
+                net.Conv(parts.weights(*window.size, depth, channels), parts.bias(channels), window)
+            )
+            pool = net.Window(size := (min(height, 2), min(width, 2)), stride=size)
+            layers += [*parts.after_layer(channels), net.Pool("max", pool)]
+            (height, width), depth = pool.places(height, width), channels
+        layers += [
+            net.Flatten(),
+            *parts.dropout(),
+            *parts.dense_stack(height * width * depth, self.hidden, problem.n_outputs),
+        ]
+        return net.Network(shape, tuple(layers), channels_first)
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """Makes the layers of one fit's network."""
+
+    model: BuiltIn
+    choices: Choices
+    rng: np.random.Generator
+
+    def weights(self, *shape: int) -> net.Parameter:
+        """Glorot's uniform distribution."""
+        if math.prod(shape) > MOST_WEIGHTS:
+            raise InputError(
+                f"A layer of shape {shape} has more than {MOST_WEIGHTS:,} weights. Make it or its input smaller."
+            )
+        limit = math.sqrt(6 / (math.prod(shape[:-2]) * (shape[-2] + shape[-1])))
+        value = self.rng.random(shape, np.float32) * (2 * limit) - limit
+        return net.Parameter(value, self.model.l1, self.model.l2, self.choices.weight_decay)
+
+    def bias(self, units: int) -> net.Parameter:
+        return net.Parameter(np.zeros(units, np.float32))
+
+    def dropout(self) -> list[net.Layer]:
+        return [net.Dropout(self.choices.dropout)] if self.choices.dropout else []
+
+    def after_layer(self, units: int) -> Iterator[net.Layer]:
+        if self.model.batch_norm:
+            zeros, ones = np.zeros(units, np.float32), np.ones(units, np.float32)
+            statistics = net.Parameter(zeros, trainable=False), net.Parameter(ones, trainable=False)
+            yield net.BatchNorm(
+                net.Parameter(ones), net.Parameter(zeros), *statistics, momentum=0.9, epsilon=1e-5
+            )
+        name: Any = self.model.activation
+        if name != "linear":
+            yield net.Activation(name, {"leaky_relu": 0.2, "elu": 1.0}.get(name, 0.0))
+
+    def dense_stack(self, inputs: int, hidden: Sequence[int], outputs: int) -> Iterator[net.Layer]:
+        for units in hidden:
+            yield net.Dense(self.weights(inputs, units), self.bias(units))
+            yield from self.after_layer(units)
+            yield from self.dropout()
+            inputs = units
+        yield net.Dense(self.weights(inputs, outputs), self.bias(outputs))
+
+
+def _override(defaults: Any, **wishes: Any) -> Any:
+    return replace(defaults, **{name: wish for name, wish in wishes.items() if wish is not None})

@@ -1,0 +1,1 @@
+"""Carrying out a `Plan`, and keeping what came of it."""

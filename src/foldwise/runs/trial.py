@@ -1,0 +1,76 @@
+"""One model on one plan: the unit of work that a thread, process or cluster worker is handed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from foldwise.data.inputs import Preprocessor, Source
+from foldwise.data.preparation import Preparation
+from foldwise.engines.protocol import Engine, Halted, Job, Prediction, Predictor, Watcher
+from foldwise.errors import DivergenceError, FitError, InputError
+from foldwise.splits import Fit, Plan
+
+
+@dataclass(frozen=True, eq=False)
+class FoldModel:
+    """A fit's model together with its preprocessing."""
+
+    preprocessor: Preprocessor
+    predictor: Predictor
+
+    def predict(self, source: Source) -> Prediction:
+        inputs = self.preprocessor.inputs(source)
+        return self.in_own_units(self.predictor.predict(inputs, np.arange(len(inputs))))
+
+    def in_own_units(self, prediction: Prediction) -> Prediction:
+        return Prediction(self.preprocessor.unscale(prediction.predicted), prediction.confidence)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What is kept of a finished fit."""
+
+    index: int
+    model: FoldModel
+    prediction: Prediction
+    history: np.ndarray
+    kept_epoch: int | None
+
+
+def make_job(preparation: Preparation, fit: Fit) -> Job:
+    return Job(fit, preparation.for_fit(fit.train, fit.stop))
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    plan: Plan
+    preparation: Preparation
+    engine: Engine
+
+    def run(self, indices: Sequence[int], watcher: Watcher) -> Iterator[Outcome]:
+        """Train these fits of the plan. Whatever goes wrong, the error names the fit."""
+        fits = [self.plan.fit(index, self.engine.stopping_share) for index in indices]
+        done = 0
+        try:
+            jobs = [make_job(self.preparation, fit) for fit in fits]
+            for job, trained in zip(jobs, self.engine.train(jobs, watcher), strict=True):
+                model = FoldModel(job.data.preprocessor, trained.model)
+                prediction = model.in_own_units(trained.prediction)
+                _refuse_non_finite(job.fit, prediction, len(trained.history))
+                yield Outcome(job.fit.index, model, prediction, trained.history, trained.kept_epoch)
+                done += 1
+        except (Halted, FitError, InputError):
+            raise
+        except Exception as error:
+            raise FitError(f"The fit for {fits[done]} failed with {type(error).__name__}: {error}") from error
+
+
+def _refuse_non_finite(fit: Fit, prediction: Prediction, epochs: int) -> None:
+    if not np.isfinite(
+        prediction.predicted if prediction.confidence is None else prediction.confidence
+    ).all():
+        when = f" after epoch {epochs}" if epochs else ""
+        raise DivergenceError(
+            f"The fit for {fit} predicts NaN or infinity{when}. Lower the learning rate, or scale the features."
+        )

@@ -1,0 +1,106 @@
+"""Splits that the user made: used as given, unless they leak."""
+
+import copy
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from foldwise.data.dataset import Dataset
+from foldwise.data.features import as_array, parts_of
+from foldwise.errors import InputError
+from foldwise.splits.plan import Split
+
+Pair = tuple[np.ndarray, np.ndarray]
+
+
+def from_splitter(splitter: Any, dataset: Dataset, seed: int) -> list[Split]:
+    splitter = copy.deepcopy(splitter)
+    if getattr(splitter, "random_state", 0) is None:  # It would draw on NumPy's global state.
+        splitter.random_state = seed
+    groups = None if dataset.group_names is None else dataset.group_names[dataset.groups]
+    y = (
+        dataset.target.values
+        if dataset.target.task != "regression"
+        else dataset.target.decode(dataset.target.values)
+    )
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The groups parameter is ignored|The least populated class")
+            pairs = splitter.split(parts_of(dataset.features)[0], y, groups)
+            return _number(dataset, (_as_pair(pair, len(dataset)) for pair in pairs))
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{type(splitter).__name__} cannot split these data: {error}") from error
+
+
+def from_indices(pairs: Iterable[Any], dataset: Dataset) -> list[Split]:
+    """Indices count the rows of X, including any that lack a target."""
+    renumbered = np.full(dataset.given_rows, -1)
+    renumbered[dataset.positions] = np.arange(len(dataset))
+
+    def with_targets() -> Iterator[Pair]:
+        for pair in pairs:
+            train, test = (renumbered[side] for side in _as_pair(pair, dataset.given_rows))
+            yield train[train >= 0], test[test >= 0]
+
+    return _number(dataset, with_targets())
+
+
+def _as_pair(pair: Any, rows: int) -> Pair:
+    if not hasattr(pair, "__len__") or len(pair) != 2:
+        raise InputError("Each item of cv must be a (train, test) pair of row indices.")
+    sides = []
+    for side in map(as_array, pair):
+        if side.dtype == bool and side.shape == (rows,):
+            side = np.flatnonzero(side)
+        if side.size and (
+            side.ndim != 1 or side.dtype.kind not in "iu" or side.min() < 0 or side.max() >= rows
+        ):
+            raise InputError(f"The indices in cv must be whole numbers from 0 to {rows - 1}.")
+        sides.append(side.astype(np.int64))
+    return sides[0], sides[1]
+
+
+def _number(dataset: Dataset, pairs: Iterable[Pair]) -> list[Split]:
+    """A new repeat begins whenever a row is tested again."""
+    splits: list[Split] = []
+    tested = np.zeros(len(dataset), bool)
+    repeat = fold = 0
+    for train, test in pairs:
+        refuse_leaks(dataset, train, test, f"Split {len(splits)} of cv")
+        if tested[test].any():
+            repeat, fold, tested[:] = repeat + 1, 0, False
+        tested[test] = True
+        is_the_rest = len(train) + len(test) == len(dataset) and (np.diff(train) > 0).all()
+        splits.append(Split(repeat, fold, test, None if is_the_rest else train))
+        fold += 1
+    if not splits:
+        raise InputError("cv holds no splits. A generator can be used only once: pass a list.")
+    return splits
+
+
+def refuse_leaks(dataset: Dataset, train: np.ndarray, test: np.ndarray, name: str) -> None:
+    if len(train) == 0 or len(test) == 0:
+        raise InputError(f"{name} has no {'test' if len(train) else 'training'} rows.")
+    times_tested = np.bincount(test, minlength=len(dataset))
+    if times_tested.max() > 1:
+        raise InputError(f"{name} tests row {dataset.positions[times_tested.argmax()]} more than once.")
+    if len(shared := train[times_tested[train] > 0]):
+        row = dataset.positions[shared[0]]
+        raise InputError(f"{name} has row {row} in both training and test. Keep the two apart.")
+    groups = dataset.groups
+    if groups is not None and dataset.group_names is not None:
+        cut = groups[test][np.isin(groups[test], groups[train])]
+        if len(cut):
+            raise InputError(
+                f"{name} has group {dataset.group_names[cut[0]]} in both training and test. "
+                "Give cv a number, or a splitter that keeps groups whole, such as GroupKFold."
+            )
+    if dataset.time is not None and dataset.time[train].max() >= dataset.time[test].min():
+        raise InputError(
+            f"{name} trains on rows that are not earlier than its test rows. "
+            "Give cv a number, which splits forward in time."
+        )

@@ -1,0 +1,108 @@
+"""The outer splits of a run, and the fits that they give."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from foldwise.data.target import Target
+from foldwise.errors import InputError
+from foldwise.splits.dealing import hold_out, strata_of
+from foldwise.splits.forward import past_of, period_starts
+
+NO_ROWS = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    repeat: int
+    fold: int
+    test: np.ndarray
+    train: np.ndarray | None = None
+    """None for all the other rows, which keeps leave-one-out small."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    index: int
+    repeat: int
+    fold: int
+    seed: int
+    train: np.ndarray
+    stop: np.ndarray
+    """Rows set aside from training to decide when to stop."""
+    test: np.ndarray
+
+    def __str__(self) -> str:
+        return f"repeat {self.repeat}, fold {self.fold}"
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    splits: tuple[Split, ...]
+    description: str
+    seed: int
+    target: Target
+    groups: np.ndarray | None = None
+    clusters: np.ndarray | None = None
+    """Codes of the groups and copies that no split, outer or inner, may cut."""
+    time: np.ndarray | None = None
+    gap: int = 0
+
+    def __len__(self) -> int:
+        return len(self.splits)
+
+    def train_rows(self, split: Split) -> np.ndarray:
+        return (
+            np.delete(np.arange(len(self.target.values)), split.test) if split.train is None else split.train
+        )
+
+    def train_size(self, split: Split) -> int:
+        return len(self.target.values) - len(split.test) if split.train is None else len(split.train)
+
+    def fit(self, index: int, stopping_share: float = 0.0) -> Fit:
+        split = self.splits[index]
+        seed = int(np.random.SeedSequence([self.seed, split.repeat, split.fold]).generate_state(1)[0] >> 1)
+        train, stop = self.train_rows(split), NO_ROWS
+        if stopping_share:
+            train, stop = self._split_again(train, stopping_share, seed)
+        return Fit(index, split.repeat, split.fold, seed, train, stop, split.test)
+
+    def _split_again(self, rows: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """An inner split that obeys the same rules as the outer ones."""
+        clusters = None if self.clusters is None else self.clusters[rows]
+        if self.time is not None:
+            time = self.time[rows]
+            held = time >= period_starts(time, np.array([1 - share]))[0]
+            kept = past_of(held, time, self.gap, clusters)
+        elif len(rows) > 1 and (clusters is None or (clusters != clusters[0]).any()):
+            held = hold_out(strata_of(self.target, rows), clusters, share, np.random.default_rng(seed))
+            kept = ~held
+        else:
+            held = kept = np.zeros(len(rows), bool)
+        if not (held.any() and kept.any()):
+            raise InputError(
+                f"A fit's {len(rows)} training rows hold too few rows, groups or times to set some aside for "
+                "early stopping. Train for a fixed number of epochs instead."
+            )
+        return rows[kept], rows[held]
+
+    @cached_property
+    def data_fingerprint(self) -> str:
+        """Covers the targets and groups, but not the features."""
+        return digest(self.target.values, NO_ROWS if self.groups is None else self.groups)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers the outer folds too. Two results can be compared only if theirs match."""
+        rows = [np.sort(NO_ROWS if side is None else side) for s in self.splits for side in (s.test, s.train)]
+        return digest(np.frombuffer(self.data_fingerprint.encode(), np.uint8), *rows)
+
+
+def digest(*arrays: np.ndarray) -> str:
+    hasher = hashlib.sha256()
+    for array in arrays:
+        hasher.update(repr((array.shape, array.dtype.str)).encode())
+        hasher.update(np.ascontiguousarray(array).data)
+    return hasher.hexdigest()[:32]

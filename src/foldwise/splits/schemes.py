@@ -1,0 +1,176 @@
+"""The `cv` argument becomes a `Plan`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from foldwise.data.dataset import Dataset
+from foldwise.errors import InputError, require_count
+from foldwise.splits.dealing import deal_folds, hold_out, strata_of
+from foldwise.splits.forward import past_of, period_starts
+from foldwise.splits.given import from_indices, from_splitter, refuse_leaks
+from foldwise.splits.plan import Plan, Split
+
+DEFAULT_FOLDS = 10
+DEFAULT_REPEATS = 5
+MOST_ROWS_REPEATED = 5_000
+MOST_FITS = 100_000
+
+
+def make_plan(
+    dataset: Dataset, cv: Any = None, repeats: int | None = None, gap: int = 0, seed: int = 0
+) -> Plan:
+    require_count("seed", seed, least=0)
+    require_count("gap", gap, least=0)
+    if repeats is not None:
+        require_count("repeats", repeats)
+    is_random = cv is None or isinstance(cv, Real)
+    if gap and (dataset.time is None or not is_random):
+        raise InputError("gap applies only with time, and a number of folds or a hold-out share as cv.")
+    if repeats not in (None, 1) and (dataset.time is not None or not is_random):
+        raise InputError(
+            "These splits involve no chance, so repeats would only copy them. Leave repeats out."
+        )
+
+    plan = Plan((), "", seed, dataset.target, dataset.groups, _clusters(dataset), dataset.time, gap)
+    if isinstance(cv, Plan):
+        return _reuse(cv, plan, dataset)
+    if isinstance(cv, str):
+        return _leave_one_out(plan, cv)
+    if hasattr(cv, "split"):
+        return replace(plan, splits=tuple(from_splitter(cv, dataset, seed)), description=type(cv).__name__)
+    if isinstance(cv, Iterable):
+        return replace(plan, splits=tuple(from_indices(cv, dataset)), description="given splits")
+    if cv is None:
+        cv = max(2, min(DEFAULT_FOLDS, _units(plan)[0] - (plan.time is not None)))
+        if repeats is None and dataset.schema and len(dataset) <= MOST_ROWS_REPEATED and cv < _units(plan)[0]:
+            repeats = DEFAULT_REPEATS
+    if not (isinstance(cv, Integral) and int(cv) >= 2) and not (isinstance(cv, float) and 0 < cv < 1):
+        raise InputError(_bad_cv(cv))
+    available, unit = _units(plan)
+    needed = 2 if isinstance(cv, float) else int(cv) + (plan.time is not None)
+    if available < needed:
+        raise InputError(
+            f"cv={cv} needs at least {needed} {unit}, but there are only {available}. Use fewer folds."
+        )
+    return _forward(plan, cv) if plan.time is not None else _shuffled(plan, cv, repeats or 1)
+
+
+def _bad_cv(cv: Any) -> str:
+    return (
+        'cv must be two or more folds, a hold-out share between 0 and 1, "loo", a splitter, '
+        f"a list of (train, test) indices or an earlier result, not {cv!r}."
+    )
+
+
+def _clusters(dataset: Dataset) -> np.ndarray | None:
+    """Groups, joined wherever two of them hold copies of one row."""
+    groups, copies = dataset.groups, dataset.copies
+    if groups is None or copies is None:
+        return groups if copies is None else np.unique(copies, return_inverse=True)[1]
+    from scipy.sparse import coo_array, csgraph
+
+    links = coo_array((np.ones(len(groups)), (groups, groups[copies])), shape=(groups.max() + 1,) * 2)
+    joined = csgraph.connected_components(links, directed=False)[1]
+    # Copies that chain most groups into one leave nothing to split. The groups then rule, with a finding.
+    return joined[groups] if np.bincount(joined).max() <= len(joined) / 2 else groups
+
+
+def _units(plan: Plan) -> tuple[int, str]:
+    """How many things there are to share out, and what they are."""
+    if plan.time is not None:
+        return int(plan.time.max()) + 1, "different times"
+    if plan.clusters is not None:
+        return int(plan.clusters.max()) + 1, "different rows" if plan.groups is None else "groups"
+    return len(plan.target.values), "rows"
+
+
+def _refuse_too_many(fits: int) -> None:
+    if fits > MOST_FITS:
+        raise InputError(
+            f"That would be {fits:,} fits, and the limit is {MOST_FITS:,}. Use fewer folds or repeats."
+        )
+
+
+def _rows_by(codes: np.ndarray) -> list[np.ndarray]:
+    order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(codes))[:-1])
+
+
+def _shuffled(plan: Plan, cv: Any, repeats: int) -> Plan:
+    _refuse_too_many(repeats * max(int(cv), 1))
+    strata = strata_of(plan.target, np.arange(len(plan.target.values)))
+    splits = []
+    for repeat in range(repeats):
+        rng = np.random.default_rng([plan.seed, repeat])
+        if isinstance(cv, float):
+            tests = [np.flatnonzero(hold_out(strata, plan.clusters, cv, rng))]
+        else:
+            tests = _rows_by(deal_folds(strata, plan.clusters, cv, rng))
+        splits += [Split(repeat, fold, test) for fold, test in enumerate(tests)]
+    kind = ("stratified " if strata.any() else "") + ("grouped " if plan.groups is not None else "")
+    scheme = f"a {kind}{cv:.0%} hold-out" if isinstance(cv, float) else f"{cv} {kind}folds"
+    return replace(
+        plan, splits=tuple(splits), description=scheme + (f" × {repeats} repeats" if repeats > 1 else "")
+    )
+
+
+def _leave_one_out(plan: Plan, cv: str) -> Plan:
+    if cv.lower() != "loo":
+        raise InputError(_bad_cv(cv))
+    if plan.time is not None:
+        raise InputError("Leave-one-out would train on the future. With time, give cv a number of folds.")
+    count, unit = _units(plan)
+    _refuse_too_many(count)
+    if count < 2:
+        raise InputError(f"Leave-one-out needs at least 2 {unit}, but there is only one.")
+    tests = _rows_by(np.arange(count) if plan.clusters is None else plan.clusters)
+    splits = tuple(Split(0, fold, test) for fold, test in enumerate(tests))
+    return replace(
+        plan, splits=splits, description="leave-one-out" if plan.groups is None else "leave-one-group-out"
+    )
+
+
+def _forward(plan: Plan, cv: Any) -> Plan:
+    """The first period only trains. Each later one is tested by a fit on all that came before it."""
+    assert plan.time is not None
+    _refuse_too_many(int(cv))
+    shares = np.array([1 - cv]) if isinstance(cv, float) else np.arange(1, cv + 1) / (cv + 1)
+    periods = np.searchsorted(period_starts(plan.time, shares), plan.time, side="right")
+    splits = []
+    for fold in range(len(shares)):
+        tested = periods == fold + 1
+        train, test = (
+            np.flatnonzero(past_of(tested, plan.time, plan.gap, plan.clusters)),
+            np.flatnonzero(tested),
+        )
+        if len(train) == 0:
+            cause = (
+                "the gap is too long"
+                if plan.groups is None
+                else "the gap is too long or its groups recur in the test period"
+            )
+            raise InputError(f"Fold {fold} has no earlier rows to train on: {cause}.")
+        splits.append(Split(0, fold, test[np.argsort(plan.time[test], kind="stable")], train))
+    scheme = f"the last {cv:.0%} held out" if isinstance(cv, float) else f"{cv} folds forward in time"
+    return replace(plan, splits=tuple(splits), description=scheme + (f", gap {plan.gap}" if plan.gap else ""))
+
+
+def _reuse(earlier: Plan, plan: Plan, dataset: Dataset) -> Plan:
+    """The earlier groups and times come along, so that inner splits obey them too."""
+    if plan.groups is None and earlier.groups is not None:
+        plan = replace(plan, groups=earlier.groups, clusters=earlier.clusters)
+    if earlier.data_fingerprint != plan.data_fingerprint:
+        raise InputError(
+            "The result given as cv has other targets, rows or groups, so its folds do not fit these data."
+        )
+    if plan.time is not None:
+        for index, split in enumerate(earlier.splits):
+            refuse_leaks(
+                dataset, earlier.train_rows(split), split.test, f"Split {index} of the earlier result"
+            )
+    time = earlier.time if plan.time is None else plan.time
+    return replace(plan, splits=earlier.splits, description=earlier.description, time=time, gap=earlier.gap)

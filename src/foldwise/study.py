@@ -1,0 +1,105 @@
+"""Everything that is settled, and every refusal that is made, before training starts."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from foldwise.account import write_account
+from foldwise.checks import Finding, check_inputs
+from foldwise.data.dataset import Dataset, make_dataset
+from foldwise.data.preparation import Appetite, Preparation
+from foldwise.data.sources import Given
+from foldwise.engines.choosing import (
+    Framework,
+    ModelSource,
+    build,
+    check_settings,
+    choose_engine,
+    framework_of,
+)
+from foldwise.engines.protocol import Settings
+from foldwise.engines.seeding import declared_parameters
+from foldwise.errors import InputError
+from foldwise.runs.run import Setup
+from foldwise.runs.trial import Trial, make_job
+from foldwise.splits import Plan
+from foldwise.splits.plan import NO_ROWS
+from foldwise.stats import Metric, WantedMetrics, choose_metrics
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `cross_validate` that are neither data, splits nor machinery."""
+
+    settings: Settings
+    task: str | None = None
+    preprocess: Any = "auto"
+    keep: Collection[Any] = ()
+    class_weight: Any = None
+    metrics: WantedMetrics = None
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    dataset: Dataset
+    trial: Trial
+    setup: Setup
+    metrics: tuple[Metric, ...]
+    findings: tuple[Finding, ...]
+
+
+def understand(model: Any, given: Given, options: Options) -> tuple[Dataset, ModelSource]:
+    """The data and the model, together, since a model's loss may settle what the targets mean."""
+    check_settings(options.settings)
+    framework = framework_of(model)
+    if framework is not None:
+        return make_dataset(given, options.task, options.keep, framework.predicts(model)), ModelSource(model)
+    dataset = make_dataset(given, options.task, options.keep)
+    source = source_for(model, dataset, options)
+    predicts = _framework(source.example).predicts(source.example)
+    if options.task is None and predicts and (predicts == "values") != (dataset.target.task == "regression"):
+        dataset = make_dataset(given, None, options.keep, predicts)
+        source = source_for(model, dataset, options)
+    return dataset, source
+
+
+def source_for(model: Any, dataset: Dataset, options: Options) -> ModelSource:
+    """A function is called once, to see what it builds."""
+    if framework_of(model) is not None or not callable(model):
+        return ModelSource(model)
+    input_shape = None
+    if "input_shape" in declared_parameters(model):
+        preparation = Preparation(dataset, Appetite("numbers", accepts_nan=True), options.preprocess, None)
+        input_shape = preparation.for_fit(np.arange(len(dataset)), NO_ROWS).inputs.shape
+    return ModelSource(build(model, input_shape, dataset.target.n_outputs, options.settings.seed), model)
+
+
+def make_study(source: ModelSource, dataset: Dataset, plan: Plan, options: Options) -> Study:
+    framework = _framework(source.example)
+    preparation = Preparation(
+        dataset, framework.appetite(source.example), options.preprocess, options.class_weight
+    )
+    engine, obstacle = choose_engine(framework, source, make_job(preparation, plan.fit(0)), options.settings)
+    recipe, reader = engine.recipe, preparation.reader
+    metrics = choose_metrics(
+        options.metrics,
+        dataset.target.task,
+        has_confidence=recipe.confidence is not None,
+        is_probability=recipe.confidence == "probabilities",
+    )
+    account = write_account(dataset, plan, preparation, recipe, obstacle)
+    setup = Setup(plan, recipe, reader, dataset.positions, dataset.weights, dataset.group_names, account)
+    return Study(
+        dataset, Trial(plan, preparation, engine), setup, metrics, tuple(check_inputs(dataset, plan, reader))
+    )
+
+
+def _framework(model: Any) -> Framework:
+    if (framework := framework_of(model)) is None:
+        raise InputError(
+            "model must be fw.MLP, fw.CNN, a Keras model, a torch module, a scikit-learn estimator "
+            f"or a function that returns one of these, not {type(model).__name__}."
+        )
+    return framework

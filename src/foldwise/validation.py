@@ -1,0 +1,93 @@
+"""`cross_validate`: the one call."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+from foldwise.data.sources import gather
+from foldwise.engines.protocol import Settings
+from foldwise.recording import train
+from foldwise.result import Result
+from foldwise.splits import make_plan
+from foldwise.stats import WantedMetrics
+from foldwise.study import Options, make_study, understand
+
+
+def cross_validate(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    cv: Any = None,
+    repeats: int | None = None,
+    groups: Any = None,
+    time: Any = None,
+    gap: int = 0,
+    task: str | None = None,
+    preprocess: Any = "auto",
+    keep: Collection[Any] = (),
+    sample_weight: Any = None,
+    class_weight: str | Mapping[Any, float] | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    patience: int | None = None,
+    shuffle: bool = True,
+    augment: Callable[..., Any] | None = None,
+    callbacks: Sequence[Any] = (),
+    pretrained: bool = False,
+    metrics: WantedMetrics = None,
+    seed: int = 0,
+    engine: str = "auto",
+    n_jobs: int | None = None,
+    device: str | None = None,
+    executor: Any = None,
+    out: str | PathLike[str] | None = None,
+    progress: bool = True,
+) -> Result:
+    """Estimate how well `model` does on new rows, by training it on each fold's complement.
+
+    Args:
+        model: `MLP`, `CNN`, a Keras, torch or scikit-learn model, or a function that builds one. The
+            function is given `input_shape` and `n_outputs` if it declares them.
+        X: Arrays, tensors, a data frame, a list or dict of arrays, a torch Dataset, or a file's path.
+        y: The targets. If X is a table, this, `groups`, `time` and `sample_weight` may name its columns.
+        cv: A number of folds, a hold-out share, "loo", a scikit-learn splitter, a list of (train, test)
+            indices, or an earlier result. By default 10 folds, 5 times over for up to 5,000 rows.
+        repeats: How many times to shuffle and split.
+        groups: Rows of one group stay on one side of every split.
+        time: Fits train only on rows from before their test rows.
+        gap: How many time steps to leave out before each test period.
+        task: "classification", "multilabel" or "regression", if the targets leave doubt.
+        preprocess: "auto", None or a scikit-learn transformer. It is fitted anew in each fit.
+        keep: Columns to use even though they look like identifiers or like the target.
+        sample_weight: How much each row counts, in training and in the scores.
+        class_weight: "balanced" or a weight for each class. It affects training only.
+        epochs: How long to train; with `patience`, the most.
+        batch_size: Rows per step.
+        patience: Stop after this many epochs without gain on an inner split, and keep the best weights.
+        shuffle: Whether each epoch takes the training rows in a new order.
+        augment: A function that changes a batch of training inputs. It is given `rng` if it declares it.
+        callbacks: Keras callbacks. Each fit gets its own copies.
+        pretrained: Accept a model that seems to have been trained already.
+        metrics: Names or functions. The first is the headline.
+        seed: Decides the folds and, with the repeat and fold, each fit's randomness.
+        engine: "auto", "compiled" or "framework".
+        n_jobs: How many fits run at once. By default one for each core.
+        device: Where a Keras or torch model trains, such as "cuda".
+        executor: A Dask client to train on.
+        out: A folder to store the run in. Without it nothing is written.
+        progress: Whether a slow run shows a progress bar on a terminal.
+
+    Raises:
+        InputError: Before any training, if the data, model or settings cannot be used.
+        FitError: If a fit fails or diverges.
+    """
+    settings = Settings(
+        epochs, batch_size, patience, shuffle, tuple(callbacks), augment, pretrained, engine, device, seed
+    )
+    options = Options(
+        settings, task, preprocess, [keep] if isinstance(keep, str) else keep, class_weight, metrics
+    )
+    dataset, source = understand(model, gather(X, y, groups, time, sample_weight), options)
+    plan = make_plan(dataset, cv.run.setup.plan if isinstance(cv, Result) else cv, repeats, gap, seed)
+    return train(make_study(source, dataset, plan, options), n_jobs, executor, out, progress)

@@ -1,0 +1,1 @@
+"""Terminal, HTML and TensorBoard, drawn from tables."""

@@ -1,0 +1,51 @@
+"""A progress bar on standard error. It appears only on a terminal, and only once a run has proved slow."""
+
+import sys
+import time
+from typing import Any
+
+PATIENCE_SECONDS = 0.5
+
+
+class ProgressBar:
+    def __init__(self, fits: int, wanted: bool = True) -> None:
+        self._fits, self._finished = fits, 0
+        self._under_way: dict[Any, float] = {}
+        self._due = (
+            time.monotonic() + PATIENCE_SECONDS if wanted and sys.stderr and sys.stderr.isatty() else None
+        )
+        self._display: Any = None
+
+    def advance(self, fit: Any, share: float) -> None:
+        """Note how far one fit has come. Any thread may call this."""
+        self._under_way[fit] = share
+
+    def finish(self, fit: Any) -> None:
+        self._under_way.pop(fit, None)
+        self._finished += 1
+        self.draw()
+
+    def draw(self) -> None:
+        if self._due is None or time.monotonic() < self._due:
+            return
+        if self._display is None:
+            from rich import console, progress
+
+            columns = (
+                progress.TextColumn("{task.description}"),
+                progress.BarColumn(),
+                progress.TaskProgressColumn(),
+            )
+            left = progress.TimeRemainingColumn(), progress.TextColumn("left")
+            terminal = console.Console(stderr=True)
+            self._display = progress.Progress(
+                *columns, *left, console=terminal, transient=True, redirect_stdout=False
+            )
+            self._display.add_task("", total=self._fits)
+            self._display.start()
+        done = self._finished + sum(list(self._under_way.values()))
+        self._display.update(0, completed=done, description=f"{self._finished:,} of {self._fits:,} fits")
+
+    def close(self) -> None:
+        if self._display is not None:
+            self._display.stop()
