@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from foldwise.checks import Finding as Finding
     from foldwise.data.sources import Part as Part
     from foldwise.data.tables import read_table as read_table
+    from foldwise.loading import load as load
     from foldwise.models.builtin import CNN as CNN
     from foldwise.models.builtin import MLP as MLP
+    from foldwise.models.torch import Torch as Torch
     from foldwise.result import Result as Result
     from foldwise.stats import metric as metric
     from foldwise.validation import cross_validate as cross_validate
@@ -24,6 +26,8 @@ _HOMES = {
     "MLP": "models.builtin",
     "Part": "data.sources",
     "Result": "result",
+    "Torch": "models.torch",
+    "load": "loading",
     "cross_validate": "validation",
     "metric": "stats",
     "read_table": "data.tables",

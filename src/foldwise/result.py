@@ -14,6 +14,7 @@ from foldwise.errors import InputError
 from foldwise.runs import tables
 from foldwise.runs.run import Run
 from foldwise.stats import Estimate, Metric, estimate
+from foldwise.study import Study
 from foldwise.views import terminal
 
 
@@ -28,12 +29,15 @@ class Result:
         findings: Sequence[Finding],
     ) -> None:
         self.run, self.metrics, self.estimates, self.findings = run, tuple(metrics), estimates, list(findings)
+        self.thumbnails: dict[int, np.ndarray] = {}
+        """Small uint8 pictures of the rows that the report shows, by position in X."""
 
     @classmethod
-    def of(cls, run: Run, metrics: Sequence[Metric], input_findings: Sequence[Finding]) -> "Result":
+    def of(cls, run: Run, study: Study) -> "Result":
         """Score a run and check how it went."""
+        metrics = study.metrics
         estimates = {metric.name: estimate(metric, run.out_of_fold) for metric in metrics}
-        findings = [*input_findings, *check_outcomes(run, metrics[0], estimates[metrics[0].name])]
+        findings = [*study.findings, *check_outcomes(run, metrics[0], estimates[metrics[0].name])]
         return cls(run, metrics, estimates, findings)
 
     @property
@@ -89,10 +93,10 @@ class Result:
         return self._ensemble(X)
 
     def _ensemble(self, X: Any) -> np.ndarray:
-        source = Source(self.run.setup.reader.read(X))
-        return sum(self._vote(outcome.model.predict(source)) for outcome in self.run.outcomes) / np.float64(
-            len(self.run.outcomes)
-        )  # type: ignore[return-value]
+        source, outcomes = Source(self.run.setup.reader.read(X)), self.run.outcomes
+        return np.divide(
+            sum(self._vote(outcome.model.predict(source)) for outcome in outcomes), len(outcomes)
+        )
 
     def _vote(self, prediction: Prediction) -> np.ndarray:
         if self.run.setup.recipe.confidence == "probabilities" and prediction.confidence is not None:

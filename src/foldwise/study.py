@@ -22,6 +22,7 @@ from foldwise.engines.choosing import (
 from foldwise.engines.protocol import Settings
 from foldwise.engines.seeding import declared_parameters
 from foldwise.errors import InputError
+from foldwise.provenance import versions
 from foldwise.runs.run import Setup
 from foldwise.runs.trial import Trial, make_job
 from foldwise.splits import Plan
@@ -39,6 +40,8 @@ class Options:
     keep: Collection[Any] = ()
     class_weight: Any = None
     metrics: WantedMetrics = None
+    refit: bool = False
+    command: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,8 @@ class Study:
     setup: Setup
     metrics: tuple[Metric, ...]
     findings: tuple[Finding, ...]
+    source: ModelSource
+    options: Options
 
 
 def understand(model: Any, given: Given, options: Options) -> tuple[Dataset, ModelSource]:
@@ -90,9 +95,25 @@ def make_study(source: ModelSource, dataset: Dataset, plan: Plan, options: Optio
         is_probability=recipe.confidence == "probabilities",
     )
     account = write_account(dataset, plan, preparation, recipe, obstacle)
-    setup = Setup(plan, recipe, reader, dataset.positions, dataset.weights, dataset.group_names, account)
+    setup = Setup(
+        plan,
+        recipe,
+        reader,
+        dataset.positions,
+        dataset.weights,
+        dataset.group_names,
+        account,
+        options.command,
+        versions(),
+    )
     return Study(
-        dataset, Trial(plan, preparation, engine), setup, metrics, tuple(check_inputs(dataset, plan, reader))
+        dataset,
+        Trial(plan, preparation, engine),
+        setup,
+        metrics,
+        tuple(check_inputs(dataset, plan, reader)),
+        source,
+        options,
     )
 
 

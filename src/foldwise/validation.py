@@ -6,6 +6,7 @@ from typing import Any
 
 from foldwise.data.sources import gather
 from foldwise.engines.protocol import Settings
+from foldwise.provenance import command
 from foldwise.recording import train
 from foldwise.result import Result
 from foldwise.splits import make_plan
@@ -36,6 +37,7 @@ def cross_validate(
     callbacks: Sequence[Any] = (),
     pretrained: bool = False,
     metrics: WantedMetrics = None,
+    refit: bool = False,
     seed: int = 0,
     engine: str = "auto",
     n_jobs: int | None = None,
@@ -70,6 +72,7 @@ def cross_validate(
         callbacks: Keras callbacks. Each fit gets its own copies.
         pretrained: Accept a model that seems to have been trained already.
         metrics: Names or functions. The first is the headline.
+        refit: Whether to train one more model on all rows, for `predict` to use in place of the ensemble.
         seed: Decides the folds and, with the repeat and fold, each fit's randomness.
         engine: "auto", "compiled" or "framework".
         n_jobs: How many fits run at once. By default one for each core.
@@ -82,11 +85,19 @@ def cross_validate(
         InputError: Before any training, if the data, model or settings cannot be used.
         FitError: If a fit fails or diverges.
     """
+    call = command(cross_validate, locals())
     settings = Settings(
         epochs, batch_size, patience, shuffle, tuple(callbacks), augment, pretrained, engine, device, seed
     )
     options = Options(
-        settings, task, preprocess, [keep] if isinstance(keep, str) else keep, class_weight, metrics
+        settings,
+        task,
+        preprocess,
+        [keep] if isinstance(keep, str) else keep,
+        class_weight,
+        metrics,
+        refit,
+        call,
     )
     dataset, source = understand(model, gather(X, y, groups, time, sample_weight), options)
     plan = make_plan(dataset, cv.run.setup.plan if isinstance(cv, Result) else cv, repeats, gap, seed)

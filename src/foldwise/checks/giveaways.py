@@ -26,7 +26,8 @@ def possible_leaks(dataset: Dataset) -> Iterator[Finding]:
             numbers = dataset.matrix[rows, : len(dataset.schema.numbers)]
             together += [sources[index] for index in _terms_of_sum(numbers, y[rows])]
     if together:
-        evidence = f"The target is a linear function of {column_names(dict.fromkeys(together))}, with nothing left over."
+        terms = column_names(dict.fromkeys(together))
+        evidence = f"The target is a linear function of {terms}, with nothing left over."
         yield Finding("target-leak", f"{evidence} {_REMEDY}")
     for name in dict.fromkeys(alone):
         if name not in together:

@@ -28,8 +28,8 @@ def _against_baseline(metric: Metric, estimate: Estimate) -> Iterator[Finding]:
     if estimate.low <= estimate.baseline if metric.higher_is_better else estimate.high >= estimate.baseline:
         yield Finding(
             "no-better-than-baseline",
-            f"A constant prediction scores {estimate.baseline:.3g} on {metric.name}, and the model's interval, "
-            f"{estimate.low:.3g} to {estimate.high:.3g}, does not beat that. "
+            f"A constant prediction scores {estimate.baseline:.3g} on {metric.name}, and the model's "
+            f"interval, {estimate.low:.3g} to {estimate.high:.3g}, does not beat that. "
             "There may be too few rows, too little training or nothing to learn.",
         )
 

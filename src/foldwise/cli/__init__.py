@@ -10,6 +10,7 @@ import typer
 from foldwise.cli.demo import demo
 from foldwise.cli.run import run
 from foldwise.errors import FitError, InputError
+from foldwise.provenance import command_line
 
 app = typer.Typer(
     help="Cross-validate neural networks: right by default, with honest error bars.",
@@ -23,6 +24,7 @@ for command in demo, run:
 
 
 def main() -> None:
+    command_line.set(["foldwise", *sys.argv[1:]])
     try:
         app(prog_name="foldwise")
     except (InputError, FitError, OSError) as error:

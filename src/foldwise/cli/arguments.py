@@ -85,7 +85,7 @@ def make_model(options: Parsed) -> Any:
     name = options["model"]
     if name not in ("mlp", "cnn"):
         raise InputError(f"--model must be mlp or cnn, not {name!r}.")
-    kind = MLP if name == "mlp" else CNN
+    kind: Any = MLP if name == "mlp" else CNN
     refuse_given(options, set(NETWORK_OPTIONS) - {field.name for field in fields(kind)}, f"--model {name}")
     given = {option: options[option] for option in NETWORK_OPTIONS if options[option] is not None}
     return kind(

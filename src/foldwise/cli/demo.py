@@ -50,7 +50,7 @@ def demo(seed: o.Seed = 0, jobs: o.Jobs = None, out: o.Out = None) -> None:
             str(result),
             "The same network's accuracy depends on which rows are held out:",
             terminal.grid(["Held out", "accuracy"], contrast),
-            f"Accuracy by 6-fold cross-validation: {estimate:.3f} (95% interval {low:.3f} to {high:.3f})",
-            f"To see each fold's curves:\n  {tensorboard} --logdir {shlex.quote(str(folder / 'tensorboard'))}",
+            f"Cross-validated: accuracy {estimate:.3f}, 95% interval {low:.3f} to {high:.3f}",
+            f"To see the curves:\n  {tensorboard} --logdir {shlex.quote(str(folder / 'tensorboard'))}",
         )
     )

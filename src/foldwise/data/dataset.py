@@ -50,7 +50,7 @@ class Dataset:
 def make_dataset(
     given: Given, task: str | None, keep: Collection[Any] = (), predicts: Predicts = None
 ) -> Dataset:
-    """Columns in `keep` are used whatever they look like. Without a `task`, what the model predicts decides."""
+    """Columns in `keep` are used whatever they look like."""
     rows = count_rows(given.features)
     if rows == 0:
         raise InputError("X has no rows.")
@@ -65,7 +65,8 @@ def make_dataset(
         notes += (f"{rows - len(positions):,} rows without a target were left out.",)
     target = make_target({name: column[known] for name, column in given.targets.items()}, task, predicts)
 
-    schema, unusable = None, []
+    schema = None
+    unusable: list[Unusable] = []
     if isinstance(features, pd.DataFrame) or (isinstance(features, np.ndarray) and features.ndim <= 2):
         table = pd.DataFrame(features, copy=False)
         if not given.from_file and not is_numeric(table):

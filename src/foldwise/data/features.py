@@ -43,7 +43,7 @@ def holds_several_inputs(X: Any, rows: int) -> bool:
 
 def as_features(X: Any, several: bool) -> Features:
     if several:
-        named = dict(X if isinstance(X, Mapping) else enumerate(X))
+        named: dict = dict(X if isinstance(X, Mapping) else enumerate(X))
         arrays = {name: as_array(part) for name, part in named.items()}
         lengths = {name: len(np.atleast_1d(part)) for name, part in arrays.items()}
         if len(set(lengths.values())) != 1:

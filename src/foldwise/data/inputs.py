@@ -1,6 +1,6 @@
 """A model's input: shared rows, seen through one fit's preprocessing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,8 @@ class Source:
     """Rows that many fits read and none changes."""
 
     features: Features
+    memo: dict[Any, Any] = field(default_factory=dict)
+    """What one model has computed from these rows and others can use."""
 
     @cached_property
     def matrix(self) -> np.ndarray:

@@ -10,6 +10,7 @@ import pandas as pd
 from foldwise.data.dataset import Dataset
 from foldwise.data.encoding import Encoding
 from foldwise.data.features import (
+    Features,
     as_features,
     is_numeric,
     refuse_non_finite,
@@ -81,15 +82,8 @@ class Preparation:
             raise InputError(
                 'X has columns that are not numbers. Encode them, or leave preprocess at "auto".'
             )
-        numeric = features.select_dtypes("number") if isinstance(features, pd.DataFrame) else features
-        if is_numeric(numeric) and not takes_anything:
-            ignored = [found.column for found in dataset.unusable if encoded]
-            numeric = (
-                numeric.drop(columns=ignored, errors="ignore")
-                if isinstance(numeric, pd.DataFrame)
-                else numeric
-            )
-            refuse_non_finite(numeric, dataset.positions, self.reader.allow_nan)
+        if not takes_anything:
+            refuse_non_finite(_numbers_used(dataset, encoded), dataset.positions, self.reader.allow_nan)
         self.source = Source(dataset.matrix if encoded else self.reader.blank(features))
 
     def for_fit(self, train: np.ndarray, stop: np.ndarray) -> FitData:
@@ -155,6 +149,13 @@ def pixel_axes(shape: tuple[int, ...], sequences: bool) -> tuple[int, ...]:
         return (0,) if sequences else (0, 1)
     channels_first = len(shape) == 3 and shape[0] <= 4 < shape[2]
     return (1, 2) if channels_first else tuple(range(len(shape) - 1))
+
+
+def _numbers_used(dataset: Dataset, encoded: bool) -> Features:
+    if not isinstance(dataset.features, pd.DataFrame):
+        return dataset.features if is_numeric(dataset.features) else dataset.matrix
+    ignored = [found.column for found in dataset.unusable if encoded]
+    return dataset.features.drop(columns=ignored).select_dtypes("number", exclude="timedelta")
 
 
 def _blanks(dataset: Dataset) -> tuple[tuple[Any, Any], ...]:

@@ -63,6 +63,6 @@ def _refuse_random_transforms(dataset: Any) -> None:
         once, again = (parts_of(_split(dataset[row])[0]) for _ in range(2))
         if any(a.tobytes() != b.tobytes() for a, b in zip(once, again, strict=True)):
             raise InputError(
-                f"The Dataset gives a different sample {row} each time, so test rows would be augmented too. "
-                "Take the random transform out of it and pass that as augment=, which sees training rows only."
+                f"The Dataset changes sample {row} at each reading, so test rows would be augmented. "
+                "Take the random transform out and pass that as augment=, which sees only training rows."
             )

@@ -101,12 +101,12 @@ def _equal(block: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.isclose(block, y[:, None], rtol=2e-7, atol=0).all(axis=0)
 
 
-def _one_to_one(matrix: np.ndarray, classes: np.ndarray) -> list[int]:
+def _one_to_one(matrix: np.ndarray, classes: np.ndarray) -> np.ndarray:
     present, examples, codes = np.unique(classes, return_index=True, return_inverse=True)
     if len(classes) - np.bincount(codes).max() < 5:
-        return []
+        return present[:0]
     names = matrix[examples]
     constant_in_class = _passing(
         matrix, lambda block, rows, at: (block == names[:, at][codes[rows]]).all(axis=0)
     )
-    return [index for index in constant_in_class if len(set(names[:, index])) == len(present)]
+    return constant_in_class[[len(set(names[:, index])) == len(present) for index in constant_in_class]]

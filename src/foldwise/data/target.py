@@ -89,8 +89,8 @@ def make_target(columns: dict[Any, np.ndarray], task: str | None, predicts: Pred
         return Target("multilabel", values.astype(np.int64), names, name)
     if task not in (None, "regression") or (task is None and predicts == "classes"):
         raise InputError(
-            f"The target {name} cannot be used for {task or 'classification'}. Give one column of classes, one-hot rows, "
-            "or two or more columns of 0 and 1 for several labels."
+            f"The target {name} cannot be used for {task or 'classification'}. "
+            "Give one column of classes, one-hot rows, or two or more columns of 0 and 1 for several labels."
         )
     return Target("regression", values, names, name)
 

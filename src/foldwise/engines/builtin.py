@@ -8,7 +8,7 @@ from foldwise.data.preparation import Appetite
 from foldwise.data.task import Predicts
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.compiled import CompiledEngine
-from foldwise.engines.protocol import Engine, Job, Settings
+from foldwise.engines.protocol import Engine, Job, Predictor, Settings
 from foldwise.errors import InputError
 from foldwise.models.builtin import CNN, BuiltIn
 from foldwise.models.recipe import Problem
@@ -35,6 +35,15 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
             raise InputError(
                 f"{argument} does not apply to the built-in models, which run compiled on the CPU."
             )
+
+
+def split_frozen(source: ModelSource, sample: Job, settings: Settings) -> None:
+    return None
+
+
+def export(model: BuiltIn, trained: Predictor) -> Predictor:
+    """There is no framework to go back to."""
+    return trained
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from foldwise.engines.protocol import Prediction
 from foldwise.errors import InputError
 
 Head = Literal["logits", "independent_logits", "probabilities", "log_probabilities"]
-"""What a classifier outputs. Independent logits each pass through a sigmoid, not together through a softmax."""
+"""What a classifier outputs. Independent logits each pass through a sigmoid, not through one softmax."""
 
 
 def check_width(width: int, target: Target) -> None:
@@ -25,7 +25,8 @@ def check_width(width: int, target: Target) -> None:
 
 
 def interpret(outputs: np.ndarray, task: Task, head: Head) -> Prediction:
-    values = outputs.reshape(len(outputs), -1).astype(np.float64)
+    # Column by column in memory, because NumPy is slow to reduce short rows.
+    values = np.array(outputs.reshape(len(outputs), -1), np.float64, order="F")
     if task == "regression":
         return Prediction(values)
     if head == "log_probabilities":

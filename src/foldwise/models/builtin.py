@@ -25,7 +25,7 @@ class BuiltIn:
     dropout: float | None = None
     batch_norm: bool = False
     optimizer: str = "auto"
-    """"auto" is a whole tuned recipe. Naming one gives plain training, with nothing that was not asked for."""
+    """The default is a whole tuned recipe. Naming an optimiser gives plain training with it."""
     learning_rate: float | None = None
     momentum: float | None = None
     nesterov: bool = False
@@ -131,7 +131,7 @@ class MLP(BuiltIn):
 
 @dataclass(frozen=True)
 class CNN(BuiltIn):
-    """For each entry of `channels`, a 3×3 convolution, the activation and 2×2 max-pooling; then a dense head."""
+    """For each of `channels`, a 3×3 convolution, the activation and 2×2 max-pooling; then a dense head."""
 
     channels: Sequence[int] = (16, 32)
     _: KW_ONLY
@@ -150,8 +150,8 @@ class CNN(BuiltIn):
         shape = problem.input_shape
         if not isinstance(shape, tuple) or len(shape) - self.dimensions not in (0, 1):
             raise InputError(
-                f"fw.CNN needs rows that are images, (height, width) with or without channels, but these have shape {shape}. "
-                "Reshape X, or use dimensions=1 for sequences."
+                f"fw.CNN needs rows that are images, (height, width) with or without channels, "
+                f"but these have shape {shape}. Reshape X, or use dimensions=1 for sequences."
             )
         channels_first = len(shape) == 3 and pixel_axes(shape, sequences=False) == (1, 2)
         shape = (*shape[1:], shape[0]) if channels_first else (*shape, 1)[: self.dimensions + 1]
@@ -186,7 +186,7 @@ class _Parts:
         """Glorot's uniform distribution."""
         if math.prod(shape) > MOST_WEIGHTS:
             raise InputError(
-                f"A layer of shape {shape} has more than {MOST_WEIGHTS:,} weights. Make it or its input smaller."
+                f"A layer of shape {shape} has over {MOST_WEIGHTS:,} weights. Make it or its input smaller."
             )
         limit = math.sqrt(6 / (math.prod(shape[:-2]) * (shape[-2] + shape[-1])))
         value = self.rng.random(shape, np.float32) * (2 * limit) - limit

@@ -8,7 +8,8 @@ _LOSSES = {"softmax": "cross-entropy", "sigmoid": "binary cross-entropy", "huber
 
 def describe_network(network: net.Network) -> str:
     """Such as "64-128-10, relu, dropout 0.1"."""
-    widths, extras = ["×".join(map(str, network.input_shape))], []
+    widths = ["×".join(map(str, network.input_shape))]
+    extras: list[str] = []
     for layer in network.layers:
         match layer:
             case net.Dense() | net.Conv():
@@ -38,7 +39,7 @@ def describe_training(blueprint: Blueprint) -> str:
     for label, field in ("L1", "l1"), ("L2", "l2"), ("weight decay", "decay"):
         if strength := max(getattr(parameter, field) for parameter in blueprint.network.parameters()):
             words.append(f"{label} {strength:.3g}")
-    patience = training.stopping and training.stopping.patience
+    patience = training.stopping.patience if training.stopping else None
     return ", ".join([*words, describe_duration(training.epochs, training.batch_size, patience)])
 
 

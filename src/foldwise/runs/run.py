@@ -7,7 +7,7 @@ import numpy as np
 
 from foldwise.data.reading import Reader
 from foldwise.engines.protocol import Recipe
-from foldwise.runs.trial import Outcome
+from foldwise.runs.trial import FoldModel, Outcome
 from foldwise.splits import Plan
 from foldwise.stats import OutOfFold
 
@@ -25,6 +25,8 @@ class Setup:
     group_names: np.ndarray | None
     account: tuple[tuple[str, str], ...]
     """Labelled lines that tell what was read, and how it is split and trained."""
+    command: str
+    versions: dict[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class Run:
     setup: Setup
     outcomes: tuple[Outcome, ...]
     """In the order of the plan."""
+    refit: FoldModel | None = None
+    """The model trained on all rows, if that was asked for."""
 
     @cached_property
     def out_of_fold(self) -> OutOfFold:

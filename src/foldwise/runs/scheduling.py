@@ -1,7 +1,8 @@
 """Spreading fits over the cores."""
 
+import functools
 import queue
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -28,16 +29,19 @@ class Work:
         return [self.indices[first : first + size] for first in range(0, len(self.indices), size)]
 
 
+_cores = functools.cache(joblib.cpu_count)  # It heeds a container's limits, by reading several files.
+
+
 def count_workers(n_jobs: int | None) -> int:
     if n_jobs is None or n_jobs == -1:
-        return joblib.cpu_count()
+        return _cores()
     require_count("n_jobs", n_jobs)
     return n_jobs
 
 
 def carry_out(
     works: Sequence[Work], n_jobs: int | None, executor: Any = None, tick: Callable[[], None] = lambda: None
-) -> Iterator[tuple[Work, Outcome | FitError]]:
+) -> Generator[tuple[Work, Outcome | FitError], None, None]:
     """Yield each fit's outcome, or its error, as it ends. `tick` is called now and then in between.
 
     An error calls off the rest of that work. Closing the iterator calls off everything, and waits for it.

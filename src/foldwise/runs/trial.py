@@ -72,5 +72,5 @@ def _refuse_non_finite(fit: Fit, prediction: Prediction, epochs: int) -> None:
     ).all():
         when = f" after epoch {epochs}" if epochs else ""
         raise DivergenceError(
-            f"The fit for {fit} predicts NaN or infinity{when}. Lower the learning rate, or scale the features."
+            f"The fit for {fit} predicts NaN or infinity{when}. Lower the learning rate or scale X."
         )

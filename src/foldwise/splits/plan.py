@@ -54,15 +54,23 @@ class Plan:
         return len(self.splits)
 
     def train_rows(self, split: Split) -> np.ndarray:
-        return (
-            np.delete(np.arange(len(self.target.values)), split.test) if split.train is None else split.train
-        )
+        if split.train is not None:
+            return split.train
+        trains = np.ones(len(self.target.values), bool)
+        trains[split.test] = False
+        return trains.nonzero()[0]
 
     def train_size(self, split: Split) -> int:
         return len(self.target.values) - len(split.test) if split.train is None else len(split.train)
 
     def fit(self, index: int, stopping_share: float = 0.0) -> Fit:
-        split = self.splits[index]
+        """The index one past the last is the refit on all rows. Its one test row is only a formality."""
+        if index < len(self):
+            split = self.splits[index]
+        else:
+            split = Split(
+                self.splits[-1].repeat + 1, 0, np.zeros(1, np.int64), np.arange(len(self.target.values))
+            )
         seed = int(np.random.SeedSequence([self.seed, split.repeat, split.fold]).generate_state(1)[0] >> 1)
         train, stop = self.train_rows(split), NO_ROWS
         if stopping_share:

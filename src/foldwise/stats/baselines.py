@@ -17,7 +17,7 @@ def constant_predictions(oof: OutOfFold) -> OutOfFold:
         mean = np.bincount(oof.actual, weights, len(oof.labels)) / weights.sum()
         predicted = np.full(len(weights), mean.argmax())
     else:
-        mean = weights @ oof.actual / weights.sum()
+        mean = np.average(oof.actual, axis=0, weights=weights)
         answer = mean if oof.task == "regression" else (mean > 0.5).astype(oof.truth.dtype)
         predicted = np.broadcast_to(answer, oof.actual.shape)
     confidence = None if oof.task == "regression" else np.broadcast_to(mean, (len(weights), len(mean)))
@@ -31,7 +31,7 @@ def error_of_median(oof: OutOfFold) -> float:
         median = np.partition(oof.actual, len(weights) // 2, axis=0)[len(weights) // 2]
     else:
         median = np.quantile(oof.actual, 0.5, axis=0, weights=weights, method="inverted_cdf")
-    return float((weights @ np.abs(oof.actual - median)).mean() / weights.sum())
+    return float(np.average(np.abs(oof.actual - median), axis=0, weights=weights).mean())
 
 
 def chance_auc(oof: OutOfFold) -> float:

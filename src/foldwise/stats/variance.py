@@ -63,11 +63,16 @@ def sampling_floor(measurement: Measurement, oof: OutOfFold) -> Spread:
         errors = measurement.bootstrap_errors[~np.isnan(measurement.bootstrap_errors)]
         squares = n_repeats * (errors @ errors) / max(len(errors), 1)
     else:
-        squares = influence @ influence
+        squares = _sum_of_squares(influence)
         if units is not None:
             cells = segment_ids(oof.repeat_bounds) * n_units + units
             by_unit = np.bincount(cells, influence)
             # A few units can cancel by luck, but dependence does not add information.
-            squares = max(squares, by_unit @ by_unit)
+            squares = max(squares, _sum_of_squares(by_unit))
     freedom = max(n_units - 1, 1)
     return Spread(float(squares * len(oof.rows) / oof.n_tested / n_repeats**2 * n_units / freedom), freedom)
+
+
+def _sum_of_squares(values: np.ndarray) -> float:
+    # A dot product would wake BLAS's threads, which then spin on the cores that the next fits need.
+    return float(np.einsum("i,i", values, values))

@@ -10,6 +10,9 @@ from foldwise.engines.compiled.kernels.records import ActivationKind, LayerKind
 from foldwise.engines.compiled.kernels.vectors import LANES, Address, address_of, padded
 from foldwise.models import network as net
 
+SLAB = 1 << 15
+"""Small buffers are cut from blocks of this many floats."""
+
 
 class Tensor(NamedTuple):
     """The values of a `records.Tensor`."""
@@ -38,9 +41,12 @@ def _room(parameter: net.Parameter) -> tuple[int, int]:
 class Layout:
     """Padding starts as zero and gets no gradient, so it never affects a result."""
 
-    def __init__(self, network: net.Network, capacity: int, for_training: bool) -> None:
+    def __init__(
+        self, network: net.Network, capacity: int, for_training: bool, plain_sgd: bool = False
+    ) -> None:
         self.capacity, self._for_training = capacity, for_training
         self._buffers: list[np.ndarray] = []
+        self._free, self._free_address = np.empty(0, np.float32), 0
         self._layers: list[tuple] = []
         self._trainable: list[tuple] = []
         self._views: dict[net.Parameter, np.ndarray] = {}
@@ -48,10 +54,11 @@ class Layout:
         weighted = [layer for layer in network.layers if isinstance(layer, net.Dense | net.Conv)]
         size = sum(math.prod(_room(parameter)) for parameter in network.parameters())
         size += sum(spaced(layer.weights.value.shape[-1]) for layer in weighted if layer.bias is None)
-        # Weights, gradients and two optimiser slots. The odd gap keeps the four out of each other's cache sets.
+        # Weights, gradients and two optimiser slots. The odd gap keeps them in different cache sets.
         self.state_size = size + (5 * LANES - size) % 1024
         self.state = self.allocate(self.state_size * (4 if for_training else 1))
-        self._used = 0
+        self._state_address, self._used = address_of(self.state), 0
+        self.steps_itself = plain_sgd and all(map(_can_step_itself, network.layers))
         widest = max(
             (
                 max(math.prod(layer.weights.value.shape[:-1]), layer.weights.value.shape[-1])
@@ -59,9 +66,7 @@ class Layout:
             ),
             default=0,
         )
-        constants = self.allocate(padded(widest) + 1)
-        constants[-1] = 1
-        self._constants = {"zeros": address_of(constants), "one": address_of(constants[-1:])}
+        self._zeros = self.reserve(widest)
 
         height, width, channels = (1, 1, *network.input_shape)[-3:]
         self.input = self.output = self._tensor(height, width, channels, packed=True)
@@ -73,13 +78,18 @@ class Layout:
 
     def allocate(self, count: int) -> np.ndarray:
         """Zeros that start on a cache line, with slack for a vector that overruns the end."""
-        buffer = np.zeros(count + 2 * LANES, np.float32)
-        self._buffers.append(buffer)
-        start = -address_of(buffer) % LANES
-        return buffer[start : start + count]
+        room = padded(count) + LANES
+        if room > len(self._free):
+            self._buffers.append(buffer := np.zeros(max(room, SLAB) + LANES, np.float32))
+            self._free = buffer[-address_of(buffer) % LANES :]
+            self._free_address = address_of(self._free)
+        block, self._free = self._free[:count], self._free[room:]
+        self._free_address += room
+        return block
 
     def reserve(self, count: int) -> Address:
-        return address_of(self.allocate(count))
+        self.allocate(count)
+        return self._free_address - padded(count) - LANES
 
     def value_of(self, parameter: net.Parameter) -> np.ndarray:
         """A copy of the parameter's present values."""
@@ -98,10 +108,10 @@ class Layout:
         rows, length = _room(parameter)
         value = parameter.value.reshape(-1, parameter.value.shape[-1])
         block = self.state[self._used : self._used + rows * length].reshape(rows, length)
+        address = self._state_address + self._used
         self._used += block.size
         self._views[parameter] = view = block[: len(value), : value.shape[1]]
         view[:] = value
-        address = address_of(block)
         if parameter.trainable:
             penalties = {"l1": parameter.l1, "l2": parameter.l2, "decay": parameter.decay}
             self._trainable.append(
@@ -109,9 +119,17 @@ class Layout:
             )
         return address
 
+    def _place_pair(self, weights: net.Parameter, bias: net.Parameter) -> dict[str, int]:
+        fields = {"steps_itself": int(self.steps_itself)}
+        for name, parameter in ("weights", weights), ("bias", bias):
+            fields[name] = self._place(parameter)
+            in_place = self.steps_itself and parameter.trainable
+            fields[f"{name}_gradient"] = fields[name] + (0 if in_place else self.state_size)
+        return fields
+
     def _append(self, kind: int, output: Tensor, **fields: object) -> None:
-        common = {"input": self.output, "output": output, "to_gradient": self.state_size}
-        self._layers.append(records.Layer.row(kind=kind, **common, **self._constants, **fields))
+        row = records.Layer.row(kind=kind, input=self.output, output=output, zeros=self._zeros, **fields)
+        self._layers.append(row)
         self.output = output
         self._may_overwrite = kind in (LayerKind.dense, LayerKind.conv, LayerKind.batch_norm, LayerKind.max)
 
@@ -145,13 +163,8 @@ class Layout:
                 )
             case net.BatchNorm():
                 self._repack(packed=False)
-                places = {
-                    "weights": layer.scale,
-                    "bias": layer.shift,
-                    "mean": layer.mean,
-                    "variance": layer.variance,
-                }
-                fields = {name: self._place(parameter) for name, parameter in places.items()}
+                fields = self._place_pair(layer.scale, layer.shift)
+                fields |= {"mean": self._place(layer.mean), "variance": self._place(layer.variance)}
                 options = {
                     "rate": layer.momentum,
                     "epsilon": layer.epsilon,
@@ -186,27 +199,33 @@ class Layout:
                 f"A layer with weights of shape {shape} cannot take {x.height}×{x.width}×{x.channels} inputs."
             )
         bias = layer.bias or net.Parameter(np.zeros(units, np.float32), trainable=False)
-        is_conv = isinstance(layer, net.Conv)
-        # A patch is written in whole vectors from any offset, so its row needs a vector of slack.
-        stride = spaced(depth + (LANES - 1) * is_conv)
-        fields = {
-            "weights": self._place(layer.weights),
-            "bias": self._place(bias),
-            "depth": depth,
-            "flipped_stride": stride,
-        }
-        fields["flipped"] = self.reserve(padded(units) * stride) if x.gradient else 0
+        if isinstance(layer, net.Conv):
+            self._repack(packed=True)
+        fields = self._place_pair(layer.weights, bias) | {"depth": depth, "flipped_stride": spaced(depth)}
+        fields["flipped"] = self.reserve(padded(units) * spaced(depth)) if x.gradient else 0
         if isinstance(layer, net.Dense):
             self._append(LayerKind.dense, self._tensor(1, 1, units), **fields)
-        else:
-            y = self._tensor(*layer.window.places(x.height, x.width), units)
-            self._append(
-                LayerKind.conv,
-                y,
-                window=_window(layer.window),
-                memo=self.reserve(y.height * y.width * stride),
-                **fields,
-            )
+            return
+        window = layer.window
+        y = self._tensor(*window.places(x.height, x.width), units)
+        lines, pixels = map(sum, zip((x.height, x.width), window.pad_before, window.pad_after, strict=True))
+        size = lines * pixels * x.channels
+        fields |= {"frame": self.reserve(size), "frame_stride": pixels * x.channels, "frame_size": size}
+        self._append(
+            LayerKind.conv,
+            y,
+            window=_window(window),
+            memo=self.reserve(y.height * y.width * spaced(depth)),
+            **fields,
+        )
+
+
+def _can_step_itself(layer: net.Layer) -> bool:
+    """Whether a step of SGD is nothing but the one product that gives the layer's gradient."""
+    parameters = net.parameters_of(layer).values()
+    return not isinstance(layer, net.BatchNorm | net.Conv) and not any(
+        p.l1 or p.l2 or p.decay for p in parameters
+    )
 
 
 def _window(window: net.Window) -> tuple[int, ...]:

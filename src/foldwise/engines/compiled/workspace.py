@@ -1,7 +1,6 @@
 """One network with its data attached: Python's handle on the kernels."""
 
 import math
-from dataclasses import asdict
 
 import numpy as np
 
@@ -22,10 +21,12 @@ _NO_RATES = np.empty(0)
 class Workspace:
     """Enough to predict with."""
 
-    def __init__(self, network: Network, inputs: Inputs, batch_size: int = 0) -> None:
+    def __init__(
+        self, network: Network, inputs: Inputs, batch_size: int = 0, plain_sgd: bool = False
+    ) -> None:
         self.network = network
         self._layout = layout = Layout(
-            network, padded(max(batch_size, SCORING_BATCH)), for_training=batch_size > 0
+            network, padded(max(batch_size, SCORING_BATCH)), batch_size > 0, plain_sgd
         )
         self._setup = records.Setup.array([records.Setup.row(input=layout.input, output=layout.output)])
         self._setup["head"]["capacity"] = layout.capacity
@@ -82,7 +83,8 @@ class TrainingSpace(Workspace):
         weights: np.ndarray | None,
     ) -> None:
         batch_size = min(training.batch_size, len(fit.train))
-        super().__init__(network, inputs, batch_size + training.join_last_row)
+        plain_sgd = training.optimizer.name == "sgd" and not training.optimizer.momentum
+        super().__init__(network, inputs, batch_size + training.join_last_row, plain_sgd)
         layout, setup, stopping = self._layout, self._setup[0], training.stopping
         self._training, self._targets = training, targets
         self._weights = None if weights is None else weights.astype(np.float32)
@@ -93,13 +95,14 @@ class TrainingSpace(Workspace):
         self.test_outputs = np.empty((len(fit.test), layout.output.channels), np.float32)
         self.steps_per_epoch = training.batches(len(fit.train))
 
-        loss, optimizer = asdict(training.loss), asdict(training.optimizer)
+        loss, optimizer = vars(training.loss).copy(), vars(training.optimizer).copy()
         room = padded(layout.output.channels) * layout.capacity
         buffers = {name: layout.reserve(room) for name in ("outputs", "gradient", "targets", "weights")}
         setup["head"] = records.Head.row(
             kind=records.LossKind[loss.pop("name")], capacity=layout.capacity, **loss, **buffers
         )
         del optimizer["learning_rate"]
+        optimizer["in_backward_pass"] = layout.steps_itself
         setup["optimizer"] = records.Optimizer.row(
             kind=records.OptimizerKind[optimizer.pop("name")], **optimizer
         )

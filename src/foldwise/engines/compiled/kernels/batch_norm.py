@@ -53,8 +53,8 @@ def batch_norm_backward(layer: Layer, rows: int) -> None:
             shift_gradient += load(dy + i)
             scale_gradient += load(dy + i) * (load(x + i) - mean)
         scale_gradient *= precision
-        store(layer.weights + layer.to_gradient + channel, scale_gradient)
-        store(layer.bias + layer.to_gradient + channel, shift_gradient)
+        store(layer.weights_gradient + channel, scale_gradient)
+        store(layer.bias_gradient + channel, shift_gradient)
         if layer.input.gradient:
             # Each sample also moves the batch's mean and variance, unless those are frozen.
             share = 0.0 if layer.frozen else 1 / count

@@ -1,5 +1,7 @@
 """Shuffling rows, and fetching a batch of them from the shared data."""
 
+from typing import Any
+
 import numpy as np
 
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
@@ -11,10 +13,13 @@ from foldwise.engines.compiled.kernels.vectors import (
     load,
     load_byte,
     load_one,
+    prefetch,
     store,
     store_one,
     where,
 )
+
+PREFETCHED = 4 * LANES
 
 # The constants of the SplitMix64 generator.
 _INCREMENT, _MIX_1, _MIX_2 = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
@@ -38,7 +43,7 @@ def shuffle(rows: np.ndarray, progress: Progress) -> None:
 
 
 @inlined
-def _read(source: Source, at: int) -> float:
+def _read(source: Source, at: int) -> Any:
     return (
         np.float32(load_byte(source.byte_address + at)) if source.is_bytes else load_one(_floats(source) + at)
     )
@@ -47,6 +52,17 @@ def _read(source: Source, at: int) -> float:
 @inlined
 def _floats(source: Source) -> Address:
     return source.byte_address >> 2
+
+
+@kernel
+def prefetch_rows(source: Source, rows: np.ndarray) -> None:
+    """Shuffled rows are far apart. Asking for the start of each now hides the wait behind a training step."""
+    size = 1 if source.is_bytes else 4
+    for row in rows:
+        start = (source.byte_address + row * source.width * size) >> 2
+        for at in range(start, start + min(source.width + LANES - 1, PREFETCHED), LANES):
+            prefetch(at)
+        prefetch(source.targets + row * source.target_width)
 
 
 @kernel
@@ -88,7 +104,7 @@ def fetch_targets(source: Source, head: Head, rows: np.ndarray) -> float:
             store_one(out + i, load_one(targets + row * width + column))
     out, summed = head.weights, 0.0
     for i, row in enumerate(rows):
-        weight = load_one(weights + row) if weights else np.float32(1)
+        weight = load_one(weights + row) if weights else 1.0
         store_one(out + i, weight)
         summed += weight
     return summed

@@ -45,7 +45,7 @@ def _value_and_slope(kind: int, x: Vector, alpha: float) -> tuple[Vector, Vector
         return y, y * (1.0 - y)
     if kind == ActivationKind.softplus:
         return softplus(x), sigmoid(x)
-    slope = where(x > 0.0, 1.0, alpha)
+    slope = where(x > 0.0, 1.0, alpha if kind == ActivationKind.leaky_relu else 0.0)
     return x * slope, slope
 
 

@@ -4,8 +4,10 @@ from foldwise.engines.compiled.kernels.jit import inlined, kernel
 from foldwise.engines.compiled.kernels.matrices import (
     Matrix,
     clear_vectors,
+    copy_exactly,
     copy_vectors,
     multiply,
+    sum_rows,
     transpose,
     transposed,
 )
@@ -22,11 +24,14 @@ def _apply(layer: Layer, x: Matrix, y: Address, rows: int) -> None:
 
 @kernel
 def _weight_gradients(layer: Layer, x: Matrix, dy: Matrix, rows: int, accumulate: bool) -> None:
-    weights = Matrix(layer.weights + layer.to_gradient, dy.stride, 1)
-    bias = Matrix(layer.bias + layer.to_gradient, 0, 1)
-    zeros, ones, units = Matrix(layer.zeros, 0, 1), Matrix(layer.one, 0, 0), layer.output.channels
-    multiply(weights, weights if accumulate else zeros, transposed(x), dy, layer.depth, units, rows)
-    multiply(bias, bias if accumulate else zeros, ones, dy, 1, units, rows)
+    weights, bias, units = (
+        Matrix(layer.weights_gradient, dy.stride, 1),
+        layer.bias_gradient,
+        layer.output.channels,
+    )
+    start = weights if accumulate or layer.steps_itself else Matrix(layer.zeros, 0, 1)
+    multiply(weights, start, transposed(x), dy, layer.depth, units, rows)
+    sum_rows(bias, bias if accumulate or layer.steps_itself else layer.zeros, dy, rows, units)
 
 
 @kernel
@@ -49,76 +54,70 @@ def dense_forward(layer: Layer, rows: int) -> None:
 @kernel
 def dense_backward(layer: Layer, rows: int) -> None:
     x, dy = layer.input, Matrix(layer.output.gradient, layer.output.pitch, 1)
-    _weight_gradients(layer, Matrix(x.address, x.stride, 1), dy, rows, False)
     if x.gradient:
         _flip_weights(layer)
         _input_gradient(layer, Matrix(x.gradient, x.stride, 1), dy, rows)
+    _weight_gradients(layer, Matrix(x.address, x.stride, 1), dy, rows, False)
 
 
 @inlined
-def _patches(layer: Layer) -> Matrix:
-    return Matrix(layer.memo, layer.flipped_stride, 1)
+def _framed_line(layer: Layer, y: int) -> Address:
+    """Where line y of the image starts, in a copy that has the window's padding around it."""
+    return (
+        layer.frame + (y + layer.window.top) * layer.frame_stride + layer.window.left * layer.input.channels
+    )
 
 
 @kernel
-def _cut_patches(layer: Layer, image: Address) -> None:
-    """Copy each patch into a row. Copies overrun to a whole vector, and the next copy mends that."""
-    x, window = layer.input, layer.window
-    height, width, channels, pitch = x.height, x.width, x.channels, x.pitch
-    taps, across, patch_stride = window.width, window.across, layer.flipped_stride
-    places, line = layer.output.width, taps * channels
+def _cut_patches(layer: Layer, image: Address) -> Matrix:
+    """Copy each patch into a row. A copy overruns to a whole vector, and the next one mends that."""
+    x, window, frame_stride = layer.input, layer.window, layer.frame_stride
+    clear_vectors(layer.frame, layer.frame_size)
+    for y in range(x.height):
+        copy_exactly(_framed_line(layer, y), image + y * x.width * x.channels, x.width * x.channels)
+    out, line, lines, step = layer.memo, window.width * x.channels, window.height, window.across * x.channels
+    for out_y in range(layer.output.height):
+        corner = layer.frame + out_y * window.down * frame_stride
+        for _ in range(layer.output.width):
+            for tap_y in range(lines):
+                if line <= LANES:
+                    store(out, load(corner + tap_y * frame_stride))
+                else:
+                    copy_vectors(out, corner + tap_y * frame_stride, line)
+                out += line
+            corner += step
+    return Matrix(layer.memo, layer.depth, 1)
+
+
+@kernel
+def _paste_patches(layer: Layer, patches: Matrix, image: Address) -> None:
+    """Sum the patches' gradients back into the pixels that they were cut from."""
+    x, window, frame_stride = layer.input, layer.window, layer.frame_stride
+    line, step, places = window.width * x.channels, window.across * x.channels, layer.output.width
+    clear_vectors(layer.frame, layer.frame_size)
     for out_y in range(layer.output.height):
         for tap_y in range(window.height):
-            y = out_y * window.down - window.top + tap_y
-            out = layer.memo + out_y * places * patch_stride + tap_y * line
-            left = -window.left
-            for _ in range(places):
-                source = image + (y * width + left) * pitch
-                if not 0 <= y < height:
-                    clear_vectors(out, line)
-                elif pitch == channels and 0 <= left <= width - taps:
-                    copy_vectors(out, source, line)
-                else:
-                    for tap in range(taps):
-                        if 0 <= left + tap < width:
-                            copy_vectors(out + tap * channels, source + tap * pitch, channels)
-                        else:
-                            clear_vectors(out + tap * channels, channels)
-                out += patch_stride
-                left += across
-
-
-@kernel
-def _paste_patches(layer: Layer, image: Address) -> None:
-    """Sum the patches' gradients back into the pixels that they were cut from."""
-    x, window = layer.input, layer.window
-    width, channels, pitch, taps = x.width, x.channels, x.pitch, window.width
-    across, patch_stride, places = window.across, layer.flipped_stride, layer.output.width
-    clear_vectors(image, x.stride)
-    for out_y in range(layer.output.height):
-        top = out_y * window.down - window.top
-        for tap_y in range(max(0, -top), min(window.height, x.height - top)):
-            for tap in range(taps):
-                for channel in range(0, channels, LANES):
-                    real = lane_numbers() < channels - channel
-                    source = (
-                        layer.memo + out_y * places * patch_stride + (tap_y * taps + tap) * channels + channel
-                    )
-                    line, column = image + (top + tap_y) * width * pitch + channel, tap - window.left
-                    for _ in range(places):
-                        if 0 <= column < width:
-                            out = line + column * pitch
-                            store(out, load(out) + where(real, load(source), 0.0))
-                        source += patch_stride
-                        column += across
+            for at in range(0, line, LANES):
+                in_line = lane_numbers() < line - at
+                source = patches.address + out_y * places * patches.stride + tap_y * line + at
+                out = layer.frame + (out_y * window.down + tap_y) * frame_stride + at
+                for _ in range(places):
+                    store(out, load(out) + where(in_line, load(source), 0.0))
+                    source, out = source + patches.stride, out + step
+    for y in range(x.height):
+        copy_exactly(image + y * x.width * x.channels, _framed_line(layer, y), x.width * x.channels)
 
 
 @kernel
 def conv_forward(layer: Layer, rows: int) -> None:
     x, y = layer.input, layer.output
     for row in range(rows):
-        _cut_patches(layer, x.address + row * x.stride)
-        _apply(layer, _patches(layer), y.address + row * y.stride, y.height * y.width)
+        _apply(
+            layer,
+            _cut_patches(layer, x.address + row * x.stride),
+            y.address + row * y.stride,
+            y.height * y.width,
+        )
 
 
 @kernel
@@ -128,9 +127,12 @@ def conv_backward(layer: Layer, rows: int) -> None:
         _flip_weights(layer)
     for row in range(rows):
         # Cutting one sample's patches again is quicker than fetching a whole batch's from memory.
-        _cut_patches(layer, x.address + row * x.stride)
-        dy = Matrix(y.gradient + row * y.stride, y.pitch, 1)
-        _weight_gradients(layer, _patches(layer), dy, y.height * y.width, row > 0)
+        patches, dy = (
+            _cut_patches(layer, x.address + row * x.stride),
+            Matrix(y.gradient + row * y.stride, y.pitch, 1),
+        )
+        _weight_gradients(layer, patches, dy, y.height * y.width, row > 0)
         if x.gradient:
-            _input_gradient(layer, _patches(layer), dy, y.height * y.width)
-            _paste_patches(layer, x.gradient + row * x.stride)
+            patches = Matrix(layer.memo, layer.flipped_stride, 1)
+            _input_gradient(layer, patches, dy, y.height * y.width)
+            _paste_patches(layer, patches, x.gradient + row * x.stride)

@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from foldwise.engines.compiled.kernels.batches import fetch_inputs, fetch_targets, shuffle
+from foldwise.engines.compiled.kernels.batches import fetch_inputs, fetch_targets, prefetch_rows, shuffle
 from foldwise.engines.compiled.kernels.jit import entry_point, kernel
 from foldwise.engines.compiled.kernels.losses import score
 from foldwise.engines.compiled.kernels.matrices import copy_exactly, copy_vectors
@@ -33,6 +33,7 @@ def _sweep(
     head, progress, output, training = setup.head, setup.progress, setup.output, len(rates) > 0
     size = setup.batch_size if training else head.capacity
     batches = setup.batches if training else (len(rows) + size - 1) // size
+    in_backward_pass = setup.optimizer.in_backward_pass
     losses = rights = weights = 0.0
     for index in range(batches):
         if halt[0]:
@@ -40,6 +41,7 @@ def _sweep(
         first = index * size
         batch = rows[first : len(rows) if index == batches - 1 else first + size]
         fetch_inputs(setup.source, setup.input, batch)
+        prefetch_rows(setup.source, rows[first + size : first + 2 * size])
         forward(layers, len(batch), training, progress)
         if outputs:
             for i in range(len(batch)):
@@ -52,14 +54,16 @@ def _sweep(
             continue
         weight = fetch_targets(setup.source, head, batch)
         divisor = weight if head.divide_by_weights else float(len(batch))
-        loss, right = score(head, output, len(batch), divisor if divisor else 1.0, training)
+        share = (-rates[index] if training and in_backward_pass else 1.0) / (divisor if divisor else 1.0)
+        loss, right = score(head, output, len(batch), share, training)
         losses, rights, weights = losses + loss, rights + right, weights + weight
         if training and divisor:
             strictness = 1 / divisor if head.divide_penalty else 1.0
             losses += penalty(arrays) * strictness * divisor
             backward(layers, len(batch))
             progress.steps += 1
-            update(setup.optimizer, arrays, setup.state.size, rates[index], progress.steps, strictness)
+            if not in_backward_pass:
+                update(setup.optimizer, arrays, setup.state.size, rates[index], progress.steps, strictness)
     # Rows that all weigh nothing have no loss, which is not the NaN of a diverged fit.
     weights = weights if weights else 1.0
     mean = losses / (weights if head.divide_by_weights else max(len(rows), 1))

@@ -78,8 +78,11 @@ def _per_output(head: Head, first: int, outputs: int, factor: Vector) -> tuple[V
 
 
 @kernel
-def score(head: Head, output: Tensor, rows: int, divisor: float, training: bool) -> tuple[float, float]:
-    """The batch's weighted sums of losses and of right answers. Training also sets the output's gradient."""
+def score(head: Head, output: Tensor, rows: int, share: float, training: bool) -> tuple[float, float]:
+    """The batch's weighted sums of losses and of right answers.
+
+    Training also sets the output's gradient, with each sample's multiplied by `share`.
+    """
     transpose(
         Matrix(head.outputs, head.capacity, 1),
         Matrix(output.address, output.stride, 1),
@@ -89,7 +92,7 @@ def score(head: Head, output: Tensor, rows: int, divisor: float, training: bool)
     losses = rights = splat(0.0)
     for first in range(0, rows, LANES):
         weight = load(head.weights + first)
-        factor = weight * (head.scale / divisor)
+        factor = weight * (head.scale * share)
         if head.kind == LossKind.softmax:
             loss, right = _softmax(head, first, output.channels, factor)
         else:

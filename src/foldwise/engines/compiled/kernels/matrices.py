@@ -26,6 +26,7 @@ from foldwise.engines.compiled.kernels.vectors import (
     pointer,
     prefetch,
     primitive,
+    splat,
     store,
     store_one,
 )
@@ -52,43 +53,45 @@ def _from(matrix: Matrix, row: int, column: int) -> Matrix:
     return Matrix(matrix.address + row * matrix.stride + column * matrix.step, matrix.stride, matrix.step)
 
 
-def _tile(height: int, width: int) -> Callable[..., Any]:
+def _emit_tile(builder: ir.IRBuilder, height: int, width: int, operands: tuple[ir.Value, ...]) -> None:
     """`out = start + a @ b` for `height` rows of `width` vectors, unrolled into registers."""
-    matrix = types.NamedUniTuple(types.int64, 3, Matrix)
-    cells = [(row, column) for row in range(height) for column in range(width)]
+    out, start, a, b, depth, ahead = operands
 
-    @primitive(types.void, matrix, matrix, matrix, matrix, types.int64, types.int64)
-    def emit(builder: ir.IRBuilder, out: Any, start: Any, a: Any, b: Any, depth: Any, ahead: Any) -> None:
-        def scalar_at(operand: ir.Value, row: ir.Value, column: ir.Value) -> ir.Value:
-            address, stride, step = cgutils.unpack_tuple(builder, operand)
-            offset = builder.add(builder.mul(row, stride), builder.mul(column, step))
-            return builder.gep(pointer(builder, address), [offset])
+    def scalar_at(operand: ir.Value, row: ir.Value, column: ir.Value) -> ir.Value:
+        address, stride, step = cgutils.unpack_tuple(builder, operand)
+        offset = builder.add(builder.mul(row, stride), builder.mul(column, step))
+        return builder.gep(pointer(builder, address), [offset])
 
-        def vector_at(operand: ir.Value, row: ir.Value, column: int) -> ir.Value:
-            first = builder.bitcast(scalar_at(operand, row, INDEX(0)), FLOATS.as_pointer())
-            return builder.gep(first, [INDEX(column)])
+    def vector_at(operand: ir.Value, row: ir.Value, column: int) -> ir.Value:
+        first = builder.bitcast(scalar_at(operand, row, INDEX(0)), FLOATS.as_pointer())
+        return builder.gep(first, [INDEX(column)])
 
-        sums = {
-            (i, j): cgutils.alloca_once_value(builder, builder.load(vector_at(start, INDEX(i), j), align=4))
-            for i, j in cells
-        }
-        with cgutils.for_range(builder, depth) as loop:
-            right = [builder.load(vector_at(b, loop.index, j), align=4) for j in range(width)]
-            prefetch(builder, builder.add(ahead, builder.mul(loop.index, builder.extract_value(b, 1))))
-            for i in range(height):
-                left = broadcast(builder, builder.load(scalar_at(a, INDEX(i), loop.index)))
-                for j in range(width):
-                    terms = left, right[j], builder.load(sums[i, j])
-                    builder.store(call_llvm(builder, f"fmuladd.v{LANES}f32", FLOATS, *terms), sums[i, j])
-        for i, j in cells:
-            builder.store(builder.load(sums[i, j]), vector_at(out, INDEX(i), j), align=4)
-
-    return emit
+    sums = {
+        (i, j): cgutils.alloca_once_value(builder, builder.load(vector_at(start, INDEX(i), j), align=4))
+        for i in range(height)
+        for j in range(width)
+    }
+    with cgutils.for_range(builder, depth) as loop:
+        right = [builder.load(vector_at(b, loop.index, j), align=4) for j in range(width)]
+        prefetch(builder, builder.add(ahead, builder.mul(loop.index, builder.extract_value(b, 1))))
+        for i in range(height):
+            left = broadcast(builder, builder.load(scalar_at(a, INDEX(i), loop.index)))
+            for j in range(width):
+                terms = left, right[j], builder.load(sums[i, j])
+                builder.store(call_llvm(builder, f"fmuladd.v{LANES}f32", FLOATS, *terms), sums[i, j])
+    for (i, j), summed in sums.items():
+        builder.store(builder.load(summed), vector_at(out, INDEX(i), j), align=4)
 
 
-def _panel(height: int, width: int) -> Callable[..., None]:
+def _panel(tallest: int, width: int) -> Callable[..., None]:
     """`out = start + a @ b` for any number of rows of `width` vectors."""
-    tall, four, two, one = (_tile(rows, width) for rows in (height, 4, 2, 1))
+    matrix = types.NamedUniTuple(types.int64, 3, Matrix)
+
+    @primitive(types.void, types.int64, matrix, matrix, matrix, matrix, types.int64, types.int64)
+    def tile(builder: ir.IRBuilder, wanted: ir.Value, *operands: ir.Value) -> None:
+        for height in range(tallest, 0, -1):
+            with builder.if_then(builder.icmp_signed("==", wanted, INDEX(height))):
+                _emit_tile(builder, height, width, operands)
 
     @kernel
     def panel(
@@ -96,22 +99,13 @@ def _panel(height: int, width: int) -> Callable[..., None]:
     ) -> None:
         row = tiles = 0
         while row < rows:
+            # A very low tile has too few sums to keep the processor busy, so the last two share evenly.
+            left = rows - row
+            height = left if left <= tallest else min(tallest, left // 2)
             # The first tiles each fetch one column of the panel that comes next.
             ahead = later + tiles * LANES if tiles < width else b.address
-            tile = _from(out, row, 0), _from(start, row, 0), _from(a, row, 0), b, depth, ahead
-            tiles += 1
-            if rows - row >= height and rows - row != height + 2:
-                tall(*tile)
-                row += height
-            elif rows - row >= 4:
-                four(*tile)
-                row += 4
-            elif rows - row >= 2:
-                two(*tile)
-                row += 2
-            else:
-                one(*tile)
-                row += 1
+            tile(height, _from(out, row, 0), _from(start, row, 0), _from(a, row, 0), b, depth, ahead)
+            row, tiles = row + height, tiles + 1
 
     return panel
 
@@ -177,6 +171,26 @@ def transpose(out: Matrix, source: Matrix, rows: int, columns: int) -> None:
     for i in range(0, rows, LANES):
         for j in range(0, columns, LANES):
             _transpose_block(_from(out, j, i).address, out.stride, _from(source, i, j).address, source.stride)
+
+
+@kernel
+def sum_rows(out: Address, start: Address, matrix: Matrix, rows: int, columns: int) -> None:
+    """`out = start + ` the sum of the rows. Four sums run at once, so that none waits for its last term."""
+    stride = matrix.stride
+    for column in range(0, columns, LANES):
+        at, a = matrix.address + column, load(start + column)
+        b = c = d = splat(0.0)
+        for _ in range(rows // 4):
+            a, b, c, d = (
+                a + load(at),
+                b + load(at + stride),
+                c + load(at + 2 * stride),
+                d + load(at + 3 * stride),
+            )
+            at += 4 * stride
+        for row in range(rows % 4):
+            a += load(at + row * stride)
+        store(out + column, a + b + c + d)
 
 
 @inlined

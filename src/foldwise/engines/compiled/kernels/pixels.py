@@ -7,6 +7,9 @@ from foldwise.engines.compiled.kernels.matrices import clear_vectors, copy_exact
 from foldwise.engines.compiled.kernels.records import Layer, LayerKind, Tensor
 from foldwise.engines.compiled.kernels.vectors import LANES, Address, load, splat, store, where
 
+Area = tuple[int, int, int, int]
+"""A window's height and width, and the distances to its next line and pixel."""
+
 
 @inlined
 def _span(place: int, step: int, padding: int, size: int, limit: int) -> tuple[int, int]:
@@ -34,16 +37,24 @@ def pool(layer: Layer, rows: int, backward: bool) -> None:
                 for channel in range(0, channels, LANES):
                     corner = image + (top * width + left) * pitch + channel
                     out = row * y.stride + (out_y * places + out_x) * pitch + channel
-                    if backward:
-                        _spread(corner, area, result + out, winners + out, is_max)
+                    addresses = corner, result + out, winners + out
+                    if area[:2] == (2, 2):  # Naming the usual size lets the compiler unroll it.
+                        _visit(addresses, (2, 2, area[2], pitch), is_max, backward)
                     else:
-                        _reduce(corner, area, result + out, winners + out, is_max)
+                        _visit(addresses, area, is_max, backward)
 
 
 @inlined
-def _reduce(
-    corner: Address, area: tuple[int, int, int, int], out: Address, note: Address, is_max: bool
-) -> None:
+def _visit(addresses: tuple[Address, Address, Address], area: Area, is_max: bool, backward: bool) -> None:
+    corner, result, note = addresses
+    if backward:
+        _spread(corner, area, result, note, is_max)
+    else:
+        _reduce(corner, area, result, note, is_max)
+
+
+@inlined
+def _reduce(corner: Address, area: Area, out: Address, note: Address, is_max: bool) -> None:
     height, width, line, pitch = area
     result = splat(-math.inf if is_max else 0.0)
     winner = tap = splat(0.0)
@@ -61,9 +72,7 @@ def _reduce(
 
 
 @inlined
-def _spread(
-    corner: Address, area: tuple[int, int, int, int], dy: Address, note: Address, is_max: bool
-) -> None:
+def _spread(corner: Address, area: Area, dy: Address, note: Address, is_max: bool) -> None:
     height, width, line, pitch = area
     gradient = load(dy) if is_max else load(dy) / (height * width)
     winner, tap = load(note), splat(0.0)

@@ -7,7 +7,8 @@ from numba.core import cgutils, codegen
 
 from foldwise.engines.compiled.kernels.vectors import INT, call_llvm, primitive
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN = vars(config)["CPU_FEATURES"]  # From NUMBA_CPU_FEATURES.
+_FEATURES = codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 HAS_WIDE_REGISTERS = "+avx512f" in _FEATURES.split(",")
 
 # Arithmetic on subnormal floats, which dying gradients reach, is many times slower on some x86 cores.

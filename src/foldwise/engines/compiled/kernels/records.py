@@ -1,12 +1,11 @@
 """What kernels are told, as NumPy records. Each class declares the fields of one record type."""
 
 from enum import IntEnum
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar
 
 import numpy as np
 
 from foldwise.engines.compiled.kernels.vectors import Address
-from foldwise.models.network import ActivationName
 
 
 class Record:
@@ -31,7 +30,9 @@ class Record:
 _FIELD_TYPES = {int: np.int64, bool: np.int64, float: np.float64}
 
 LayerKind = IntEnum("LayerKind", "dense conv relu activation dropout batch_norm max average repack")
-ActivationKind: Any = IntEnum("ActivationKind", list(get_args(ActivationName)))  # type: ignore[misc]
+ActivationKind = IntEnum(
+    "ActivationKind", "relu leaky_relu elu selu gelu gelu_tanh silu mish tanh sigmoid softplus"
+)
 LossKind = IntEnum("LossKind", "softmax sigmoid squared absolute huber")
 OptimizerKind = IntEnum("OptimizerKind", "sgd adam rmsprop")
 
@@ -71,15 +72,20 @@ class Layer(Record):
     """BatchNorm's shift."""
     mean: Address
     variance: Address
-    to_gradient: int
-    """From a weight to its gradient."""
+    weights_gradient: Address
+    bias_gradient: Address
+    steps_itself: bool
+    """Whether gradients are added to what is at those addresses. See `Optimizer.in_backward_pass`."""
     depth: int
     """The inputs of each unit."""
     flipped: Address
     """Room for the transposed weights, in rows of `flipped_stride`."""
     flipped_stride: int
     zeros: Address
-    one: Address
+    frame: Address
+    """Room for one image with its padding."""
+    frame_stride: int
+    frame_size: int
     memo: Address
     """What the forward pass leaves for the backward pass, or a convolution's patches."""
     activation: int
@@ -155,6 +161,8 @@ class Optimizer(Record):
     rate_in_momentum: bool
     early_epsilon: bool
     decoupled_decay: bool
+    in_backward_pass: bool
+    """Plain SGD needs no pass of its own: gradients times −rate are summed straight into the weights."""
 
 
 class Progress(Record):
