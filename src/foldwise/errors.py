@@ -32,3 +32,14 @@ def require_number(name: str, value: object, low: float, high: float = math.inf)
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def missing_extra(error: ModuleNotFoundError) -> InputError:
+    """Says what to install."""
+    module = (error.name or "").split(".")[0]
+    if module == "tensorflow":
+        return InputError(
+            "TensorFlow is not installed. Run: pip install tensorflow, or set KERAS_BACKEND=jax."
+        )
+    packages = {"keras": "keras jax", "transformers": "transformers torch", "dask": "distributed"}
+    return InputError(f"{module} is not installed. Run: pip install {packages.get(module, module)}")

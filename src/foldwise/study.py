@@ -78,7 +78,7 @@ def source_for(model: Any, dataset: Dataset, options: Options) -> ModelSource:
     if "input_shape" in declared_parameters(model):
         preparation = Preparation(dataset, Appetite("numbers", accepts_nan=True), options.preprocess, None)
         input_shape = preparation.for_fit(np.arange(len(dataset)), NO_ROWS).inputs.shape
-    return ModelSource(build(model, input_shape, dataset.target.n_outputs, options.settings.seed), model)
+    return ModelSource(build(model, input_shape, dataset.target, options.settings.seed), model)
 
 
 def make_study(source: ModelSource, dataset: Dataset, plan: Plan, options: Options) -> Study:

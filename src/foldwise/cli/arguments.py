@@ -1,7 +1,7 @@
 """Text from the command line becomes the library's arguments."""
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -12,7 +12,6 @@ import numpy as np
 from foldwise.data.sources import Part, column_named
 from foldwise.data.tables import read_table
 from foldwise.errors import InputError
-from foldwise.models.builtin import CNN, MLP
 
 Parsed = Mapping[str, Any]
 """A command's options by name."""
@@ -75,31 +74,6 @@ def _folds(text: str | None) -> Any:
     except ValueError:
         raise InputError(
             f"--folds takes a number of folds, a share such as 0.2, or loo, not {text!r}."
-        ) from None
-
-
-NETWORK_OPTIONS = ("hidden", "channels", "activation", "dropout", "optimizer", "learning_rate")
-
-
-def make_model(options: Parsed) -> Any:
-    name = options["model"]
-    if name not in ("mlp", "cnn"):
-        raise InputError(f"--model must be mlp or cnn, not {name!r}.")
-    kind: Any = MLP if name == "mlp" else CNN
-    refuse_given(options, set(NETWORK_OPTIONS) - {field.name for field in fields(kind)}, f"--model {name}")
-    given = {option: options[option] for option in NETWORK_OPTIONS if options[option] is not None}
-    return kind(
-        **given
-        | {option: widths(option, given[option]) for option in ("hidden", "channels") if option in given}
-    )
-
-
-def widths(option: str, text: str) -> tuple[int, ...]:
-    try:
-        return tuple(int(width) for width in text.split(",") if width.strip())
-    except ValueError:
-        raise InputError(
-            f"--{option} takes whole numbers with commas between, such as 64,32, not {text!r}."
         ) from None
 
 

@@ -41,7 +41,7 @@ Gap = Annotated[
     int, Option(metavar="N", help="Time steps to skip before each test period.", show_default=False)
 ]
 
-Model = Annotated[str, Option(metavar="NAME", help="mlp or cnn.")]
+Model = Annotated[str, Option(metavar="NAME", help="mlp, cnn, linear, trees, FILE.py:NAME or FILE.keras.")]
 Hidden = Annotated[str | None, Option(metavar="64,32", help="Widths of the hidden layers.")]
 Channels = Annotated[str | None, Option(metavar="16,32", help="Channels of the convolutions.")]
 Activation = Annotated[str | None, Option(metavar="NAME", help="relu, linear, tanh, gelu, ...")]

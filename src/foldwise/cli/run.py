@@ -49,7 +49,8 @@ def run(
       foldwise run sales.parquet --target units --time day
     """
     options = locals().copy()
-    from foldwise.cli.arguments import data_arguments, make_model, new_folder, study_arguments
+    from foldwise.cli.arguments import data_arguments, new_folder, study_arguments
+    from foldwise.cli.models import make_model
     from foldwise.validation import cross_validate
     from foldwise.views.terminal import printable
 

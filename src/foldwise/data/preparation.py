@@ -112,21 +112,12 @@ class Preparation:
         from sklearn.base import clone
 
         transformer = clone(self.transformer)
-        y = (
-            self.target.values[train]
-            if self.target.task == "classification"
-            else self.target.decode(self.target.values[train])
-        )
-        # Some transformers, such as target encoders, treat the rows that they learn from differently.
-        learned = as_features(transformer.fit_transform(take(self.source.features, train), y), several=False)
-        preprocessor = Preprocessor(transformer=transformer)
-        everything: Any = preprocessor.inputs(self.source).source.features.copy()
-        (everything.iloc if isinstance(everything, pd.DataFrame) else everything)[train] = learned
+        everything = fit_transformer(transformer, self.source, self.target, train)
         if self.appetite.wants != "raw":
             if not is_numeric(everything):
                 raise InputError("preprocess left columns that are not numbers. Have it encode or drop them.")
             refuse_non_finite(everything, None, self.appetite.accepts_nan)
-        return preprocessor, Inputs(Source(everything))
+        return Preprocessor(transformer=transformer), Inputs(Source(everything))
 
     def _weigh(self, train: np.ndarray, stop: np.ndarray) -> np.ndarray | None:
         if self.class_weight is None:
@@ -141,6 +132,16 @@ class Preparation:
         for rows in train, stop:
             weights[rows] *= by_class[classes[rows]]
         return weights
+
+
+def fit_transformer(transformer: Any, source: Source, target: Target, train: np.ndarray) -> Features:
+    """Fit a scikit-learn transformer on the training rows, and give all rows as it transforms them."""
+    learned = transformer.fit_transform(take(source.features, train), target.decode(target.values[train]))
+    everything: Any = Preprocessor(transformer=transformer).inputs(source).source.features.copy()
+    # Some transformers, such as target encoders, treat the rows that they learn from differently.
+    rows = everything.iloc if isinstance(everything, pd.DataFrame) else everything
+    rows[train] = as_features(learned, several=False)
+    return everything
 
 
 def pixel_axes(shape: tuple[int, ...], sequences: bool) -> tuple[int, ...]:

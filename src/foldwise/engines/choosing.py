@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from foldwise.data.preparation import Appetite
+from foldwise.data.target import Target
 from foldwise.data.task import Predicts
 from foldwise.engines.frozen import Body, FrozenEngine, for_head, run_body
 from foldwise.engines.protocol import Engine, Job, Predictor, Settings
@@ -40,7 +41,7 @@ class ModelSource:
         """A newly built model, or else the user's own, which the caller must copy before training it."""
         if self.builder is None:
             return self.example
-        return build(self.builder, job.data.inputs.shape, job.data.target.n_outputs, job.fit.seed)
+        return build(self.builder, job.data.inputs.shape, job.data.target, job.fit.seed)
 
 
 class Framework(Protocol):
@@ -67,9 +68,9 @@ class Framework(Protocol):
         """A copy of the user's `model`, holding the weights that a fit ended with on any engine."""
 
 
-def build(builder: Callable[..., Any], input_shape: Any, n_outputs: int, seed: int) -> Any:
+def build(builder: Callable[..., Any], input_shape: Any, target: Target, seed: int) -> Any:
     with seeded(seed):
-        return call_with(builder, input_shape=input_shape, n_outputs=n_outputs)
+        return call_with(builder, input_shape=input_shape, n_outputs=target.n_outputs, task=target.task)
 
 
 def framework_of(model: Any) -> Framework | None:

@@ -33,6 +33,7 @@ class TrainedNetwork:
     network: Network
     task: Task
     head: Head
+    labels: np.ndarray
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
         outputs, _ = Workspace(self.network, inputs).outputs(rows, Watcher().halt)
@@ -117,9 +118,8 @@ class CompiledEngine:
             watcher.stop_if_halted()
         trained = space.trained_network()
         check_weights(fit, len(space.history), _largest_weight(network), _largest_weight(trained))
-        model = TrainedNetwork(
-            trained, data.target.task, "logits" if training.loss.name == "softmax" else "independent_logits"
-        )
+        head: Head = "logits" if training.loss.name == "softmax" else "independent_logits"
+        model = TrainedNetwork(trained, data.target.task, head, data.target.labels)
         return Trained(model, interpret(outputs, model.task, model.head), space.history.copy(), kept_epoch)
 
 

@@ -1,0 +1,59 @@
+"""scikit-learn estimators: their own engine, and the translation of their dense networks."""
+
+from typing import Any
+
+from sklearn.base import is_classifier, is_regressor
+from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from foldwise.data.features import parts_of
+from foldwise.data.preparation import Appetite
+from foldwise.data.task import Predicts
+from foldwise.engines.choosing import ModelSource
+from foldwise.engines.pretraining import REMEDY
+from foldwise.engines.protocol import Engine, Job, Settings
+from foldwise.engines.sklearn.engine import SklearnEngine, weight_argument
+from foldwise.engines.sklearn.translated import compiled_engine, export
+from foldwise.errors import InputError
+
+__all__ = ["appetite", "check", "compiled_engine", "export", "own_engine", "predicts", "split_frozen"]
+
+
+def appetite(model: Any) -> Appetite:
+    if any(isinstance(part, Pipeline | ColumnTransformer) for part in (model, *model.get_params().values())):
+        return Appetite("raw")
+    return Appetite("numbers", accepts_nan=get_tags(model).input_tags.allow_nan)
+
+
+def predicts(model: Any) -> Predicts:
+    return "classes" if is_classifier(model) else "values" if is_regressor(model) else None
+
+
+def check(source: ModelSource, sample: Job, settings: Settings) -> None:
+    model, target = source.example, sample.data.target
+    name = type(model).__name__
+    defaults = Settings()
+    for argument in "epochs", "batch_size", "patience", "shuffle", "augment", "callbacks":
+        if getattr(settings, argument) != getattr(defaults, argument):
+            raise InputError(f"{argument} does not apply to {name}, which keeps its own settings.")
+    if settings.device not in (None, "cpu"):
+        raise InputError(f"device={settings.device!r} does not apply to {name}, which runs on the CPU.")
+    if predicts(model) != ("values" if target.task == "regression" else "classes"):
+        needed = "regressor" if target.task == "regression" else "classifier"
+        raise InputError(f"The task is {target.describe()}, and {name} is not a {needed}.")
+    if isinstance(model, FrozenEstimator) and not settings.pretrained:
+        raise InputError(f"A FrozenEstimator keeps what it has learned. {REMEDY}")
+    if len(parts_of(sample.data.inputs.source.features)) > 1:
+        raise InputError(f"{name} takes one input. Join the arrays side by side.")
+    if sample.data.weights is not None and weight_argument(model) is None:
+        raise InputError(f"{name} cannot be trained with sample_weight or class_weight. Leave them out.")
+
+
+def split_frozen(source: ModelSource, sample: Job, settings: Settings) -> None:
+    return None
+
+
+def own_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
+    return SklearnEngine(source, sample)
