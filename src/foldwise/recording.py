@@ -44,13 +44,14 @@ def train(
     fits, folder = len(study.setup.plan), None if out is None else _new_folder(Path(out))
     outcomes: dict[int, Outcome] = {}
     with contextlib.closing(ProgressBar(fits, progress)) as bar:
-        work = Work(study.trial, range(fits + study.options.refit), _Recorder(study, bar, folder))
-        with contextlib.closing(carry_out([work], n_jobs, executor, bar.draw)) as ended:
-            for _, outcome in ended:
-                if isinstance(outcome, FitError):
-                    raise outcome
-                outcomes[outcome.index] = outcome
-                bar.finish(outcome.index)
+
+        def keep(outcome: Outcome) -> None:
+            outcomes[outcome.index] = outcome
+
+        work = Work(study.trial, range(fits + study.options.refit), _Recorder(study, bar, folder), keep)
+        carry_out([work], n_jobs, executor, bar.draw)
+    if work.error:
+        raise work.error
     refit = outcomes[fits].model if study.options.refit else None
     result = Result.of(Run(study.setup, tuple(outcomes[index] for index in range(fits)), refit), study)
     if folder is not None:

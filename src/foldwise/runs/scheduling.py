@@ -1,28 +1,37 @@
-"""Spreading fits over the cores."""
+"""Spreading fits over threads, processes or a cluster."""
 
+import contextlib
 import functools
-import queue
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
 import joblib
 
 from foldwise.engines.protocol import Halted, Watcher
-from foldwise.errors import FitError, require_count
+from foldwise.errors import FitError, InputError, require_count
 from foldwise.runs.trial import Outcome, Trial
 
 SECONDS_BETWEEN_TICKS = 0.1
 
+Trainer = Callable[[Trial, Sequence[int], Watcher], Iterator[Outcome]]
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False)
 class Work:
     """Fits of one trial that are still to be trained."""
 
     trial: Trial
     indices: Sequence[int]
     watcher: Watcher
+    keep: Callable[[Outcome], None]
+    """Takes each outcome on the thread that trained it, where Ctrl-C cannot cut it short."""
+    error: FitError | None = None
+    """The first failure, which calls off the rest of this work."""
 
     def batches(self) -> list[Sequence[int]]:
         size = self.trial.engine.fits_at_once
@@ -32,7 +41,15 @@ class Work:
 _cores = functools.cache(joblib.cpu_count)  # It heeds a container's limits, by reading several files.
 
 
-def count_workers(n_jobs: int | None) -> int:
+def count_workers(n_jobs: int | None, executor: Any = None) -> int:
+    """How many fits this machine may train at once."""
+    if executor is not None:
+        from foldwise.runs.cluster import check_client
+
+        check_client(executor)
+        if n_jobs is not None:
+            raise InputError("n_jobs does not apply with executor: the cluster's size decides. Leave it out.")
+        return 0
     if n_jobs is None or n_jobs == -1:
         return _cores()
     require_count("n_jobs", n_jobs)
@@ -41,42 +58,88 @@ def count_workers(n_jobs: int | None) -> int:
 
 def carry_out(
     works: Sequence[Work], n_jobs: int | None, executor: Any = None, tick: Callable[[], None] = lambda: None
-) -> Generator[tuple[Work, Outcome | FitError], None, None]:
-    """Yield each fit's outcome, or its error, as it ends. `tick` is called now and then in between.
+) -> None:
+    """Train until each work is done or has its `error`. `tick` is called now and then meanwhile."""
+    workers = count_workers(n_jobs, executor)
+    works = [work for work in works if work.indices]
+    if executor is not None:
+        from foldwise.runs.cluster import Cluster
 
-    An error calls off the rest of that work. Closing the iterator calls off everything, and waits for it.
-    """
-    ended: queue.SimpleQueue[tuple[Work, Outcome | BaseException | None]] = queue.SimpleQueue()
+        with contextlib.closing(Cluster(executor)) as cluster:
+            return _share_out(works, cluster.train, cluster.in_flight, tick)
+    for concurrency in dict.fromkeys(work.trial.engine.concurrency for work in works):
+        alike = [work for work in works if work.trial.engine.concurrency == concurrency]
+        # Counting stored fits too gives a resumed run the same threads, and so the same rounding.
+        lanes = min(workers, sum(max(len(work.trial.plan), len(work.indices)) for work in alike))
+        if concurrency == "processes" and lanes > 1:
+            _share_among_processes(alike, lanes, tick)
+        else:
+            _share_out(alike, Trial.run, lanes if concurrency == "threads" else 1, tick)
 
-    def run(work: Work, batch: Sequence[int]) -> None:
-        try:
-            work.watcher.stop_if_halted()
-            for outcome in work.trial.run(batch, work.watcher):
-                ended.put((work, outcome))
-        except Halted:
-            pass
-        except BaseException as error:
-            work.watcher.halt[0] = True
-            ended.put((work, error))
-        ended.put((work, None))
 
-    alone = any(work.trial.engine.concurrency != "threads" for work in works)
-    pool = ThreadPoolExecutor(1 if alone else count_workers(n_jobs), thread_name_prefix="foldwise")
-    try:
-        running = len([pool.submit(run, work, batch) for work in works for batch in work.batches()])
-        while running:
+def _share_among_processes(works: Sequence[Work], lanes: int, tick: Callable[[], None]) -> None:
+    from foldwise.runs.processes import Processes
+    from foldwise.runs.travel import CannotTravel
+
+    obstacles: dict[Trial, CannotTravel] = {}
+    alone = threading.Lock()
+
+    def train(trial: Trial, batch: Sequence[int], watcher: Watcher) -> Iterator[Outcome]:
+        done = 0
+        if trial not in obstacles:
             try:
-                work, news = ended.get(timeout=SECONDS_BETWEEN_TICKS)
-            except queue.Empty:
-                tick()
-                continue
-            if news is None:
-                running -= 1
-            elif isinstance(news, Outcome | FitError):
-                yield work, news
-            else:
-                raise news
-    finally:
+                for outcome in processes.train(trial, batch, watcher):
+                    done += 1
+                    yield outcome
+                return
+            except CannotTravel as obstacle:
+                obstacles[trial] = obstacle
+        with alone:
+            watcher.stop_if_halted()
+            yield from trial.run(batch[done:], watcher)
+
+    with contextlib.closing(Processes(threads_each=max(1, _cores() // lanes))) as processes:
+        _share_out(works, train, lanes, tick)
+    for obstacle in obstacles.values():
+        warnings.warn(
+            f"The fits ran one at a time, because the model cannot be sent to another process ({obstacle}).",
+            stacklevel=2,
+        )
+
+
+def _share_out(works: Sequence[Work], train: Trainer, lanes: int, tick: Callable[[], None]) -> None:
+    """Each lane is a thread that takes the next batch until none is left."""
+    waiting = deque((work, batch) for work in works for batch in work.batches())
+
+    def halt() -> None:
         for work in works:
             work.watcher.halt[0] = True
-        pool.shutdown(cancel_futures=True)
+
+    def lane() -> None:
+        while True:
+            try:
+                work, batch = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                work.watcher.stop_if_halted()
+                for outcome in train(work.trial, batch, work.watcher):
+                    work.keep(outcome)
+            except Halted:
+                pass
+            except FitError as error:
+                work.error = work.error or error
+                work.watcher.halt[0] = True
+            except BaseException:
+                halt()
+                raise
+
+    with ThreadPoolExecutor(lanes, thread_name_prefix="foldwise") as pool:
+        try:
+            futures = [pool.submit(lane) for _ in range(min(lanes, len(waiting)))]
+            while wait(futures, SECONDS_BETWEEN_TICKS).not_done:
+                tick()
+        finally:
+            halt()
+    for future in futures:
+        future.result()

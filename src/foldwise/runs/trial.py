@@ -1,12 +1,14 @@
 """One model on one plan: the unit of work that a thread, process or cluster worker is handed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from foldwise.data.inputs import Preprocessor, Source
 from foldwise.data.preparation import Preparation
+from foldwise.engines.frozen import Body, BodyAndHead, FrozenEngine
 from foldwise.engines.protocol import Engine, Halted, Job, Prediction, Predictor, Watcher
 from foldwise.errors import DivergenceError, FitError, InputError
 from foldwise.splits import Fit, Plan
@@ -25,6 +27,15 @@ class FoldModel:
 
     def in_own_units(self, prediction: Prediction) -> Prediction:
         return Prediction(self.preprocessor.unscale(prediction.predicted), prediction.confidence)
+
+    def without_body(self) -> "FoldModel":
+        """A frozen body is large and the same in every fit, so it is neither sent nor stored with each."""
+        return self.with_body(None)
+
+    def with_body(self, body: Any) -> "FoldModel":
+        if not isinstance(self.predictor, BodyAndHead):
+            return self
+        return FoldModel(self.preprocessor, replace(self.predictor, body=body))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +58,11 @@ class Trial:
     plan: Plan
     preparation: Preparation
     engine: Engine
+
+    @property
+    def body(self) -> Body | None:
+        """The frozen part that all the fits' models share."""
+        return self.engine._body if isinstance(self.engine, FrozenEngine) else None
 
     def run(self, indices: Sequence[int], watcher: Watcher) -> Iterator[Outcome]:
         """Train these fits of the plan. Whatever goes wrong, the error names the fit."""
