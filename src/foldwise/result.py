@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from foldwise.runs import tables
 from foldwise.runs.run import Run
 from foldwise.stats import Estimate, Metric, estimate
 from foldwise.study import Study
-from foldwise.views import terminal
+from foldwise.views import sentences, terminal
 
 
 class Result:
@@ -105,6 +107,17 @@ class Result:
             return prediction.predicted[:, None] == np.arange(len(self.labels))
         return prediction.predicted
 
+    @property
+    def methods(self) -> str:
+        """A paragraph for a paper, written from what was run."""
+        return sentences.methods(self)
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write the report, one HTML file that needs nothing else."""
+        from foldwise.views import pages, report
+
+        return pages.write(path, report.report_page(self))
+
     def to_dict(self) -> dict[str, Any]:
         """The headline facts, ready for JSON."""
         summary = self.summary.astype(object).where(np.isfinite(self.summary), None)
@@ -118,10 +131,14 @@ class Result:
         }
 
     def __repr__(self) -> str:
-        notes = dict.fromkeys(note for estimate in self.estimates.values() for note in estimate.notes)
         return terminal.sections(
             terminal.account_text(self.run.setup.account),
             terminal.findings_text(self.findings),
             terminal.summary_text(self.summary),
-            terminal.paragraph(" ".join([terminal.INTERVAL_MEANING, *notes])),
+            terminal.paragraph(sentences.small_print(self)),
         )
+
+    def _repr_html_(self) -> str:
+        from foldwise.views.report import notebook_view
+
+        return notebook_view(self)

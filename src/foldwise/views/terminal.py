@@ -1,24 +1,18 @@
 """Results as plain text of at most 80 columns."""
 
-import math
 import textwrap
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from foldwise.checks import Finding
+from foldwise.views.sentences import INTERVAL_MEANING as INTERVAL_MEANING
+from foldwise.views.text import interval_texts
+from foldwise.views.text import number as number
+from foldwise.views.text import printable as printable
 
 WIDTH = 80
 LABEL_WIDTH = 10
-INTERVAL_MEANING = (
-    "Intervals are for the training recipe, not for one set of weights: they cover its expected score on new "
-    "rows when trained on as many rows as a fit had. The baseline is the best constant prediction."
-)
-
-
-def printable(text: object) -> str:
-    """Names come from files, and must not be able to steer a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def paragraph(text: str, first: str = "", indent: int | None = None) -> str:
@@ -34,21 +28,6 @@ def account_text(account: Iterable[tuple[str, str]]) -> str:
 
 def findings_text(findings: Iterable[Finding]) -> str:
     return "\n".join(paragraph(f"{finding.code}: {finding.message}", "! ") for finding in findings)
-
-
-def number(value: float, like: float | None = None) -> str:
-    """With as many decimals as suit `like`, so that a row of figures lines up."""
-    size = abs(value if like is None else like)
-    if not math.isfinite(value):
-        return "-" if math.isnan(value) else str(value)
-    if abs(value) >= 1e7 or 0 < size < 1e-3:
-        return f"{value:.3g}"
-    decimals = (
-        3
-        if size == 0 or not math.isfinite(size)
-        else min(max(2 - math.floor(math.log10(size)), 0) + (size >= 1), 5)
-    )
-    return f"{value:.{decimals}f}"
 
 
 def grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -67,17 +46,9 @@ def grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def summary_text(summary: pd.DataFrame) -> str:
-    def cells(name: object, estimate: float, low: float, high: float, baseline: float) -> list[str]:
-        like = max(abs(estimate), high - low) if math.isfinite(high - low) else estimate
-        return [
-            str(name),
-            number(estimate, like),
-            f"{number(low, like)} to {number(high, like)}",
-            number(baseline, like),
-        ]
-
     rows = summary[["estimate", "low", "high", "baseline"]].itertuples()
-    return grid(["", "estimate", "95% interval", "baseline"], (cells(*row) for row in rows))
+    lines = ([str(name), *interval_texts(*figures)] for name, *figures in rows)
+    return grid(["", "estimate", "95% interval", "baseline"], lines)
 
 
 def sections(*texts: str) -> str:

@@ -1,0 +1,29 @@
+"""Every table and picture of a run, by name. Reports and `Result.plot` both draw on these."""
+
+from collections.abc import Callable
+
+from foldwise.errors import InputError, require_choice
+from foldwise.views.exhibits import overview, training
+from foldwise.views.exhibits.exhibit import Exhibit
+from foldwise.views.scored import Scored
+
+__all__ = ["MAKERS", "Exhibit", "exhibit"]
+
+MAKERS: dict[str, Callable[[Scored], Exhibit | None]] = {
+    "estimates": overview.estimates,
+    "curves": training.loss_curves,
+    "accuracy_curves": training.accuracy_curves,
+    "folds": overview.folds,
+    "split": overview.split,
+}
+"""Each gives None for a run that has nothing of its kind to show."""
+
+
+def exhibit(result: Scored, name: str) -> Exhibit:
+    require_choice("name", name, MAKERS)
+    if (found := MAKERS[name](result)) is None:
+        others = ", ".join(other for other, make in MAKERS.items() if make(result))
+        raise InputError(
+            f"{name!r} does not apply to this run's task, model or splits. Choose from {others}."
+        )
+    return found

@@ -1,0 +1,25 @@
+"""What the views need of a result."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from foldwise.checks import Finding
+from foldwise.runs.run import Run
+from foldwise.stats import Estimate, Metric
+
+
+class Scored(Protocol):
+    run: Run
+    metrics: tuple[Metric, ...]
+    estimates: Mapping[str, Estimate]
+    findings: list[Finding]
+    thumbnails: dict[int, np.ndarray]
+
+    @property
+    def summary(self) -> pd.DataFrame: ...
+
+    @property
+    def scores(self) -> pd.DataFrame: ...

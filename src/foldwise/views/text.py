@@ -1,0 +1,58 @@
+"""Names, numbers and long lists, cut down to what a reader can take in."""
+
+import math
+
+import numpy as np
+
+MOST_DECIMALS = 8
+
+
+def printable(text: object) -> str:
+    """Names come from files, and must not be able to steer a terminal or break a page."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def shortened(text: object, length: int) -> str:
+    """Cut in the middle, since long names often differ only at one end."""
+    whole, tail = printable(text), (length - 1) // 3
+    return whole if len(whole) <= length else f"{whole[: length - 1 - tail]}…{whole[-tail:]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def number(value: float, like: float | None = None, extra_digits: int = 0) -> str:
+    """With as many decimals as suit `like`, so that a row of figures lines up."""
+    size = abs(value if like is None else like)
+    if not math.isfinite(value):
+        return "-" if math.isnan(value) else str(value)
+    if abs(value) >= 1e7 or 0 < size < 1e-3:
+        return f"{value:.{3 + extra_digits}g}"
+    decimals = 3
+    if size > 0 and math.isfinite(size):
+        decimals = min(max(2 - math.floor(math.log10(size)), 0) + (size >= 1), 5)
+    return f"{value:z.{decimals + extra_digits}f}"
+
+
+def interval_texts(estimate: float, low: float, high: float, *others: float) -> list[str]:
+    """The estimate, "low to high" and any other figures, with enough digits to tell the ends apart."""
+    width = high - low
+    like = max(abs(estimate), width) if math.isfinite(width) else estimate
+    extra = 0
+    while extra < MOST_DECIMALS and _blurs(estimate, low, high, like, extra):
+        extra += 1
+    middle, start, end, *rest = (number(value, like, extra) for value in (estimate, low, high, *others))
+    return [middle, f"{start} to {end}", *rest]
+
+
+def _blurs(estimate: float, low: float, high: float, like: float, extra: int) -> bool:
+    """Whether rounding makes the ends equal, or an imperfect score look perfect."""
+    if low < high and number(low, like, extra) == number(high, like, extra):
+        return True
+    return estimate < 1 - 10**-MOST_DECIMALS and number(estimate, like, extra) == number(1, like, extra)
+
+
+def spaced(count: int, most: int) -> np.ndarray:
+    """At most so many of `count` places, evenly spread and with both ends."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
