@@ -1,0 +1,214 @@
+"""Training one fit, and keeping track of it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from foldwise.data.inputs import Inputs
+from foldwise.data.task import Task
+from foldwise.engines.divergence import check_weights
+from foldwise.engines.epochs import EpochLog
+from foldwise.engines.outputs import Head, interpret
+from foldwise.engines.protocol import Prediction, Settings, Trained, Watcher
+from foldwise.engines.torch.calling import Convention, main_output
+from foldwise.engines.torch.feed import Feed, augmented
+from foldwise.engines.torch.learner import Learner
+from foldwise.engines.torch.machine import CPU, borrowed
+from foldwise.engines.torch.optimizing import fuse
+
+SCORING_BATCHES = 8
+"""Without gradients to keep, this many batches' rows fit where one did."""
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedModule:
+    module: nn.Module
+    convention: Convention
+    task: Task
+    head: Head
+    rows_at_once: int
+
+    def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
+        outputs, device = [], next(self.module.parameters()).device
+        with borrowed(0, device), torch.no_grad():
+            for first in range(0, len(rows), self.rows_at_once):
+                some = rows[first : first + self.rows_at_once]
+                batch = self.convention.tensors(inputs.take(some), device)
+                outputs.append(main_output(self.convention.call(self.module, batch), len(some)).cpu())
+        return interpret(torch.cat(outputs).double().numpy(), self.task, self.head)
+
+
+def predictor_of(learner: Learner) -> TrainedModule:
+    learner.set_training(False)
+    objective, rows_at_once = learner.objective, SCORING_BATCHES * learner.batch_size
+    return TrainedModule(learner.module, learner.convention, objective.task, objective.head, rows_at_once)
+
+
+Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""Row numbers → the loss and the outputs. For a stack of fits, each has the fits as an extra first axis."""
+
+
+class Tally:
+    """Gathers the batches of one pass over some rows, without waiting for the device."""
+
+    def __init__(self, learner: Learner, feed: Feed) -> None:
+        self._objective, self._feed = learner.objective, feed
+        self._losses: list[Tensor] = []
+        self._outputs: list[Tensor] = []
+
+    def add(self, loss: Tensor, outputs: Tensor) -> None:
+        self._losses.append(loss.detach())
+        self._outputs.append(outputs.detach())
+
+    def outputs(self) -> Tensor:
+        return torch.cat(self._outputs, -2)
+
+    def figures(self, numbers: Tensor) -> np.ndarray:
+        """The loss per row and the accuracy, along the last axis."""
+        sizes = [1 if self._objective.is_summed else outputs.shape[-2] for outputs in self._outputs]
+        loss = torch.stack(self._losses, -1).cpu().double().numpy() @ sizes / numbers.shape[-1]
+        if self._objective.task == "regression":
+            return np.stack([loss, loss * np.nan], -1)
+        right = self._objective.are_right(self.outputs(), self._feed.targets(numbers)).cpu().numpy()
+        weights = self._feed.weights(numbers)
+        counts = np.ones(right.shape) if weights is None else weights.cpu().double().numpy()
+        return np.stack([loss, (right * counts).sum(-1) / np.maximum(counts.sum(-1), 1e-300)], -1)
+
+
+def score(learner: Learner, feed: Feed, forward: Forward, numbers: Tensor) -> tuple[np.ndarray, Tensor]:
+    """The figures and the outputs for these rows, in evaluation mode."""
+    learner.set_training(False)
+    tally = Tally(learner, feed)
+    with torch.no_grad():
+        for some in numbers.split(SCORING_BATCHES * learner.batch_size, -1):
+            tally.add(*forward(some))
+    return tally.figures(numbers), tally.outputs()
+
+
+class Course:
+    """One fit's way through its epochs."""
+
+    def __init__(self, learner: Learner, settings: Settings, watcher: Watcher, untrained_loss: float) -> None:
+        self.learner, self.fit, self._shuffle = learner, learner.job.fit, settings.shuffle
+        self.log = EpochLog(self.fit, watcher, untrained_loss, learner.epochs, settings.patience)
+        self._rng = np.random.default_rng(self.fit.seed)
+        self._largest_before = _largest_weight(learner)
+        self._outputs = torch.empty(0)
+        self._kept: dict[str, Tensor] = {}
+
+    def next_order(self) -> np.ndarray:
+        return self._rng.permutation(self.fit.train) if self._shuffle else self.fit.train
+
+    def end_epoch(
+        self, scores: dict[str, np.ndarray], outputs: Tensor, state: Callable[[], dict[str, Tensor]]
+    ) -> dict[str, float]:
+        """`scores` has the figures of each set of rows, under its prefix in the history."""
+        figures = {
+            prefix + name: float(value)
+            for prefix, pair in scores.items()
+            for name, value in zip(("loss", "accuracy"), pair, strict=True)
+        }
+        if self.log.add(**figures) or (self.log.finished and self.log.kept_epoch is None):
+            self._outputs, self._kept = outputs, {name: t.detach().clone() for name, t in state().items()}
+        return figures
+
+    def finish(self) -> Trained:
+        module = self.learner.module
+        with torch.no_grad():
+            for name, tensor in tensors_of(module).items():
+                tensor.copy_(self._kept[name])
+        module.zero_grad()
+        module.to(CPU, memory_format=torch.preserve_format)
+        check_weights(self.fit, self.log.epochs, self._largest_before, _largest_weight(self.learner))
+        model = predictor_of(self.learner)
+        prediction = interpret(self._outputs.cpu().double().numpy(), model.task, model.head)
+        return Trained(model, prediction, self.log.history.copy(), self.log.kept_epoch)
+
+
+def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+    return dict(module.named_parameters()) | dict(module.named_buffers())
+
+
+def _largest_weight(learner: Learner) -> float:
+    weights = [p.detach() for p in learner.module.parameters() if p.requires_grad and p.numel()]
+    return float(torch.stack([p.abs().max().float() for p in weights]).max())
+
+
+def first_rows(learner: Learner) -> np.ndarray:
+    """A batch of training rows from all over the data, to take the untrained loss on."""
+    train = learner.job.fit.train
+    return train[np.linspace(0, len(train) - 1, 2 * learner.batch_size, dtype=int)]
+
+
+def train_alone(learner: Learner, settings: Settings, watcher: Watcher) -> Trained:
+    module, optimizer, convention, fit = (
+        learner.module,
+        learner.optimizer,
+        learner.convention,
+        learner.job.fit,
+    )
+    feed, rng = Feed([learner]), np.random.default_rng([fit.seed, 1])
+    _speed_up(learner)
+
+    def forward(numbers: Tensor, augment: Callable[..., Any] | None = None) -> tuple[Tensor, Tensor]:
+        watcher.stop_if_halted()
+        batch = feed.inputs(numbers)
+        returned = convention.call(module, augmented(augment, convention, batch, rng) if augment else batch)
+        loss = learner.objective(returned, feed.targets(numbers), feed.weights(numbers))
+        return loss, main_output(returned, len(numbers))
+
+    def backward(numbers: Tensor) -> tuple[Tensor, Tensor]:
+        for parameter in learner.parameters:
+            parameter.grad = None
+        loss, outputs = forward(numbers, settings.augment)
+        loss.backward()
+        return loss, outputs
+
+    closure = inspect.signature(type(optimizer).step).parameters.get("closure")
+    needs_closure = closure is not None and closure.default is closure.empty
+    untrained, _ = score(learner, feed, forward, feed.numbers(first_rows(learner)))
+    course, test, stop = (
+        Course(learner, settings, watcher, untrained[0]),
+        *map(feed.numbers, (fit.test, fit.stop)),
+    )
+    cuts = [learner.batch_size * step for step in range(1, learner.steps_per_epoch)]
+    while not course.log.finished:
+        learner.set_training(True)
+        order, tally = feed.numbers(course.next_order()), Tally(learner, feed)
+        for numbers in order.tensor_split(cuts):
+            tally.add(*backward(numbers))
+            if needs_closure:
+                optimizer.step(lambda numbers=numbers: backward(numbers)[0])
+            else:
+                optimizer.step()
+            learner.pace.after_batch()
+        scores = {"": tally.figures(order)}
+        scores["val_"], outputs = score(learner, feed, forward, test)
+        if len(stop):
+            scores["stop_"], _ = score(learner, feed, forward, stop)
+        learner.pace.after_epoch(course.end_epoch(scores, outputs, lambda: tensors_of(module)))
+    return course.finish()
+
+
+def _speed_up(learner: Learner) -> None:
+    module, convention = learner.module, learner.convention
+    if not any(getattr(part, "sparse", False) for part in module.modules()):
+        fuse(learner.optimizer)
+    kernels = [part.weight for part in module.modules() if type(part) is nn.Conv2d]
+    if learner.device != CPU or not kernels or learner.optimizer.state:
+        return
+    # A CPU convolves faster with the channels last in memory, but a module that uses `view` cannot have that.
+    for layout in torch.channels_last, torch.contiguous_format:
+        for kernel in kernels:
+            kernel.data = kernel.data.to(memory_format=layout)
+        try:
+            returned = convention.call(module, convention.tensors(learner.features, CPU))
+            torch.autograd.grad(main_output(returned, 1).sum(), learner.used, allow_unused=True)
+            return
+        except RuntimeError:
+            continue

@@ -1,0 +1,46 @@
+"""Devices, and the global state of torch that a fit borrows."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from foldwise.engines.seeding import seeded
+from foldwise.errors import InputError
+
+CPU = torch.device("cpu")
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name is None:
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        trial = torch.zeros(1, device=name)
+        trial.item()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise InputError(
+            f"torch {torch.__version__} cannot use device={name!r} on this machine. "
+            "Leave device out, or install a build of torch that supports it."
+        ) from error
+    return trial.device
+
+
+def free_bytes(device: torch.device) -> int:
+    """Of a CUDA device, with what torch holds in reserve. Other devices do not tell, and count as full."""
+    if device.type != "cuda":
+        return 0
+    in_reserve = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + in_reserve
+
+
+@contextlib.contextmanager
+def borrowed(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """Seed every generator, and compute on one thread, since the number of threads changes the rounding."""
+    with seeded(seed), torch.enable_grad(), contextlib.ExitStack() as restore:
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        if device.type != "cpu":
+            backend = torch.get_device_module(device)
+            restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+            backend.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        yield

@@ -1,0 +1,104 @@
+"""A fit's own optimiser and scheduler."""
+
+import warnings
+from typing import Any
+
+from torch import Tensor, nn, optim
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from foldwise.engines.seeding import call_with, declared_parameters
+from foldwise.errors import InputError, require_choice
+from foldwise.models.torch import Torch
+
+SGD_RATE = 0.01
+_BY_NAME = {
+    name.lower(): kind
+    for name, kind in vars(optim).items()
+    if isinstance(kind, type) and optim.Optimizer in kind.__mro__[1:]
+}
+
+
+def make_optimizer(model: Torch, parameters: list[nn.Parameter]) -> optim.Optimizer:
+    given = "adam" if model.optimizer is None else model.optimizer
+    if isinstance(given, str):
+        require_choice("optimizer", given.lower(), _BY_NAME)
+        kind = _BY_NAME[given.lower()]
+        given = kind(parameters, lr=SGD_RATE) if kind is optim.SGD else kind(parameters)
+    elif callable(given):
+        given = given(module=model.module) if "module" in declared_parameters(given) else given(parameters)
+    elif isinstance(given, optim.Optimizer) and given.state:
+        given.load_state_dict(given.state_dict())  # This moves its slots to the parameters' device.
+    if not isinstance(given, optim.Optimizer):
+        raise InputError(
+            "optimizer must be a name, a torch optimiser, its class, or a function that returns one, "
+            f"not {type(given).__name__}."
+        )
+    if not set(parameters_in(given)) <= set(parameters):
+        raise InputError(
+            "The optimiser holds parameters of another module, so it would not train this one. "
+            "Pass a function such as optimizer=lambda parameters: torch.optim.Adam(parameters)."
+        )
+    return given
+
+
+def parameters_in(optimizer: optim.Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def has_stepped(optimizer: optim.Optimizer) -> bool:
+    """Some optimisers fill their slots at once, with a count of zero."""
+    return any(slots and float(slots.get("step", 1)) > 0 for slots in optimizer.state.values())
+
+
+def fuse(optimizer: optim.Optimizer) -> None:
+    """The same arithmetic in one call, unless the user chose an implementation."""
+    if type(optimizer) not in (optim.Adam, optim.AdamW, optim.SGD) or optimizer.state:
+        return
+    for group in optimizer.param_groups:
+        is_open = group["fused"] is None and group["foreach"] is None and not group["differentiable"]
+        is_able = all(p.is_floating_point() and p.device.type in ("cpu", "cuda") for p in group["params"])
+        # Fused momentum cannot start late, for a parameter that had no gradient in the first step.
+        if is_open and is_able and not group.get("momentum"):
+            group["fused"] = True
+
+
+class Pace:
+    """Steps the scheduler, if there is one."""
+
+    def __init__(self, model: Torch, optimizer: optim.Optimizer, epochs: int, steps_per_epoch: int) -> None:
+        scheduler, self.by_batch = model.scheduler, model.scheduler_step == "batch"
+        if callable(scheduler):
+            lengths = {"epochs": epochs, "steps_per_epoch": steps_per_epoch}
+            scheduler = call_with(scheduler, optimizer, total_steps=epochs * steps_per_epoch, **lengths)
+        if model.scheduler is not None and getattr(scheduler, "optimizer", None) is not optimizer:
+            raise InputError(
+                "The scheduler does not belong to the optimiser that trains the module. Pass both as "
+                "instances, or a function such as scheduler=lambda optimizer: StepLR(optimizer, 10)."
+            )
+        self.scheduler: Any = scheduler
+        self.watches: str | None = None
+        """The figure of the history that the scheduler decides on."""
+        if isinstance(scheduler, ReduceLROnPlateau):
+            self.watches = "stop_loss" if scheduler.mode == "min" else "stop_accuracy"
+            if self.by_batch:
+                raise InputError("ReduceLROnPlateau decides after each epoch. Leave scheduler_step out.")
+        self._is_first = isinstance(scheduler, LRScheduler)
+
+    def after_batch(self) -> None:
+        if self.by_batch:
+            self._step()
+
+    def after_epoch(self, figures: dict[str, float]) -> None:
+        if self.watches:
+            self.scheduler.step(figures[self.watches])
+        elif self.scheduler is not None and not self.by_batch:
+            self._step()
+
+    def _step(self) -> None:
+        if not self._is_first:
+            return self.scheduler.step()
+        self._is_first = False
+        with warnings.catch_warnings():
+            # A copied scheduler cannot see its optimiser step, and would warn of it once.
+            warnings.filterwarnings("ignore", r".*optimizer\.step\(\)")
+            self.scheduler.step()

@@ -1,0 +1,37 @@
+"""A torch module together with how to train it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from foldwise.errors import InputError, require_choice
+
+
+@dataclass(frozen=True, eq=False)
+class Torch:
+    """A torch module with its own loss, optimiser and scheduler. None of them is ever trained or changed.
+
+    Args:
+        module: A module, whose weights every fit starts from, or a function that builds one for each fit.
+            The function is given `input_shape` and `n_outputs` if it declares them.
+        loss: A loss module or class, or a function of the outputs and targets. By default the one that suits
+            the task and the module's last layer.
+        optimizer: A name such as "sgd", a class, a function of the parameters (or of `module`, if it calls
+            its argument that), or an instance that has taken no step. By default Adam at 0.001.
+        scheduler: A function of the optimiser, or an instance. The function is given `epochs`,
+            `steps_per_epoch` and `total_steps` if it declares them.
+        scheduler_step: Whether the scheduler steps after each "epoch" or each "batch".
+    """
+
+    module: Any
+    loss: Any = None
+    optimizer: Any = None
+    scheduler: Any = None
+    scheduler_step: Literal["epoch", "batch"] = "epoch"
+
+    def __post_init__(self) -> None:
+        require_choice("scheduler_step", self.scheduler_step, ("epoch", "batch"))
+        if self.scheduler is None and self.scheduler_step != "epoch":
+            raise InputError("scheduler_step needs a scheduler. Pass one, or leave scheduler_step out.")
+        for name, value in ("module", self.module), ("loss", self.loss):
+            if not (callable(value) or (name == "loss" and value is None)):
+                raise InputError(f"{name} must be a torch module or a function, not {value!r}.")
