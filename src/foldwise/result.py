@@ -4,20 +4,25 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from foldwise import ensemble
 from foldwise.checks import Finding, check_outcomes
 from foldwise.data.inputs import Source
-from foldwise.engines.protocol import Prediction
-from foldwise.errors import InputError
+from foldwise.engines.choosing import framework_of
+from foldwise.errors import InputError, require_count
+from foldwise.new_rows import read_file
 from foldwise.runs import tables
 from foldwise.runs.run import Run
 from foldwise.stats import Estimate, Metric, estimate
 from foldwise.study import Study
-from foldwise.views import sentences, terminal
+from foldwise.views import sentences, terminal, wrong_rows
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Result:
@@ -33,6 +38,7 @@ class Result:
         self.run, self.metrics, self.estimates, self.findings = run, tuple(metrics), estimates, list(findings)
         self.thumbnails: dict[int, np.ndarray] = {}
         """Small uint8 pictures of the rows that the report shows, by position in X."""
+        self._example: Any = None
 
     @classmethod
     def of(cls, run: Run, study: Study) -> "Result":
@@ -40,7 +46,12 @@ class Result:
         metrics = study.metrics
         estimates = {metric.name: estimate(metric, run.out_of_fold) for metric in metrics}
         findings = [*study.findings, *check_outcomes(run, metrics[0], estimates[metrics[0].name])]
-        return cls(run, metrics, estimates, findings)
+        result = cls(run, metrics, estimates, findings)
+        result._example = study.source.example
+        if not study.trial.preparation.appetite.sequences:
+            features = study.dataset.features
+            result.thumbnails = wrong_rows.thumbnails(features, run.out_of_fold, run.setup.positions)
+        return result
 
     @property
     def engine(self) -> str:
@@ -82,30 +93,60 @@ class Result:
         return tables.predictions_table(self.run)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predict with the fold models as one ensemble, in the labels or units of `y`."""
-        mean, target = self._ensemble(X), self.run.setup.plan.target
-        if self.task == "classification":
-            return target.decode(mean.argmax(axis=1))
-        return target.decode((mean > 0.5).astype(np.int64) if self.task == "multilabel" else mean)
+        """Predict in the labels or units of `y`: with the refit if there is one, or else all fold models."""
+        decided = ensemble.decide(self.run, ensemble.answer(self.run, self._source(X)))
+        return self.run.setup.plan.target.decode(decided)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The fold models' mean probabilities, with a column for each of `labels`."""
-        if self.run.setup.recipe.confidence != "probabilities":
+        """The probabilities behind `predict`, with a column for each of `labels`."""
+        if not ensemble.has_probabilities(self.run):
             raise InputError("This model gives no probabilities. Use predict.")
-        return self._ensemble(X)
+        return ensemble.answer(self.run, self._source(X))
 
-    def _ensemble(self, X: Any) -> np.ndarray:
-        source, outcomes = Source(self.run.setup.reader.read(X)), self.run.outcomes
-        return np.divide(
-            sum(self._vote(outcome.model.predict(source)) for outcome in outcomes), len(outcomes)
-        )
+    def predict_table(self, X: Any) -> pd.DataFrame:
+        """For each row: the `prediction`, any probabilities, and how much the fold models differ.
 
-    def _vote(self, prediction: Prediction) -> np.ndarray:
-        if self.run.setup.recipe.confidence == "probabilities" and prediction.confidence is not None:
-            return prediction.confidence
-        if self.task == "classification":
-            return prediction.predicted[:, None] == np.arange(len(self.labels))
-        return prediction.predicted
+        `spread` is their standard deviation, of the value or of the predicted class's probability.
+        `agreement` is the share of them that make the same prediction.
+        """
+        table = ensemble.prediction_table(self.run, self._source(X))
+        return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
+
+    def _source(self, X: Any) -> Source:
+        reader = self.run.setup.reader
+        return Source(reader.read(read_file(reader, Path(X), {}) if isinstance(X, str | PathLike) else X))
+
+    def fold_model(self, index: int, like: Any = None) -> Any:
+        """One fit's weights, in a new model of the user's own framework.
+
+        Args:
+            index: The fit's row in `scores`.
+            like: A model of the same architecture, which is not changed. A loaded run needs one.
+        """
+        require_count("index", index, least=0)
+        if index >= len(self.run.outcomes):
+            raise InputError(f"There is no fit {index}. They run from 0 to {len(self.run.outcomes) - 1}.")
+        model = self._example if like is None else like
+        if (framework := framework_of(model)) is None:
+            raise InputError(
+                "fold_model needs a model to put the weights in, and a loaded run keeps none. "
+                "Pass one of the same architecture, already built, as like=."
+            )
+        return framework.export(model, self.run.outcomes[index].model.predictor)
+
+    def plot(self, name: str = "estimates") -> "Figure":
+        """One of the report's plots, such as "curves", "confusion" or "residuals", as a matplotlib figure."""
+        from foldwise.views import canvas, exhibits
+
+        if (draw := exhibits.exhibit(self, name).draw) is None:
+            raise InputError(f"{name!r} is a table and has no plot. Use result.table({name!r}).")
+        return canvas.figure(draw)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """The figures behind the plot of that name."""
+        from foldwise.views import exhibits
+
+        return exhibits.exhibit(self, name).table
 
     @property
     def methods(self) -> str:

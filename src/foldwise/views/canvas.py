@@ -23,6 +23,8 @@ from foldwise.views.text import shortened
 INK, MUTED, FAINT = "#1f2933", "#5f6b7a", "#c9d0d8"
 BLUE, ORANGE, GREEN = "#2563a8", "#d1651b", "#2a8a6e"
 """Told apart by readers with any common kind of colour blindness."""
+COLORS = BLUE, ORANGE, GREEN
+GUIDE: dict[str, Any] = {"color": MUTED, "linewidth": 0.8, "linestyle": (0, (4, 3))}
 
 WIDTH, HEIGHT = 4.8, 3.1
 """In inches. At this width, text is readable both across a phone and in half of a page."""
@@ -81,7 +83,9 @@ def panels(count: int, height: float = HEIGHT, left: float = 0.68, top: float = 
         box = np.array([left, place * height + bottom, WIDTH - left - right, height - bottom - top])
         axes = sheet.add_axes(tuple(box / np.tile(sheet.get_size_inches(), 2)))
         for axis in axes.xaxis, axes.yaxis:
-            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        # Longer numbers would not fit the fixed margin, so they get a common factor.
+        axes.ticklabel_format(axis="y", scilimits=(-3, 4))
         found.append(axes)
     return found
 
@@ -99,7 +103,7 @@ def finish(axes: Axes, across: str = "", up: str = "") -> Figure:
     axes.set_xlabel(shortened(across, 56))
     axes.set_ylabel(shortened(up, 32))
     axes.xaxis.set_label_coords(0.5, -0.3 / height)
-    axes.yaxis.set_label_coords(-0.52 / width, 0.5)
+    axes.yaxis.set_label_coords((0.17 - box.x0 * WIDTH) / width, 0.5)
     axes.set_title("", y=1)  # Given a place, titles are not laid out against every tick.
     return sheet
 
@@ -111,7 +115,9 @@ def key(axes: Axes, entries: Sequence[tuple[object, str]], marker: str = "") -> 
     ]
     names = [shortened(name, 42 // len(entries)) for name, _ in entries]
     spacing: dict[str, Any] = {"handlelength": 1, "handletextpad": 0.5, "columnspacing": 1.2, "borderpad": 0}
-    axes.legend(handles, names, loc=(0, 1.04), ncols=len(entries), frameon=False, borderaxespad=0, **spacing)
+    axes.legend(
+        handles, names, loc=(0.1, 1.04), ncols=len(entries), frameon=False, borderaxespad=0, **spacing
+    )
 
 
 def whole_numbers(axis: Any) -> None:

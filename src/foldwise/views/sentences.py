@@ -135,10 +135,11 @@ def _intervals(result: Scored) -> list[str]:
     by_shape: dict[str, list[str]] = {}
     for metric in result.metrics:
         by_shape.setdefault(_shape(metric), []).append(spoken(metric.name))
-    shapes = "; ".join(f"{shape} for {listed(names)}" for shape, names in by_shape.items())
+    shapes = ", and ".join(f"{shape} for {listed(names)}" for shape, names in by_shape.items())
     return [
-        "The 95% intervals describe the training recipe's expected score on new rows, not one set of weights.",
-        f"They rest on {variance}, and are {shapes}.",
+        "The 95% intervals describe the expected score of the training recipe, not of one set of weights.",
+        f"They rest on {variance}.",
+        f"We used {shapes}.",
     ]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from foldwise.errors import InputError, require_choice
-from foldwise.views.exhibits import overview, training
+from foldwise.views.exhibits import classes, confidence, overview, quantities, rows, training
 from foldwise.views.exhibits.exhibit import Exhibit
 from foldwise.views.scored import Scored
 
@@ -15,6 +15,16 @@ MAKERS: dict[str, Callable[[Scored], Exhibit | None]] = {
     "accuracy_curves": training.accuracy_curves,
     "folds": overview.folds,
     "split": overview.split,
+    "confusion": classes.confusion,
+    "classes": classes.classes,
+    "roc": confidence.roc,
+    "precision_recall": confidence.precision_recall,
+    "calibration": confidence.calibration,
+    "predicted": quantities.predicted,
+    "residuals": quantities.residuals,
+    "targets": quantities.targets,
+    "groups": rows.groups,
+    "mistakes": rows.mistakes,
 }
 """Each gives None for a run that has nothing of its kind to show."""
 

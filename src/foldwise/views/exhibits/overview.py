@@ -98,11 +98,9 @@ def split(result: Scored) -> Exhibit:
         {name: result.scores[name] for name in ("repeat", "fold")}
         | {"training_rows": oof.train_sizes, "test_rows": oof.fit_sizes}
     )
+    # The first repeat is thinned out if it is too long, and later ones are added while there is room.
     first_repeat = int((oof.repeats == 0).sum())
-    fits = spaced(
-        first_repeat if first_repeat > MOST_FITS_PICTURED else min(len(plan), MOST_FITS_PICTURED),
-        MOST_FITS_PICTURED,
-    )
+    fits = spaced(max(first_repeat, min(len(plan), MOST_FITS_PICTURED)), MOST_FITS_PICTURED)
     order, ordering = _order(plan)
 
     def draw() -> Figure:

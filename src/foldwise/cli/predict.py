@@ -1,0 +1,48 @@
+"""`foldwise predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from foldwise.cli import options as o
+from foldwise.cli.report import RunFolder, Trust
+from foldwise.errors import InputError
+
+
+def predict(
+    run: RunFolder,
+    data: Annotated[Path, Argument(metavar="DATA", help="New rows, in the form that the run was given.")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Where to write. [default: standard output]")
+    ] = None,
+    trust: Trust = False,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    day_first: o.DayFirst = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Predict new rows with a run's models, as CSV.
+
+    Columns are matched by name, and any others are ignored.
+
+    \b
+    Examples:
+      foldwise predict runs/churn new.csv
+      foldwise predict runs/churn new.xlsx --sheet March --out answers.csv
+    """
+    from foldwise import load
+    from foldwise.new_rows import read_file
+    from foldwise.views.spreadsheet import write_csv
+    from foldwise.views.terminal import paragraph
+
+    if out is not None and out.exists() and data.exists() and out.samefile(data):
+        raise InputError(f"--out would overwrite the data, {data}. Name another file.")
+    result = load(run, trust=trust)
+    file_format = {"header": header, "decimal": decimal, "day_first": day_first, "sheet": sheet}
+    rows = read_file(result.run.setup.reader, data, file_format)
+    for note in getattr(rows, "notes", ()):
+        print(paragraph(note), file=sys.stderr)
+    table = result.predict_table(rows)
+    write_csv(table.rename_axis(table.index.name or "row").reset_index(), out or sys.stdout)

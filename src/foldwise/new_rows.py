@@ -1,0 +1,32 @@
+"""A file of new rows, read so that its columns line up with a run's."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from foldwise.data.reading import Reader
+from foldwise.data.tables import Table, read_table
+from foldwise.errors import InputError
+
+
+def read_file(reader: Reader, path: Path, file_format: Mapping[str, Any]) -> Table | Path:
+    """A file without a header is matched by position. A folder is left for the reader to read."""
+    given = {name: value for name, value in file_format.items() if value is not None}
+    if path.is_dir() and not given:
+        return path
+    table = read_table(path, **given, text_columns=reader.text_columns)
+    expected, found = reader.columns, list(table.frame.columns)
+    if table.has_header or expected is None or (len(found) != len(expected) and set(expected) <= set(found)):
+        return table
+    if len(found) != len(expected):
+        raise InputError(
+            f"{path} has no header, so its {len(found)} columns cannot be matched with the run's "
+            f"{len(expected)}. Add a header, or give exactly the run's feature columns in their order."
+        )
+    by_place = dict(zip(found, expected, strict=True))
+    # Codes such as 007 must be read as text, and only now is it known which columns hold them.
+    as_text = [place for place, name in by_place.items() if str(name) in reader.text_columns]
+    table = read_table(path, **given, text_columns=as_text)
+    note = "The file has no header, so its columns were taken in the run's order."
+    return replace(table, frame=table.frame.rename(columns=by_place), notes=(*table.notes, note))

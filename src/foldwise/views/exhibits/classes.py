@@ -1,0 +1,118 @@
+"""Which classes are mistaken for which, and how well each is predicted."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+
+from foldwise.stats import OutOfFold
+from foldwise.stats.scorer import divide
+from foldwise.views import canvas
+from foldwise.views.exhibits.dots import dot_plot
+from foldwise.views.exhibits.exhibit import Exhibit
+from foldwise.views.scored import Scored
+from foldwise.views.text import shortened, spaced
+
+MOST_CLASSES_IN_FULL, MOST_CELLS_ACROSS = 12, 200
+_SHADES = LinearSegmentedColormap.from_list("shades", ["white", canvas.BLUE])
+
+
+def confusion(result: Scored) -> Exhibit | None:
+    oof = result.run.out_of_fold
+    if oof.task != "classification":
+        return None
+    count, repeats = len(oof.labels), len(oof.repeat_bounds) - 1
+    caption = "Rows are the true classes and columns the predicted ones."
+    if repeats > 1:
+        caption += f" Counts are summed over {repeats} repeats."
+    if oof.weights is not None:
+        caption += " Rows count by their weights."
+    cells = _cells(oof, min(count, MOST_CELLS_ACROSS))
+
+    def draw() -> Figure:
+        return _draw_matrix(cells, oof.labels)
+
+    if count <= MOST_CLASSES_IN_FULL:
+        table = pd.DataFrame(cells, pd.Index(oof.labels, name="true"), pd.Index(oof.labels, name="predicted"))
+        return Exhibit("Confusion matrix", caption, table, draw, "matrix")
+    if count > MOST_CELLS_ACROSS:
+        caption += " Neighbouring classes share a cell."
+    caption += " Shades are shares of a row. The table lists the commonest confusions."
+    return Exhibit("Confusion matrix", caption, _confusions(oof), draw, is_ranked=True)
+
+
+def _cells(oof: OutOfFold, side: int) -> np.ndarray:
+    down, across = (codes.astype(np.int64) * side // len(oof.labels) for codes in (oof.actual, oof.predicted))
+    return np.bincount(down * side + across, _weights(oof), side**2).reshape(side, side)
+
+
+def _weights(oof: OutOfFold) -> np.ndarray | None:
+    """None keeps counts whole."""
+    return None if oof.weights is None else oof.prediction_weights
+
+
+def _confusions(oof: OutOfFold) -> pd.DataFrame:
+    pairs, which = np.unique(oof.actual * len(oof.labels) + oof.predicted, return_inverse=True)
+    true, predicted = np.divmod(pairs, len(oof.labels))
+    table = pd.DataFrame(
+        {
+            "true": oof.labels[true],
+            "predicted": oof.labels[predicted],
+            "count": np.bincount(which, _weights(oof)),
+        }
+    )
+    return table[true != predicted].sort_values("count", ascending=False, kind="stable", ignore_index=True)
+
+
+def _draw_matrix(cells: np.ndarray, labels: np.ndarray) -> Figure:
+    shares, in_full = divide(cells, cells.sum(axis=1, keepdims=True)), len(labels) <= MOST_CLASSES_IN_FULL
+    ticks = spaced(len(cells), MOST_CLASSES_IN_FULL if in_full else 4)
+    names = labels[np.ceil(ticks * len(labels) / len(cells)).astype(int)]
+    down = [shortened(name, 10) for name in names]
+    axes = canvas.panel(4.2, left=0.45 + 0.09 * max(map(len, down)), top=0.1)
+    axes.imshow(np.sqrt(shares), _SHADES, vmin=0, vmax=1, interpolation="none", aspect="auto")
+    axes.set_yticks(ticks, down)
+    axes.set_xticks(ticks, [shortened(name, max(32 // len(ticks), 4)) for name in names])
+    if in_full:
+        for row, column in np.argwhere(cells):
+            color = "white" if shares[row, column] > 0.6 else canvas.INK
+            axes.text(column, row, f"{cells[row, column]:.6g}", ha="center", va="center", color=color, size=8)
+    return canvas.finish(axes, "predicted", "true")
+
+
+def class_scores(oof: OutOfFold) -> pd.DataFrame:
+    """Indexed by class code, and with NaN where a class was never present or never predicted."""
+    weights, count = oof.prediction_weights, len(oof.labels)
+    if oof.task == "multilabel":
+        rows = oof.truth.sum(axis=0)
+        hits, actual, chosen = (
+            weights @ flags for flags in (oof.actual * oof.predicted, oof.actual, oof.predicted)
+        )
+    else:
+        rows = np.bincount(oof.truth, minlength=count)
+        hits = np.bincount(oof.actual, weights * (oof.actual == oof.predicted), count)
+        actual, chosen = (np.bincount(codes, weights, count) for codes in (oof.actual, oof.predicted))
+    return pd.DataFrame(
+        {
+            "label" if oof.task == "multilabel" else "class": oof.labels,
+            "rows": rows,
+            "precision": divide(hits, chosen, np.nan),
+            "recall": divide(hits, actual, np.nan),
+            "f1": divide(2 * hits, actual + chosen, np.nan),
+        }
+    ).sort_values("f1", kind="stable")
+
+
+def classes(result: Scored) -> Exhibit | None:
+    oof = result.run.out_of_fold
+    if oof.task == "regression":
+        return None
+    table = class_scores(oof).reset_index(drop=True)
+    return Exhibit(
+        f"Scores of each {table.columns[0]}",
+        "Weakest first, from all test predictions together.",
+        table,
+        lambda: dot_plot(table, ["precision", "recall"], "score"),
+        "table",
+        is_ranked=True,
+    )
