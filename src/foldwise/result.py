@@ -14,7 +14,7 @@ from foldwise.checks import Finding, check_outcomes
 from foldwise.data.inputs import Source
 from foldwise.engines.choosing import framework_of
 from foldwise.errors import InputError, require_count
-from foldwise.new_rows import read_file
+from foldwise.new_rows import read_file, row_names
 from foldwise.runs import tables
 from foldwise.runs.run import Run
 from foldwise.stats import Estimate, Metric, estimate
@@ -109,8 +109,8 @@ class Result:
         `spread` is their standard deviation, of the value or of the predicted class's probability.
         `agreement` is the share of them that make the same prediction.
         """
-        table = ensemble.prediction_table(self.run, self._source(X))
-        return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
+        source = self._source(X)
+        return ensemble.prediction_table(self.run, source).set_axis(row_names(X, source.features))
 
     def _source(self, X: Any) -> Source:
         reader = self.run.setup.reader

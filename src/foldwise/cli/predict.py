@@ -7,8 +7,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from foldwise.cli import options as o
-from foldwise.cli.report import RunFolder, Trust
+from foldwise.cli.report import RunFolder
 from foldwise.errors import InputError
+
+Trust = Annotated[
+    bool, Option("--trust", help="Load the run's pickles, which can run code. Only for a folder you trust.")
+]
 
 
 def predict(
@@ -45,4 +49,6 @@ def predict(
     for note in getattr(rows, "notes", ()):
         print(paragraph(note), file=sys.stderr)
     table = result.predict_table(rows)
+    if out is not None:
+        out.parent.mkdir(parents=True, exist_ok=True)
     write_csv(table.rename_axis(table.index.name or "row").reset_index(), out or sys.stdout)

@@ -6,9 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder of a finished run.")]
-Trust = Annotated[
-    bool, Option("--trust", help="Load a run that holds code. Only for a folder whose maker you trust.")
-]
 
 
 def report(
@@ -16,7 +13,6 @@ def report(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Where to write. [default: RUN/report.html]")
     ] = None,
-    trust: Trust = False,
 ) -> None:
     """Write a run's report again, without training.
 
@@ -28,4 +24,4 @@ def report(
     from foldwise import load
     from foldwise.views.text import printable
 
-    print(printable(load(run, trust=trust).report(out or run / "report.html")))
+    print(printable(load(run).report(out or run / "report.html")))

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from foldwise.views import canvas
 from foldwise.views.text import interval_texts, shortened
 
-LINE_HEIGHT = 0.42
+LINE_HEIGHT = 0.46
 
 
 def forest(
@@ -39,8 +39,8 @@ def forest(
     axes.scatter(estimate, places, 30, colors, linewidths=0, zorder=3)
     beside = axes.get_yaxis_transform()
     for place, name, text in zip(places, table.index, texts, strict=True):
-        axes.text(0, place - 0.24, shortened(name, max(52 - len(text), 12)), transform=beside)
-        axes.text(1, place - 0.24, text, transform=beside, ha="right", color=canvas.MUTED)
+        axes.text(0, place - 0.27, shortened(name, max(52 - len(text), 12)), transform=beside)
+        axes.text(1, place - 0.27, text, transform=beside, ha="right", color=canvas.MUTED)
     for name, value in references.items():
         # Short strokes, so that the line does not run through the text.
         axes.vlines(np.full(len(places), value), places - 0.14, places + 0.14, colors=canvas.INK, linewidth=1)

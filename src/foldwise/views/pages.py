@@ -14,8 +14,9 @@ import pandas as pd
 from markupsafe import Markup
 
 from foldwise.views import text
+from foldwise.views.sentences import spoken
 
-MOST_ROWS, MOST_COLUMNS, LONGEST_CELL = 60, 24, 120
+LONGEST_CELL = 48
 
 
 class Column(NamedTuple):
@@ -50,26 +51,36 @@ def _environment() -> jinja2.Environment:
         "png": _png,
         "printable": text.printable,
         "shortened": text.shortened,
+        "counted": text.counted,
+        "spoken": spoken,
     }
     environment.globals["interval_texts"] = text.interval_texts
     return environment
 
 
-def _columns(table: pd.DataFrame, is_ranked: bool = False, most_rows: int = MOST_ROWS) -> list[Column]:
+def _columns(table: pd.DataFrame, is_ranked: bool, most_rows: int) -> list[Column]:
     """As much of a table as a page can hold, as text."""
     rows = np.arange(min(len(table), most_rows)) if is_ranked else text.spaced(len(table), most_rows)
     columns = []
-    for name, column in table.iloc[rows, :MOST_COLUMNS].items():
+    for name, column in table.iloc[rows].items():
         values = column.to_numpy()
         if values.dtype.kind == "f":
-            largest = np.abs(values[np.isfinite(values)]).max(initial=0)
-            cells = [text.number(value, largest) for value in values.tolist()]
-        elif values.dtype.kind == "b":
-            cells = ["yes" if value else "" for value in values]
+            cells = _figures(values)
         else:
             cells = [text.shortened(value, LONGEST_CELL) for value in values]
         columns.append(Column(text.shortened(name, LONGEST_CELL), values.dtype.kind in "iuf", cells))
     return columns
+
+
+def _figures(values: np.ndarray) -> list[str]:
+    """To one number of decimals, except where that would round a small value away."""
+    sizes = np.abs(values[np.isfinite(values)])
+    largest = sizes.max(initial=0)
+    if len(sizes) == len(values) and largest < 1e15 and (sizes == sizes.round()).all():
+        return [f"{value:.0f}" for value in values]
+    return [
+        text.number(value, None if 0 < abs(value) < largest / 1000 else largest) for value in values.tolist()
+    ]
 
 
 def _svg(draw: Callable[[], Any]) -> Markup:

@@ -4,8 +4,7 @@ from foldwise.views import pages, sentences
 from foldwise.views.scored import Scored
 
 _SECTIONS = {
-    "Training": ("curves", "accuracy_curves"),
-    "Folds": ("folds", "split"),
+    "Fits": ("curves", "accuracy_curves", "folds", "split"),
     "Classes": ("confusion", "classes", "roc", "precision_recall", "calibration"),
     "Predictions": ("predicted", "residuals", "targets"),
     "Groups": ("groups",),

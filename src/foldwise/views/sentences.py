@@ -64,9 +64,10 @@ def methods(result: Scored) -> str:
 
 def _data(setup: Setup) -> list[str]:
     account, target, reader = dict(setup.account), setup.plan.target, setup.reader
+    aside = f" No target was named, so it is the last column, {target.name}."
     sentences = [
-        f"The data were {account['Data'].replace('; ', ' with ', 1)}",
-        f"The target was {target.name} ({target.describe()}).",
+        f"The data were {account['Data'].replace('; ', ' with ', 1).replace(aside, '')}",
+        f"The target was {target.name}, and the task {target.describe()}.",
     ]
     if "Left out" in account:
         sentences.append(f"These columns were left out: {account['Left out']}.")
@@ -93,9 +94,17 @@ def _splits(setup: Setup) -> list[str]:
     if plan.groups is not None:
         groups = counted(int(plan.groups.max()) + 1, "group")
         sentences.append(f"The rows formed {groups}, and no group was on both sides of a split.")
-    elif plan.clusters is not None and _keeps_clusters_together(setup):
+    elif plan.clusters is not None:
         copies = len(plan.clusters) - len(np.unique(plan.clusters))
-        sentences.append(f"Copies of other rows ({copies:,}) were kept on the same side as their originals.")
+        kept = "and every split kept them on the same side as their originals"
+        fate = (
+            kept
+            if _keeps_clusters_together(setup)
+            else "and the given splits parted some from their originals"
+        )
+        sentences.append(
+            f"{counted(copies, 'row')} {'was a copy' if copies == 1 else 'were copies'}, {fate}."
+        )
     return sentences
 
 
@@ -155,10 +164,11 @@ def _outcome(result: Scored) -> list[str]:
         value, interval, baseline = interval_texts(found.estimate, found.low, found.high, found.baseline)
         against = "" if np.isnan(found.baseline) else f"; baseline {baseline}"
         scores.append(f"{spoken(name)} {value} ({interval}{against})")
-    setup = result.run.setup
+    setup, codes = result.run.setup, dict.fromkeys(finding.code for finding in result.findings)
     engine = _ENGINES[setup.recipe.engine].format_map(setup.versions)
     return [
         f"The estimates were {', '.join(scores)}, where the baseline is the best constant prediction.",
         *dict.fromkeys(note for found in result.estimates.values() for note in found.notes),
+        *([f"Automatic checks reported: {', '.join(codes)}."] if codes else []),
         f"The analysis used foldwise {setup.versions['foldwise']} with {engine}.",
     ]

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from unicodedata import east_asian_width
 
 import pandas as pd
 
@@ -13,13 +14,21 @@ from foldwise.views.text import printable as printable
 
 WIDTH = 80
 LABEL_WIDTH = 10
+_FILLER = "\0"
 
 
 def paragraph(text: str, first: str = "", indent: int | None = None) -> str:
     rest = " " * (len(first) if indent is None else indent)
-    return textwrap.fill(
-        printable(text), WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    # textwrap counts characters, so each that takes two columns is followed by a filler until it is done.
+    padded = "".join(c + _FILLER * (east_asian_width(c) in "WF") for c in printable(text))
+    lines = textwrap.wrap(
+        padded,
+        WIDTH - (_FILLER in padded),
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_on_hyphens=False,
     )
+    return "\n".join(lines).replace(_FILLER, "")
 
 
 def account_text(account: Iterable[tuple[str, str]]) -> str:

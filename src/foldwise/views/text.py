@@ -31,7 +31,7 @@ def number(value: float, like: float | None = None, extra_digits: int = 0) -> st
         return f"{value:.{3 + extra_digits}g}"
     decimals = 3
     if size > 0 and math.isfinite(size):
-        decimals = min(max(2 - math.floor(math.log10(size)), 0) + (size >= 1), 5)
+        decimals = max(2 - math.floor(math.log10(size)) + (size >= 1), 0)
     return f"{value:z.{decimals + extra_digits}f}"
 
 

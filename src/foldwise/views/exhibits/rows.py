@@ -62,12 +62,12 @@ def mistakes(result: Scored) -> Exhibit | None:
         tallies = zip(worst.times_wrong, worst.times_tested, strict=True)
         columns["wrong"] = np.array([f"{wrong} of {tested}" for wrong, tested in tallies])
 
-    title, hint = "Most confidently wrong", "Check these first: such rows are often mislabelled."
+    title, hint = "Most confidently wrong", "Such rows are often mislabelled, so check them first."
     if oof.task == "regression":
-        title, hint = "Largest errors", "Check these first: such rows often hold a wrong value."
+        title, hint = "Largest errors", "Such rows often hold a wrong value, so check them first."
     elif oof.confidence is None:
         title, hint = "Wrong rows", "This model gives no confidence, so these are the most often wrong."
     if worst.times_tested.max() > 1:
-        hint += " Each shows its worst prediction."
+        hint += " They are ranked over all repeats, and each shows its worst prediction."
     caption = f"{hint} Rows are positions in the data, counted from 0."
     return Exhibit(title, caption, pd.DataFrame(columns), None, "table", is_ranked=True)
