@@ -4,13 +4,15 @@ from typing import Any
 
 from foldwise.data.preparation import Appetite
 from foldwise.data.task import Predicts
-from foldwise.engines.choosing import Untranslatable
 from foldwise.engines.torch.checking import check
 from foldwise.engines.torch.copying import as_torch
 from foldwise.engines.torch.engine import TorchEngine as own_engine
+from foldwise.engines.torch.exporting import export
 from foldwise.engines.torch.objective import loss_predicts
+from foldwise.engines.torch.splitting import split_frozen
+from foldwise.engines.torch.translating import compiled_engine
 
-__all__ = ["appetite", "check", "compiled_engine", "own_engine", "predicts", "split_frozen"]
+__all__ = ["appetite", "check", "compiled_engine", "export", "own_engine", "predicts", "split_frozen"]
 
 
 def appetite(model: Any) -> Appetite:
@@ -19,11 +21,3 @@ def appetite(model: Any) -> Appetite:
 
 def predicts(model: Any) -> Predicts:
     return loss_predicts(as_torch(model).loss)
-
-
-def split_frozen(*_: Any) -> None:
-    return None
-
-
-def compiled_engine(*_: Any) -> Any:
-    raise Untranslatable("torch modules are not translated")

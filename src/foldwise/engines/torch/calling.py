@@ -44,10 +44,10 @@ def float_type(module: nn.Module) -> torch.dtype:
 
 def main_output(returned: Any, rows: int) -> Tensor:
     """What a module returned, as (rows, outputs)."""
-    return _main_tensor(returned).reshape(rows, -1)
+    return main_tensor(returned).reshape(rows, -1)
 
 
-def _main_tensor(returned: Any) -> Tensor:
+def main_tensor(returned: Any) -> Tensor:
     if isinstance(returned, Tensor):
         return returned
     logits = returned.get("logits") if isinstance(returned, Mapping) else getattr(returned, "logits", None)
@@ -70,9 +70,9 @@ def find_convention(module: nn.Module, features: Features, device: torch.device)
         except Exception as error:
             errors.append(error)
             continue
-        if (shape := tuple(_main_tensor(returned).shape))[:1] != (rows,):
+        if (shape := tuple(main_tensor(returned).shape))[:1] != (rows,):
             raise InputError(
-                f"Given {rows} rows, the module returns the shape {shape}. It must keep the rows as its first "
+                f"Given {rows} rows, the module returns the shape {shape}. Rows must stay its first "
                 "axis: check its reshapes, and batch_first=True in recurrent layers."
             )
         return convention, main_output(returned, rows)

@@ -24,10 +24,9 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
             "callbacks are for Keras models. Use patience to stop early, and fw.Torch(scheduler=...) "
             "to change the learning rate."
         )
-    if settings.device is not None:
-        choose_device(settings.device)
-    with borrowed(sample.fit.seed):
-        learner = Learner(source, sample, settings)
+    device = choose_device(settings.device)
+    with borrowed(sample.fit.seed, device):
+        learner = Learner(source, sample, settings, device)
         if has_stepped(learner.optimizer) and not settings.pretrained:
             raise InputError(f"The model's optimiser has already taken steps. {REMEDY}")
         if learner.trainable.isdisjoint(learner.used):
@@ -54,8 +53,9 @@ def _try_a_batch(learner: Learner, settings: Settings) -> None:
             "Return logits in both modes; they are turned into probabilities for you."
         )
     targets = objective.targets(learner.job.data.target, learner.floats)[rows]
+    row_weights = None if weights is None else torch.tensor(weights[rows]).to(learner.device, learner.floats)
     try:
-        loss = objective(returned, targets, None if weights is None else torch.tensor(weights[rows]))
+        loss = objective(returned, targets.to(learner.device), row_weights)
     except InputError:
         raise
     except Exception as error:

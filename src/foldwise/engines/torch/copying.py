@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from foldwise.engines.choosing import ModelSource
+from foldwise.engines.protocol import Job
 from foldwise.engines.seeding import call_with
 from foldwise.errors import InputError
 from foldwise.models.torch import Torch
@@ -22,9 +23,14 @@ def is_instance(source: ModelSource) -> bool:
     return source.builder is None and isinstance(as_torch(source.example).module, nn.Module)
 
 
-def fresh_model(source: ModelSource, input_shape: Any, n_outputs: int) -> Torch:
+def offer_for(job: Job) -> dict[str, Any]:
+    """What a function that builds a model may ask for."""
+    target = job.data.target
+    return {"input_shape": job.data.inputs.shape, "n_outputs": target.n_outputs, "task": target.task}
+
+
+def fresh_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
     """A model to train. What a function builds is copied too, since it may reuse a layer or an optimiser."""
-    offered = {"input_shape": input_shape, "n_outputs": n_outputs}
     model = as_torch(call_with(source.builder, **offered) if source.builder else source.example)
     if not isinstance(model.module, nn.Module):
         module = call_with(model.module, **offered)
@@ -44,13 +50,28 @@ def private_copy(model: Torch) -> Torch:
     }
     try:
         if isinstance(optimizer := model.optimizer, torch.optim.Optimizer):
+            if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
+                raise InputError(
+                    "The optimiser's step was replaced. Pass a function that makes the optimiser."
+                )
             # Its own way of copying drops a subclass's attributes. A scheduler ties `step` to the original.
             twin = memo[id(optimizer)] = object.__new__(type(optimizer))
             attributes = {name: value for name, value in vars(optimizer).items() if name != "step"}
             vars(twin).update(copy.deepcopy(attributes, memo))
-        return copy.deepcopy(model, memo)
+        copied = copy.deepcopy(model, memo)
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"Each fit needs its own copy of the model, but it cannot be copied ({error}). "
             "Keep files, locks and the like outside the module."
         ) from error
+    for parameter, twin in zip(model.module.parameters(), copied.module.parameters(), strict=True):
+        _copy_hooks(parameter, twin)
+    return copied
+
+
+def _copy_hooks(parameter: Tensor, twin: Tensor) -> None:
+    """deepcopy leaves them out, though they may clip or mask the gradient."""
+    for hook in (parameter._backward_hooks or {}).values():
+        twin.register_hook(hook)
+    for hook in (parameter._post_accumulate_grad_hooks or {}).values():
+        twin.register_post_accumulate_grad_hook(hook)

@@ -1,7 +1,10 @@
 """Training any module in torch itself."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal
+
+import torch
 
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.protocol import Job, Recipe, Settings, Trained, Watcher
@@ -11,6 +14,8 @@ from foldwise.engines.torch.copying import is_instance
 from foldwise.engines.torch.fitting import tensors_of, train_alone
 from foldwise.engines.torch.learner import Learner
 from foldwise.engines.torch.machine import CPU, borrowed, choose_device
+from foldwise.engines.torch.stackable import count_stackable
+from foldwise.engines.torch.stacking import train_stack
 from foldwise.errors import InputError
 from foldwise.models.training import Stopping
 
@@ -27,13 +32,14 @@ class TorchEngine:
                 "training settings": describing.training_of(learner)
                 + describing.spell([learner.epochs, learner.batch_size, settings.patience, settings.shuffle]),
             }
-            self.fits_at_once = 1
+            self.fits_at_once = 1 if settings.augment else count_stackable(learner)
         self.stopping_share = Stopping.share if settings.patience or learner.pace.watches else 0.0
         self.concurrency: Literal["threads", "processes", "none"] = (
             "processes" if self._device == CPU else "none"
         )
         notes = {
             f"on {self._device}": self._device != CPU,
+            f"up to {self.fits_at_once} fits stacked": self.fits_at_once > 1,
             "the frozen layers stay in evaluation mode": bool(learner.held),
         }
         self.recipe = Recipe(
@@ -50,18 +56,48 @@ class TorchEngine:
         return self._identity
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
+        stacked: dict[Job, Trained] = {}
+        stacks = {job: stack for stack in self._stacks(jobs) for job in stack}
         for job in jobs:
-            yield self._train_alone(job, watcher)
+            if job not in stacked and job in stacks:
+                stacked |= self._train_stack(stacks[job], watcher)
+            yield stacked.pop(job) if job in stacked else self._train_alone(job, watcher)
 
     def _learner(self, job: Job) -> Learner:
-        return Learner(self._source, job, self._settings, self._device)
+        with borrowed(job.fit.seed, self._device):
+            return Learner(self._source, job, self._settings, self._device)
 
     def _train_alone(self, job: Job, watcher: Watcher) -> Trained:
         try:
-            with borrowed(job.fit.seed, self._device):
-                learner = self._learner(job)
+            learner = self._learner(job)
             with borrowed(job.fit.seed + 1, self._device):
                 return train_alone(learner, self._settings, watcher)
         except InputError as error:
             # The first fit's model passed every check, so this is the failure of one fit.
             raise ValueError(str(error)) from error
+
+    def _stacks(self, jobs: Sequence[Job]) -> list[dict[Job, Learner]]:
+        """Sets of fits that differ only in their rows and weights, and take as many steps in an epoch."""
+        alike: dict[tuple[str, str, int], dict[Job, Learner]] = defaultdict(dict)
+        for job in jobs if len(jobs) > 1 else ():
+            try:
+                learner = self._learner(job)
+            except Exception:  # It will fail again when its turn comes, and be named.
+                continue
+            layout = describing.layout_of(learner.module) + describing.code_of(learner.module)
+            alike[layout, describing.training_of(learner), learner.steps_per_epoch][job] = learner
+        return [stack for stack in alike.values() if len(stack) > 1]
+
+    def _train_stack(self, stack: dict[Job, Learner], watcher: Watcher) -> dict[Job, Trained]:
+        jobs, learners = list(stack), list(stack.values())
+        try:
+            leader = self._learner(jobs[0])
+            with borrowed(jobs[0].fit.seed + 1, self._device):
+                return dict(zip(jobs, train_stack(leader, learners, self._settings, watcher), strict=True))
+        except torch.OutOfMemoryError:
+            if len(jobs) == 1:
+                raise
+        # A stack trains copies of its members' weights, so they can start again.
+        halves = jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]
+        first, second = (self._train_stack({job: stack[job] for job in half}, watcher) for half in halves)
+        return first | second

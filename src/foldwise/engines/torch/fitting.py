@@ -1,5 +1,6 @@
 """Training one fit, and keeping track of it."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -68,6 +69,15 @@ class Tally:
     def outputs(self) -> Tensor:
         return torch.cat(self._outputs, -2)
 
+    def only(self, fits: Tensor) -> "Tally":
+        """For these fits of a stack, whose batches so far were all of one size."""
+        part = copy.copy(self)
+        part._losses, part._outputs = [], []
+        if self._losses:
+            losses = torch.stack(self._losses, -1)[fits]
+            part.add(losses.sum(-1) if self._objective.is_summed else losses.mean(-1), self.outputs()[fits])
+        return part
+
     def figures(self, numbers: Tensor) -> np.ndarray:
         """The loss per row and the accuracy, along the last axis."""
         sizes = [1 if self._objective.is_summed else outputs.shape[-2] for outputs in self._outputs]
@@ -123,7 +133,7 @@ class Course:
             for name, tensor in tensors_of(module).items():
                 tensor.copy_(self._kept[name])
         module.zero_grad()
-        module.to(CPU, memory_format=torch.preserve_format)
+        module.to(CPU)
         check_weights(self.fit, self.log.epochs, self._largest_before, _largest_weight(self.learner))
         model = predictor_of(self.learner)
         prediction = interpret(self._outputs.cpu().double().numpy(), model.task, model.head)

@@ -7,10 +7,9 @@ from torch import Tensor, nn
 from foldwise.data.features import Features
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.protocol import Job, Settings
-from foldwise.engines.seeding import seeded
 from foldwise.engines.torch.calling import find_convention, float_type
-from foldwise.engines.torch.copying import fresh_model, is_instance
-from foldwise.engines.torch.machine import CPU
+from foldwise.engines.torch.copying import fresh_model, is_instance, offer_for
+from foldwise.engines.torch.machine import CPU, borrowed
 from foldwise.engines.torch.objective import Objective, as_loss, history_of
 from foldwise.engines.torch.optimizing import Pace, make_optimizer, parameters_in
 from foldwise.errors import InputError
@@ -41,7 +40,7 @@ class Learner:
     def __init__(self, source: ModelSource, job: Job, settings: Settings, device: torch.device = CPU) -> None:
         self.job, self.device = job, device
         self.epochs, self.batch_size = settings.epochs or 0, settings.batch_size or BATCH_SIZE
-        self.model: Torch = fresh_model(source, job.data.inputs.shape, job.data.target.n_outputs)
+        self.model: Torch = fresh_model(source, offer_for(job))
         self.module: nn.Module = self.model.module.to(device)
         self.floats = float_type(self.module)
         # A frozen part that the user left in evaluation mode stays in it.
@@ -50,7 +49,8 @@ class Learner:
 
         self.features: Features = job.data.inputs.take(few_rows(job))
         self.set_training(False)
-        with seeded(settings.seed if is_instance(source) else job.fit.seed):  # Lazy layers draw weights now.
+        # Lazy layers draw their weights now, and must not repeat the draws of the others.
+        with borrowed((settings.seed if is_instance(source) else job.fit.seed) + 2, device):
             self.convention, outputs = find_convention(self.module, self.features, device)
         loss, self.parameters = as_loss(self.model.loss), list(self.module.parameters())
         if isinstance(loss, nn.Module):

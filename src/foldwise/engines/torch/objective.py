@@ -113,10 +113,11 @@ class Objective:
         if isinstance(self.loss, nn.BCELoss) and _are_probabilities(outputs) and self.ending == "logits":
             self.ending = "sigmoid"
         if not self._fits():
+            usual = type(self._usual_loss())
+            remedy = "Drop the softmax" if usual is ProbabilityLoss else f"Use {usual.__name__}"
             raise InputError(
                 f"{self.name} does not fit a module that gives {self.width} {_GIVES[self.ending]} for "
-                f"{target.describe()}. Use {type(self._usual_loss()).__name__}, leave the loss out, or change "
-                "the last layer.".replace("Use ProbabilityLoss", "Drop the softmax")
+                f"{target.describe()}. {remedy}, or leave the loss out."
             )
         self._is_custom = loss_predicts(self.loss) is None
         self._takes_codes = self._picks_one and not isinstance(self.loss, _ON_LABELS | _ON_VALUES)
@@ -166,6 +167,12 @@ class Objective:
         """A batch's loss. The user's own loss gets all of a tuple, which may hold more than predictions."""
         if not (self._is_custom and isinstance(returned, tuple | list)):
             returned = main_output(returned, len(targets))
+        if isinstance(self.loss, nn.BCELoss):
+            # It would crash on NaN, and on a GPU for good. Passing the NaN on lets divergence be reported.
+            return self._reduce(returned.nan_to_num(0.5), targets, weights) + 0 * returned.detach().sum()
+        return self._reduce(returned, targets, weights)
+
+    def _reduce(self, returned: Any, targets: Tensor, weights: Tensor | None) -> Tensor:
         if weights is None:
             loss = self.loss(returned, targets)
             return loss.mean() if loss.ndim else loss

@@ -1,0 +1,26 @@
+"""Handing a fit's weights back as a torch module."""
+
+from typing import Any
+
+from torch import nn
+
+from foldwise.engines.choosing import ModelSource
+from foldwise.engines.frozen import BodyAndHead
+from foldwise.engines.torch.copying import fresh_model, private_copy
+from foldwise.engines.torch.fitting import TrainedModule
+from foldwise.engines.torch.machine import CPU, borrowed
+from foldwise.engines.torch.weights import load_weights
+from foldwise.models.torch import Torch
+
+
+def export(model: Any, trained: Any) -> nn.Module:
+    """A copy of the user's module with a fit's weights, on the CPU and in evaluation mode."""
+    if isinstance(trained, BodyAndHead):
+        body: Any = trained.body
+        return body.joined_with(export(body.head, trained.head)).eval()
+    if isinstance(trained, TrainedModule):
+        return private_copy(Torch(trained.module)).module
+    with borrowed(0):
+        module = fresh_model(ModelSource(model), trained.network.offered).module.to(CPU)
+    load_weights(module, trained.network)
+    return module.eval()
