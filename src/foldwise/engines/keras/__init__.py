@@ -1,0 +1,36 @@
+"""Keras 3 models, on any backend. This offers the functions of `engines.choosing.Framework`."""
+
+from typing import Any
+
+from foldwise.data.preparation import Appetite
+from foldwise.engines.choosing import ModelSource, Untranslatable
+from foldwise.engines.keras.building import check_model
+from foldwise.engines.keras.callbacks import check_callbacks
+from foldwise.engines.keras.engine import KerasEngine as own_engine
+from foldwise.engines.keras.losses import predicts
+from foldwise.engines.keras.scopes import device_name
+from foldwise.engines.protocol import Job, Settings
+from foldwise.errors import InputError
+
+__all__ = ["appetite", "check", "compiled_engine", "own_engine", "predicts", "split_frozen"]
+
+
+def appetite(model: Any) -> Appetite:
+    return Appetite("numbers")
+
+
+def check(source: ModelSource, sample: Job, settings: Settings) -> None:
+    """What needs the model to be run is left to the engines, which have the cheapest way to run it."""
+    check_model(source.example, settings)
+    if settings.epochs is None:
+        raise InputError("A Keras model does not say how long to train. Pass epochs, such as epochs=30.")
+    check_callbacks(settings.callbacks)
+    device_name(settings.device)
+
+
+def split_frozen(source: ModelSource, sample: Job, settings: Settings) -> None:
+    return None
+
+
+def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Any:
+    raise Untranslatable("Keras models are not translated yet")

@@ -1,0 +1,104 @@
+"""The model that a fit starts from, and the faults that can be seen in it without running it."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras.src import backend
+
+from foldwise.data.features import map_parts
+from foldwise.data.inputs import Inputs
+from foldwise.engines.choosing import ModelSource
+from foldwise.engines.keras.copying import copy_of, value_of
+from foldwise.engines.keras.feeding import arrays_of
+from foldwise.engines.keras.graph import graph_of, overridden
+from foldwise.engines.keras.losses import loss_of
+from foldwise.engines.keras.scopes import Surroundings
+from foldwise.engines.pretraining import REMEDY
+from foldwise.engines.protocol import Job, Settings
+from foldwise.errors import InputError
+
+
+def model_for(source: ModelSource, job: Job, settings: Settings, surroundings: Surroundings) -> Any:
+    """A built model to look at or to copy. It may be the user's own object."""
+    with surroundings.seeded(settings.seed if source.builder is None else job.fit.seed):
+        model = source.for_job(job)
+        check_model(model, settings)
+        model = built(model, job.data.inputs)
+    _check_input(model, job.data.inputs)
+    if not model.trainable_weights:
+        raise InputError("The model has no trainable weights. Set trainable=True on the layers to train.")
+    return model
+
+
+def check_model(model: Any, settings: Settings) -> None:
+    if not isinstance(model, keras.Model):
+        raise InputError(f"The function built a Keras model at first, but then a {type(model).__name__}.")
+    if not model.compiled or model.optimizer is None:
+        raise InputError(
+            "The Keras model is not compiled, so it has no optimiser. Call model.compile(optimizer, loss)."
+        )
+    if loss_of(model) is None and model._compile_loss is None and not _has_own_objective(model):
+        raise InputError("The Keras model has no loss. Give model.compile one.")
+    if not settings.pretrained and (steps := int(value_of(model.optimizer._iterations))):
+        raise InputError(f"The model has been trained: its optimiser has taken {steps} steps. {REMEDY}")
+
+
+def built(model: Any, inputs: Inputs) -> Any:
+    """The model if it has its weights, or else a copy that has."""
+    if model.built and all(layer.built for layer in model._flatten_layers()):
+        return model
+    model = copy_of(model)
+    output_shape(model, inputs)
+    return model
+
+
+def output_shape(model: Any, inputs: Inputs) -> tuple[int, ...]:
+    """Of one row. This calls a model without a graph, so give it a copy."""
+    if (graph := graph_of(model)) is not None and model.built and None not in graph.outputs[0].shape[1:]:
+        outputs = graph.outputs
+    else:
+        row = arrays_of(inputs.take(np.arange(1)))
+        symbols = map_parts(lambda part: keras.KerasTensor((2, *part.shape[1:]), part.dtype), row)
+        try:
+            if isinstance(model, keras.Sequential) and not model.built and not isinstance(row, list | dict):
+                model.build((None, *row.shape[1:]))
+            outputs = keras.tree.flatten(backend.compute_output_spec(model, symbols))
+        except Exception as error:
+            raise wrong_input(inputs, str(error)) from error
+    if len(outputs) != 1:
+        raise InputError(
+            f"The model has {len(outputs)} separate outputs, but y is one array. "
+            "Join them with keras.layers.Concatenate, in the order of y's columns."
+        )
+    return tuple(outputs[0].shape[1:])
+
+
+def wrong_input(inputs: Inputs, detail: str) -> InputError:
+    return InputError(
+        f"The model cannot take rows of shape {inputs.shape}: {detail.strip().rstrip('.')}. "
+        "Change its input, or pass a function that takes input_shape and builds the model."
+    )
+
+
+def same_weights(one: Any, other: Any) -> bool:
+    return len(one.weights) == len(other.weights) and all(
+        np.array_equal(value_of(a), value_of(b)) for a, b in zip(one.weights, other.weights, strict=True)
+    )
+
+
+def _check_input(model: Any, inputs: Inputs) -> None:
+    """Keras adds or drops a last axis of one, and has its own rules for matching several inputs."""
+    graph = graph_of(model)
+    if graph is None or len(graph.inputs) != 1 or not isinstance(inputs.shape, tuple):
+        return
+    wanted, given = tuple(graph.inputs[0].shape[1:]), inputs.shape
+    for ours, theirs in (wanted, given), ((*wanted, 1), given), (wanted, (*given, 1)):
+        if len(ours) == len(theirs) and all(a in (None, b) for a, b in zip(ours, theirs, strict=True)):
+            return
+    raise wrong_input(inputs, f"it expects {wanted}")
+
+
+def _has_own_objective(model: Any) -> bool:
+    methods = (getattr(type(model), name).__module__ for name in ("compute_loss", "train_step"))
+    return bool(overridden(model)) or not all(module.startswith("keras.src.") for module in methods)

@@ -1,0 +1,69 @@
+"""Giving each fit callbacks of its own."""
+
+import copy
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from foldwise.engines.keras.graph import is_stock
+from foldwise.errors import InputError
+from foldwise.splits import Fit
+
+_FILES, _FOLDERS = ("filepath", "filename"), ("log_dir", "backup_dir")
+
+
+def check_callbacks(callbacks: Sequence[Any]) -> None:
+    for callback in callbacks:
+        if not isinstance(callback, keras.callbacks.Callback):
+            raise InputError(f"callbacks must be Keras callbacks, not {type(callback).__name__}.")
+        try:
+            _fresh(callback)
+        except Exception as error:
+            raise InputError(
+                f"Each fit needs its own copy of the callback {type(callback).__name__}, but copying it failed "
+                f"({error}). Have it open files and connections in on_train_begin."
+            ) from error
+
+
+def is_custom(callback: Any) -> bool:
+    return not is_stock(callback) or isinstance(callback, keras.callbacks.LambdaCallback)
+
+
+def wants_validation(callback: Any) -> bool:
+    """Whether it may read `val_` figures, for which training rows must then be set aside."""
+    if is_custom(callback) or "{val_" in str(getattr(callback, "filepath", "")):
+        return True
+    return str(getattr(callback, "monitor", "")).startswith("val_") and getattr(
+        callback, "save_best_only", True
+    )
+
+
+def callbacks_for(fit: Fit, callbacks: Sequence[Any]) -> list[Any]:
+    """Copies, whose files go to a folder named after the fit."""
+    copies, folder = list(map(_fresh, callbacks)), f"repeat-{fit.repeat}-fold-{fit.fold}"
+    for callback in copies:
+        for name in _FILES + _FOLDERS:
+            if isinstance(path := vars(callback).get(name), str | os.PathLike):
+                old = os.fspath(path)
+                parent, file = os.path.split(old) if name in _FILES else (old, "")
+                if "://" not in old and "{" not in parent:
+                    Path(parent, folder).mkdir(parents=True, exist_ok=True)
+                new = "/".join(filter(None, [parent.rstrip("/") or parent, folder, file]))
+                _redirect(callback, old, new)
+                setattr(callback, name, new if isinstance(path, str) else Path(new))
+    return copies
+
+
+def _redirect(callback: Any, old: str, new: str) -> None:
+    """BackupAndRestore works out its files' paths when it is made."""
+    for name, value in vars(callback).items():
+        if name.endswith("_path") and isinstance(value, str) and value.startswith(old):
+            setattr(callback, name, f"{new}/{value.removeprefix(old).lstrip('/')}")
+
+
+def _fresh(callback: Any) -> Any:
+    """A callback that has been used before still holds that model."""
+    return copy.deepcopy(callback, {id(callback._model): None} if getattr(callback, "_model", None) else {})

@@ -1,0 +1,255 @@
+"""Exact copies of Keras objects, custom ones included.
+
+Keras copies a model by saving and loading it, which needs every custom class to be registered and to have
+a complete `get_config`. This copies the objects' attributes instead, and so knows some of Keras's insides.
+"""
+
+import copyreg
+import io
+import pickle
+import types
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import keras
+import numpy as np
+from keras.src.backend import Variable
+from keras.src.ops.node import Node
+from keras.src.optimizers.base_optimizer import BaseOptimizer
+from keras.src.saving.keras_saveable import KerasSaveable
+from keras.src.utils.tracking import TrackedDict, TrackedList, Tracker
+
+from foldwise.engines.keras.attributes import attributes_of, restore_links
+from foldwise.errors import InputError
+
+Values = list[np.ndarray]
+"""What each variable of a `Mould` holds."""
+
+_LINKED = (KerasSaveable, keras.Operation, Variable, Node, keras.KerasTensor, Tracker)
+_PLAIN = {str, int, float, bool, bytes, type(None), list, dict, tuple, set}
+_TENSORFLOW_WRAPPERS = {"ListWrapper": list, "_DictWrapper": dict, "_TupleWrapper": tuple}
+
+
+@dataclass(frozen=True, eq=False)
+class Replica:
+    """A copy that can be trained without consequence for the original."""
+
+    model: Any
+    variables: list[Any]
+
+    def values(self) -> Values:
+        return [value_of(variable) for variable in self.variables]
+
+    def assign(self, values: Values) -> None:
+        for variable, value in zip(self.variables, values, strict=True):
+            variable.assign(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Mould:
+    """A model without the values of its variables, and with its optimiser as it was before any step."""
+
+    structure: bytes
+    shared: tuple[Any, ...]
+    """Classes, functions and constants, which copies refer to as they are."""
+    seeds: tuple[tuple[int, int | None], ...]
+    """The place of each random generator among the variables, and its seed if the user gave one."""
+
+    def cast(self, values: Values) -> Replica:
+        reader = _Reader(self)
+        root = reader.load()
+        while (state := reader.load()) is not None:
+            owner, attributes = state
+            vars(owner).update(attributes)
+        variables = [part for part in reader.linked if isinstance(part, Variable)]
+        for variable, value in zip(variables, values, strict=True):
+            # A copy, because torch would train the array itself.
+            variable._initialize(variable._convert_to_tensor(np.array(value), variable.dtype))
+        restore_links(reader.linked)
+        return Replica(root, variables)
+
+    def reseeded(self, values: Values, seed: int) -> Values:
+        """With Dropout and its kin at the start of their streams."""
+        values, rng = list(values), np.random.default_rng(seed)
+        for place, own_seed in self.seeds:
+            start = rng.integers(1 << 30) if own_seed is None else own_seed
+            values[place] = np.array([start, 0]).astype(values[place].dtype)
+        return values
+
+    def matches(self, other: "Mould") -> bool:
+        """True only if both compute the same from the same values."""
+        return self is other or (
+            self.structure == other.structure and all(map(_same, self.shared, other.shared))
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, (keras.backend.backend(), self.structure, cloudpickle.dumps(self.shared), self.seeds)
+
+
+def take_mould(root: Any, detached: Sequence[Any] = ()) -> tuple[Mould, Values]:
+    """`root` is a model or a container of Keras objects. Those `detached` forget where they were called."""
+    writer = _Writer(file := io.BytesIO())
+    writer.dump(root)
+    cut_off = set(map(id, detached))
+    layers = [part for part in keras.tree.flatten(root) if isinstance(part, keras.Layer)]
+    weights = [weight for layer in layers for weight in layer.weights]
+    for part in writer.linked:  # It grows on the way. Recursion would overflow on a deep network.
+        attributes = attributes_of(part, weights)
+        writer.dump((part, attributes | {"_inbound_nodes": []} if id(part) in cut_off else attributes))
+    writer.dump(None)
+
+    variables = [part for part in writer.linked if isinstance(part, Variable)]
+    place = {id(variable): index for index, variable in enumerate(variables)}
+    values = [value_of(variable) for variable in variables]
+    for optimizer in writer.linked:
+        if isinstance(optimizer, BaseOptimizer):
+            steps = place[id(optimizer._iterations)]
+            values[steps] = np.zeros_like(values[steps])
+    seeds = tuple((place[id(generator.state)], generator._initial_seed) for generator in writer.generators)
+    return Mould(file.getvalue(), tuple(writer.shared), seeds), values
+
+
+def copy_of(root: Any, detached: Sequence[Any] = ()) -> Any:
+    mould, values = take_mould(root, detached)
+    return mould.cast(values).model
+
+
+def value_of(variable: Any) -> np.ndarray:
+    """A snapshot. JAX's arrays never change, so theirs costs no memory."""
+    return np.asarray(variable.value) if keras.backend.backend() == "jax" else np.array(variable.numpy())
+
+
+class _Writer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.linked: list[Any] = []
+        self.shared: list[Any] = []
+        self.generators: list[Any] = []
+        self._names: dict[int, tuple[Any, ...]] = {}
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) in _PLAIN:
+            return None
+        if id(value) not in self._names:
+            if isinstance(value, _LINKED):
+                self._names[id(value)] = (len(self.linked), self._share(type(value)))
+                self.linked.append(value)
+            elif _is_shared(value):
+                self._share(value)
+        return self._names.get(id(value))
+
+    def _share(self, value: Any) -> int:
+        if id(value) not in self._names:
+            self._names[id(value)] = (None, len(self.shared))
+            self.shared.append(value)
+        return self._names[id(value)][1]
+
+    def reducer_override(self, value: Any) -> Any:
+        if plain := _TENSORFLOW_WRAPPERS.get(type(value).__name__):
+            return plain, (plain(value),)
+        if isinstance(value, keras.random.SeedGenerator):
+            self.generators.append(value)
+        elif isinstance(value, TrackedList):
+            return TrackedList, (), vars(value), iter(value)
+        elif isinstance(value, TrackedDict):
+            return TrackedDict, (), vars(value), None, iter(value.items())
+        elif isinstance(value, types.MethodType):
+            return types.MethodType, (value.__func__, value.__self__)
+        elif isinstance(value, types.FunctionType):
+            self._share(template := _enclosing(value, dict.fromkeys(_keras_cells(value))))
+            return _enclosing, (template, _keras_cells(value))
+        return NotImplemented
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, mould: Mould) -> None:
+        super().__init__(io.BytesIO(mould.structure))
+        self.linked: list[Any] = []
+        self._shared = mould.shared
+
+    def persistent_load(self, name: tuple[int | None, int]) -> Any:
+        index, shared = name[0], self._shared[name[1]]
+        if index is None:
+            return shared
+        if index == len(self.linked):
+            # A layer's own __new__ wraps its build method, which a layer that is not yet built needs.
+            self.linked.append((keras.Layer if issubclass(shared, keras.Layer) else object).__new__(shared))
+        return self.linked[index]
+
+
+def _is_shared(value: Any) -> bool:
+    if type(value).__name__ in _TENSORFLOW_WRAPPERS:
+        return False
+    if isinstance(value, types.FunctionType):
+        return not _keras_cells(value)
+    if isinstance(value, type | types.ModuleType) or _is_stock_initializer(value):
+        return True
+    if type(value).__module__.partition(".")[0] in ("jax", "jaxlib", "tensorflow"):
+        return True
+    try:
+        if type(value) not in copyreg.dispatch_table:
+            value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    except TypeError:  # A lock, an open file or the like.
+        return True
+    return False
+
+
+def _is_stock_initializer(value: Any) -> bool:
+    return isinstance(value, keras.Initializer) and type(value).__module__.startswith("keras.")
+
+
+def _contents(function: types.FunctionType) -> dict[int, Any]:
+    filled = {}
+    for index, cell in enumerate(function.__closure__ or ()):
+        if cell != types.CellType():
+            filled[index] = cell.cell_contents
+    return filled
+
+
+def _keras_cells(function: types.FunctionType) -> dict[int, Any]:
+    """A function that closes over a layer or a variable must close over its copy in the copy."""
+    if not function.__closure__:
+        return {}
+    return {
+        index: value
+        for index, value in _contents(function).items()
+        if isinstance(value, _LINKED) or (isinstance(value, list) and value and isinstance(value[0], _LINKED))
+    }
+
+
+def _enclosing(function: types.FunctionType, contents: dict[int, Any]) -> types.FunctionType:
+    cells = tuple(
+        types.CellType(contents[index]) if index in contents else cell
+        for index, cell in enumerate(function.__closure__ or ())
+    )
+    twin = types.FunctionType(
+        function.__code__, function.__globals__, function.__name__, function.__defaults__, cells
+    )
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
+
+
+def _same(one: Any, other: Any) -> bool:
+    if one is other:
+        return True
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, types.FunctionType):
+        ours, theirs = ((f.__defaults__, f.__kwdefaults__, *_contents(f).values()) for f in (one, other))
+        return one.__code__ is other.__code__ and all(
+            a is b or (type(a) in (int, float, str) and type(a) is type(b) and a == b)
+            for a, b in zip(ours, theirs, strict=True)
+        )
+    # An initialiser's seed has done its work once the variables have values.
+    return _is_stock_initializer(one) and repr(one.get_config()) == repr(other.get_config())
+
+
+def _unpack(backend: str, structure: bytes, shared: bytes, seeds: Any) -> Mould:
+    if backend != keras.backend.backend():
+        raise InputError(
+            f"This model was made on Keras's {backend} backend, but {keras.backend.backend()} is in use. "
+            f"Set the environment variable KERAS_BACKEND={backend}."
+        )
+    return Mould(structure, pickle.loads(shared), seeds)

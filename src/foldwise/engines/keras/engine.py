@@ -1,0 +1,201 @@
+"""Training any Keras model in Keras."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import keras
+import numpy as np
+
+from foldwise.engines.choosing import ModelSource
+from foldwise.engines.divergence import check_losses, check_weights
+from foldwise.engines.epochs import EpochLog
+from foldwise.engines.keras import identity
+from foldwise.engines.keras.building import model_for, same_weights
+from foldwise.engines.keras.callbacks import wants_validation
+from foldwise.engines.keras.copying import Mould, Replica, Values, take_mould, value_of
+from foldwise.engines.keras.feeding import DEFAULT_BATCH_SIZE, Feed
+from foldwise.engines.keras.figures import add_accuracy
+from foldwise.engines.keras.fit_loop import FitLoop
+from foldwise.engines.keras.losses import Contract, loss_of
+from foldwise.engines.keras.predicting import Runner, TrainedModel
+from foldwise.engines.keras.probing import find_contract, refuse_if_skilled
+from foldwise.engines.keras.scopes import Surroundings, device_name
+from foldwise.engines.protocol import Job, Recipe, Settings, Trained, Watcher
+from foldwise.errors import InputError
+from foldwise.models.training import Stopping
+from foldwise.models.wording import describe_duration
+
+
+@dataclass(frozen=True, eq=False)
+class _Architecture:
+    """What the fits of one mould share, so that it is compiled once."""
+
+    runner: Runner
+    contract: Contract
+    loop: Any
+
+
+class KerasEngine:
+    fits_at_once = 1
+
+    def __init__(self, source: ModelSource, sample: Job, settings: Settings) -> None:
+        assert settings.epochs is not None
+        self._settings, self._epochs = settings, settings.epochs
+        self._batch_size = settings.batch_size or DEFAULT_BATCH_SIZE
+        self._surroundings = surroundings = Surroundings(device_name(settings.device))
+        model = model_for(source, sample, settings, surroundings)
+        self._builder, self._start = source.builder, take_mould(model)
+        self._identity = self._identify(model)
+        self._forget_compiled()
+        contract = self._architecture(*self._start, sample, look_for_skill=not settings.pretrained).contract
+
+        is_validated = settings.patience or any(map(wants_validation, settings.callbacks))
+        self.stopping_share = Stopping.share if is_validated else 0.0
+        self.concurrency = self._concurrency(model)
+        confidence: Any = "probabilities" if contract.gives_probabilities else "decision values"
+        notes = [f"on the {keras.backend.backend()} backend"]
+        if settings.callbacks and is_validated:
+            notes.append(
+                f"callbacks see {Stopping.share:.0%} of the training rows, set aside, as validation data"
+            )
+        duration = describe_duration(self._epochs, self._batch_size, settings.patience)
+        self.recipe = Recipe(
+            "keras",
+            identity.describe_model(model),
+            f"{identity.describe_objective(model)}, {duration}",
+            shared_weights=source.builder is None or same_weights(model, source.example),
+            confidence=None if sample.data.target.task == "regression" else confidence,
+            epochs=self._epochs,
+            notes=tuple(notes),
+        )
+
+    def identity(self) -> dict[str, str]:
+        return self._identity
+
+    def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
+        return (self._train(job, watcher) for job in jobs)
+
+    def _train(self, job: Job, watcher: Watcher) -> Trained:
+        fit, data, settings = job.fit, job.data, self._settings
+        mould, values = self._start
+        if self._builder is not None:
+            source = ModelSource(None, self._builder)
+            mould, values = take_mould(model_for(source, job, settings, self._surroundings))
+        shared = self._architecture(mould, values, job)
+        values = mould.reseeded(values, fit.seed)
+        replica = self._ready_replica(mould, values, shared.contract, job)
+        trainable = set(map(id, replica.model.trainable_weights))
+        untrained_losses = []
+
+        def start_log(untrained_loss: float) -> EpochLog:
+            untrained_losses.append(untrained_loss)
+            return EpochLog(fit, watcher, untrained_loss, self._epochs, settings.patience)
+
+        def largest_weight(values: Values) -> float:
+            pairs = zip(replica.variables, values, strict=True)
+            return float(np.max([np.abs(value).max(initial=0) for v, value in pairs if id(v) in trainable]))
+
+        feed = Feed(job, settings, shared.contract.targets(data.target))
+        log, trained = shared.loop.train(replica, feed, watcher, start_log)
+        # A callback may have ended the fit before the log knew that it was the last epoch.
+        check_losses(fit, log.history[:, 0], untrained_losses[0], finished=True)
+        check_weights(fit, log.epochs, largest_weight(values), largest_weight(trained))
+        model = TrainedModel(
+            shared.runner, self._deduplicated(trained), data.target.task, shared.contract.head
+        )
+        prediction = model.predict(data.inputs, fit.test)
+        if shared is not self._latest:
+            shared.runner.release()
+        return Trained(model, prediction, log.history.copy(), log.kept_epoch)
+
+    def _architecture(
+        self, mould: Mould, values: Values, job: Job, look_for_skill: bool = False
+    ) -> _Architecture:
+        """The latest one if it will do, as it does for a model and for nearly every function."""
+        with self._lock, self._surroundings.seeded(self._settings.seed):
+            if self._latest is not None:
+                if self._latest.runner.mould.matches(mould):
+                    return self._latest
+                self._latest.runner.release()
+            runner = Runner(mould, self._batch_size, self._surroundings.device)
+            template = mould.cast(values)
+            contract = find_contract(runner, template, values, job)
+            if look_for_skill:
+                refuse_if_skilled(runner, template, values, contract, job)
+            self._prepare(template.model, contract, job)
+            loop: Any = FitLoop
+            if self._drives_steps(template.model):
+                from foldwise.engines.keras.jax_loop import JaxLoop as loop
+            self._latest = _Architecture(runner, contract, loop(template, self._surroundings))
+            return self._latest
+
+    def _ready_replica(self, mould: Mould, values: Values, contract: Contract, job: Job) -> Replica:
+        with self._surroundings.seeded(job.fit.seed):
+            replica = mould.cast(values)
+            if self._drives_steps(replica.model):
+                replica.model.optimizer.build(replica.model.trainable_variables)
+            else:
+                self._prepare(replica.model, contract, job)
+            return replica
+
+    def _prepare(self, model: Any, contract: Contract, job: Job) -> None:
+        """Make the variables of the optimiser, loss and metrics, as `fit` does before its first step."""
+        add_accuracy(model, job.data.target.task, contract)
+        batch = Feed(job, self._settings, contract.targets(job.data.target)).batch(
+            np.resize(job.fit.train, 2)
+        )
+        try:
+            model._symbolic_build(data_batch=batch)
+        except Exception as error:
+            raise InputError(
+                f"The model's loss or metrics cannot take targets of shape {batch[1].shape[1:]} for each row "
+                f"with outputs of shape {contract.shape}. Compile it with ones that can. Keras says: {error}"
+            ) from error
+
+    def _drives_steps(self, model: Any) -> bool:
+        """Whether the steps can run without `fit` around them."""
+        is_plain_fit = model.fit.__module__.startswith("keras.src.")
+        is_compiled = keras.backend.backend() == "jax" and model.jit_compile and not model.run_eagerly
+        return is_compiled and is_plain_fit and not self._settings.callbacks
+
+    def _concurrency(self, model: Any) -> Literal["threads", "processes", "none"]:
+        if self._drives_steps(model):
+            return "threads"
+        # Callbacks stay where their effects can be seen, and processes would crowd a GPU.
+        return "processes" if self._surroundings.on_cpu and not self._settings.callbacks else "none"
+
+    def _deduplicated(self, trained: Values) -> Values:
+        """Frozen weights are held once for all fits."""
+        initial = self._start[1]
+        if len(initial) != len(trained):
+            return trained
+        return [old if np.array_equal(old, new) else new for old, new in zip(initial, trained, strict=True)]
+
+    def _identify(self, model: Any) -> dict[str, str]:
+        settings = self._settings
+        training = [
+            self._epochs,
+            self._batch_size,
+            settings.patience,
+            settings.shuffle,
+            keras.backend.backend(),
+        ]
+        parts = (loss_of(model), model.optimizer, training, settings.augment, *settings.callbacks)
+        return {
+            "layers": identity.layers_digest(model),
+            "initial weights": identity.weights_digest(model),
+            "training settings": " ".join(map(identity.spell_out, parts)),
+        }
+
+    def _forget_compiled(self) -> None:
+        self._lock = threading.Lock()
+        self._latest: _Architecture | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_latest")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_compiled()

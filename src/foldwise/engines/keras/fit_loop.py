@@ -1,0 +1,143 @@
+"""Training through `Model.fit`, which suits every backend, callback and custom step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from foldwise.engines.epochs import EpochLog
+from foldwise.engines.keras.callbacks import callbacks_for, is_custom
+from foldwise.engines.keras.copying import Replica, Values
+from foldwise.engines.keras.feeding import Feed, cut
+from foldwise.engines.keras.figures import ACCURACY, figures_of
+from foldwise.engines.keras.scopes import Surroundings
+from foldwise.engines.protocol import Watcher
+
+
+class FitLoop:
+    def __init__(self, template: Replica, surroundings: Surroundings) -> None:
+        """`template` is a copy of the model whose compiled functions serve every fit, where they can."""
+        self._template, self._surroundings = template, surroundings
+
+    def train(
+        self, replica: Replica, feed: Feed, watcher: Watcher, start_log: Callable[[float], EpochLog]
+    ) -> tuple[EpochLog, Values]:
+        fit = feed.job.fit
+        with self._surroundings.seeded(fit.seed):
+            replica = self._precompiled(replica, feed.settings.callbacks)
+            log = start_log(_evaluate(replica.model, feed, feed.rows_for_untrained_loss())["loss"])
+            batches = _TrainingBatches(feed)
+            recorder = _Recorder(replica, feed, batches, log, watcher)
+            replica.model.fit(
+                batches,
+                validation_data=_Batches(feed, fit.stop) if len(fit.stop) else None,
+                epochs=feed.settings.epochs,
+                callbacks=[recorder, *(callbacks := callbacks_for(fit, feed.settings.callbacks))],
+                shuffle=False,
+                verbose=0,
+            )
+            for callback in callbacks:
+                if recorder.best is None and getattr(callback, "best_weights", None) is not None:
+                    log.kept_epoch = getattr(callback, "best_epoch", -1) + 1 or None
+            return log, recorder.best or replica.values()
+
+    def _precompiled(self, replica: Replica, callbacks: tuple[Any, ...]) -> Replica:
+        """Compiling can take longer than training, and TensorFlow never frees all of a graph."""
+        own, shared, backend = replica.model, self._template.model, keras.backend.backend()
+        custom = list(filter(is_custom, callbacks))
+        if backend == "jax" and own.jit_compile and not any(map(_acts_before_training, custom)):
+            shared.make_train_function()
+            shared.make_test_function()
+            own.train_function, own.test_function = shared.train_function, shared.test_function
+        elif backend == "tensorflow" and not own.run_eagerly and not custom:
+            # Its functions are tied to their variables, so here the fit's values move to them.
+            self._template.assign(replica.values())
+            for ours, theirs in zip(own.optimizer.variables, shared.optimizer.variables, strict=True):
+                theirs.assign(ours)
+            return self._template
+        return replica
+
+
+def _acts_before_training(callback: Any) -> bool:
+    """Then it might change the model before it is compiled."""
+    return getattr(callback.on_train_begin, "__func__", None) is not keras.callbacks.Callback.on_train_begin
+
+
+def _evaluate(model: Any, feed: Feed, rows: np.ndarray) -> dict[str, float]:
+    """`evaluate` takes several times as long to set up as to run on a small fold."""
+    passes = feed.passes(rows)
+    figures = [figures_of(model.test_on_batch(*feed.batch(part), return_dict=True)) for part in passes]
+    sizes, weights = list(map(len, passes)), feed.job.data.weights
+    shares = {"loss": sizes, "accuracy": sizes if weights is None else [weights[p].sum() for p in passes]}
+    return {
+        name: sum(f[name] * s for f, s in zip(figures, share, strict=True) if s) / (sum(share) or 1)
+        for name, share in shares.items()
+    }
+
+
+class _Batches(keras.utils.PyDataset):
+    def __init__(self, feed: Feed, rows: np.ndarray) -> None:
+        super().__init__()
+        self._feed, self._batches = feed, cut(rows, feed.batch_size)
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        return _as_tuples(self._feed.batch(self._batches[index]))
+
+
+class _TrainingBatches(_Batches):
+    def __init__(self, feed: Feed) -> None:
+        super().__init__(feed, feed.order(0))
+        self._epoch = 0
+
+    def start(self, epoch: int) -> None:
+        self._epoch, self._batches = epoch, cut(self._feed.order(epoch), self._feed.batch_size)
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        return _as_tuples(self._feed.training_batch(self._batches[index], self._epoch))
+
+
+def _as_tuples(batch: tuple[Any, ...]) -> tuple[Any, ...]:
+    """tf.data takes no lists."""
+    return tuple(tuple(part) if isinstance(part, list) else part for part in batch)
+
+
+class _Recorder(keras.callbacks.Callback):
+    """Watches the test fold. Its figures go to the log only, so that no other callback can act on them."""
+
+    def __init__(
+        self, replica: Replica, feed: Feed, batches: _TrainingBatches, log: EpochLog, watcher: Watcher
+    ) -> None:
+        super().__init__()
+        self._replica, self._feed, self._batches, self._log, self._watcher = (
+            replica,
+            feed,
+            batches,
+            log,
+            watcher,
+        )
+        self.best: Values | None = None
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._batches.start(epoch)
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._watcher.stop_if_halted()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        fit, model, figures = self._feed.job.fit, self.model, figures_of(logs)
+        if len(fit.stop):
+            figures |= figures_of(logs, "stop_", logged_as="val_")
+        if len(fit.test):
+            figures |= {
+                f"val_{name}": value for name, value in _evaluate(model, self._feed, fit.test).items()
+            }
+        for name in ACCURACY, f"val_{ACCURACY}":
+            logs.pop(name, None)
+        if self._log.add(**figures):
+            self.best = self._replica.values()
+        if self._log.finished:
+            model.stop_training = True

@@ -1,0 +1,139 @@
+"""Training on JAX: Keras's own `train_step`, compiled once for all fits, many steps to a call."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from foldwise.engines.epochs import EpochLog
+from foldwise.engines.keras.copying import Replica, Values
+from foldwise.engines.keras.feeding import Feed, cut, row_size
+from foldwise.engines.keras.figures import figures_of
+from foldwise.engines.keras.scopes import Surroundings
+from foldwise.engines.protocol import Watcher
+
+NUMBERS_PER_CALL = 1 << 22
+WORK_PER_CALL = 1e10
+"""Rows times weights. It keeps a call short enough for an interruption to be heard."""
+
+State = tuple[list[Any], list[Any], list[Any], list[Any]]
+"""As `train_step` takes it: the trainable, non-trainable, optimiser's and metrics' variables."""
+
+
+class _Program:
+    """A function that is compiled once for each shape of its data, however many threads call it."""
+
+    def __init__(self, function: Callable[..., Any], surroundings: Surroundings) -> None:
+        self._function, self._surroundings = jax.jit(function), surroundings
+        self._compiled: dict[Any, Any] = {}
+        self._locks: dict[Any, threading.Lock] = {}
+
+    def trace(self, state: Any, *data: Any) -> Any:
+        with self._surroundings.seeded(0):  # Tracing writes to the model, so threads take turns.
+            return self._function.trace(state, *data)
+
+    def __call__(self, state: Any, *data: Any) -> Any:
+        key = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(data))
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._compiled:
+                self._compiled[key] = self.trace(state, *data).lower().compile()
+        return self._compiled[key](state, *data)
+
+
+class JaxLoop:
+    def __init__(self, template: Replica, surroundings: Surroundings) -> None:
+        """`template` is a copy of the model that is only ever traced."""
+        self._model, self._surroundings = template.model, surroundings
+        self._model.reset_metrics()
+        self._no_metrics = [variable.value for variable in self._model.metrics_variables]
+        self._step = _Program(self._model.train_step, surroundings)
+        self._steps = _Program(self._train_steps, surroundings)
+        self._test_step = _Program(self._model.test_step, surroundings)
+        self._batches_per_call: int | None = None
+
+    def train(
+        self, replica: Replica, feed: Feed, watcher: Watcher, start_log: Callable[[float], EpochLog]
+    ) -> tuple[EpochLog, Values]:
+        model, fit = replica.model, feed.job.fit
+        groups = model.trainable_variables, model.non_trainable_variables, model.optimizer.variables
+        state: Any = (*([variable.value for variable in group] for group in groups), self._no_metrics)
+        best = None
+        with self._surroundings.placed():
+            log = start_log(figures_of(self._evaluate(state, feed, feed.rows_for_untrained_loss()))["loss"])
+            while not log.finished:
+                logs, state = self._train_epoch(state, feed, log.epochs, watcher)
+                figures = figures_of(logs)
+                for prefix, rows in ("val_", fit.test), ("stop_", fit.stop):
+                    if len(rows):
+                        figures |= figures_of(self._evaluate(state, feed, rows), prefix)
+                if log.add(**figures):
+                    best = state
+        with self._surroundings.seeded(fit.seed):
+            for group, values in zip(groups, best or state, strict=False):
+                for variable, value in zip(group, values, strict=True):
+                    variable.assign(value)
+            if best is None:  # As in `fit`, restoring the best weights overrules a moving average.
+                model.optimizer.finalize_variable_values(model.trainable_weights)
+            return log, replica.values()
+
+    def _train_epoch(self, state: State, feed: Feed, epoch: int, watcher: Watcher) -> tuple[Any, State]:
+        state, order, size = (*state[:3], self._no_metrics), feed.order(epoch), feed.batch_size
+        capacity = self._capacity(state, feed)
+        in_whole_batches = len(order) // size * size if capacity > 1 else 0
+        for rows in cut(order[:in_whole_batches], capacity * size):
+            watcher.stop_if_halted()
+            batches = self._stacked(feed, rows, epoch, capacity)
+            logs, state = self._steps(state, batches, np.int32(len(rows) // size))
+        for rows in cut(order[in_whole_batches:], size):
+            watcher.stop_if_halted()
+            logs, state = self._step(state, self._batch(feed, rows, epoch))
+        return logs, state
+
+    def _train_steps(self, state: State, batches: Any, count: Any) -> tuple[Any, State]:
+        """The count is an argument, so that folds of any size share the compiled loop."""
+
+        def step(index: Any, carried: tuple[Any, State]) -> tuple[Any, State]:
+            return self._step._function(carried[1], jax.tree.map(lambda part: part[index], batches))
+
+        first = jax.tree.map(lambda part: part[0], batches)
+        logs, _ = self._step._function.eval_shape(state, first)
+        no_logs = jax.tree.map(lambda log: np.zeros(log.shape, log.dtype), logs)
+        return jax.lax.fori_loop(0, count, step, (no_logs, state))
+
+    def _capacity(self, state: State, feed: Feed) -> int:
+        """How many batches go into one call."""
+        if self._batches_per_call is None:
+            size, rows = feed.batch_size, len(feed.targets)
+            batch = feed.batch(np.arange(min(size, rows)))
+            # On a CPU, XLA runs a convolution inside a loop several times slower than outside.
+            convolves = "conv_general_dilated" in str(self._step.trace(state, batch).jaxpr)
+            weights = sum(value.size for value in state[0] + state[1])
+            limit = min(rows, NUMBERS_PER_CALL // row_size(batch[0]), int(WORK_PER_CALL // weights))
+            self._batches_per_call = 1 if convolves and self._surroundings.on_cpu else max(limit // size, 1)
+        return self._batches_per_call
+
+    def _batch(self, feed: Feed, rows: np.ndarray, epoch: int) -> Any:
+        if feed.settings.augment is None:
+            return feed.batch(rows)
+        with self._surroundings.seeded(hash((feed.job.fit.seed, epoch, int(rows[0]))) % (1 << 31)):
+            return feed.training_batch(rows, epoch)
+
+    def _stacked(self, feed: Feed, rows: np.ndarray, epoch: int, capacity: int) -> Any:
+        """Always `capacity` batches. Those that only fill it up are never trained on."""
+        size = feed.batch_size
+        if feed.settings.augment is None:
+            joined = feed.batch(np.resize(rows, capacity * size))
+            return jax.tree.map(lambda part: part.reshape(capacity, size, *part.shape[1:]), joined)
+        batches = [self._batch(feed, part, epoch) for part in cut(rows, size)]
+        return jax.tree.map(
+            lambda *parts: np.stack(parts), *batches, *batches[:1] * (capacity - len(batches))
+        )
+
+    def _evaluate(self, state: State, feed: Feed, rows: np.ndarray) -> Any:
+        """Whatever the steps do to the state is dropped, so no test row can leave a trace in it."""
+        tested = (*state[:2], self._no_metrics)
+        for part in feed.passes(rows):
+            logs, tested = self._test_step(tested, feed.batch(part))
+        return logs

@@ -1,0 +1,183 @@
+"""What a model's loss and last layer say about its targets and outputs."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import keras
+import numpy as np
+from keras.src.losses.losses import LossFunctionWrapper
+
+from foldwise.data.target import Target
+from foldwise.data.task import Predicts
+from foldwise.engines.keras.graph import is_stock, last_activation, overridden
+from foldwise.engines.outputs import Head, check_width, loss_targets
+from foldwise.errors import InputError
+
+Ending = Literal["softmax", "sigmoid", "log_softmax", "scores"]
+
+_CATEGORICAL = {
+    "sparse_categorical_crossentropy",
+    "categorical_crossentropy",
+    "categorical_focal_crossentropy",
+    "kl_divergence",
+}
+_BINARY = {"binary_crossentropy", "binary_focal_crossentropy"}
+_MARGINS = {"hinge", "squared_hinge", "categorical_hinge"}
+_DISTANCES = {
+    "mean_squared_error",
+    "mean_absolute_error",
+    "mean_absolute_percentage_error",
+    "mean_squared_logarithmic_error",
+    "huber",
+    "log_cosh",
+    "poisson",
+}
+
+
+@dataclass(frozen=True)
+class KnownLoss:
+    """One of Keras's own losses."""
+
+    name: str
+    options: dict[str, Any]
+    reduction: str | None = "sum_over_batch_size"
+
+    @property
+    def from_logits(self) -> bool:
+        return bool(self.options.get("from_logits"))
+
+
+@dataclass(frozen=True)
+class Contract:
+    """The form in which the loss takes targets, and the meaning of the outputs."""
+
+    shape: tuple[int, ...]
+    head: Head
+    as_codes: bool
+    gives_probabilities: bool = True
+
+    def targets(self, target: Target) -> np.ndarray:
+        values = loss_targets(target, int(np.prod(self.shape)), self.as_codes)
+        return values[:, 0].astype(np.int32) if self.as_codes else values.reshape(-1, *self.shape)
+
+
+def loss_of(model: Any) -> Any:
+    """The compiled loss, or else one that a model with its own training step keeps."""
+    losses = keras.tree.flatten(getattr(getattr(model, "_compile_loss", None), "_user_loss", None) or [])
+    losses = losses or [value for value in vars(model).values() if isinstance(value, keras.Loss)]
+    losses = [loss for loss in losses if type(loss).__name__ != "CompileLoss"]
+    if len(losses) != 1:
+        return None
+    try:
+        return keras.losses.get(losses[0])
+    except ValueError as error:
+        raise InputError(f"Keras knows no loss named {losses[0]!r}. Compile with another.") from error
+
+
+def known_loss(model: Any) -> KnownLoss | None:
+    loss = loss_of(model)
+    if loss is None or not is_stock(loss):
+        return None
+    if inspect.isfunction(loss):
+        return KnownLoss(loss.__name__, {})
+    if isinstance(loss, LossFunctionWrapper) and is_stock(loss.fn) and not overridden(loss):
+        return KnownLoss(loss.fn.__name__, dict(loss._fn_kwargs), loss.reduction)
+    return None
+
+
+def predicts(model: Any) -> Predicts:
+    name = loss.name if (loss := known_loss(model)) else None
+    if name in _CATEGORICAL | _BINARY | _MARGINS:
+        return "classes"
+    return "values" if name in _DISTANCES and last_activation(model) not in ("softmax", "sigmoid") else None
+
+
+def evident_ending(model: Any) -> Ending | None:
+    match last_activation(model):
+        case "softmax" | "sigmoid" | "log_softmax" | None as name:
+            return name
+        case "hard_sigmoid" | "sparse_sigmoid":
+            return "sigmoid"
+        case "sparsemax":
+            return "softmax"
+    return "scores"
+
+
+def observed_ending(outputs: np.ndarray) -> Ending:
+    """From what the model gives under widely varied weights."""
+    outputs = outputs.reshape(len(outputs), -1).astype(np.float64)
+    outputs = outputs[np.isfinite(outputs).all(axis=1)]
+    is_wide = outputs.shape[1] > 1
+    if ((outputs >= 0) & (outputs <= 1)).all():
+        return "softmax" if is_wide and np.allclose(outputs.sum(axis=1), 1, atol=0.02) else "sigmoid"
+    is_log = is_wide and np.allclose(np.logaddexp.reduce(outputs, axis=1), 0, atol=0.02)
+    return "log_softmax" if is_log else "scores"
+
+
+def contract_for(model: Any, shape: tuple[int, ...], ending: Ending, target: Target) -> Contract:
+    """Refuses a width, loss and last layer that do not go together with these targets."""
+    width, loss = int(np.prod(shape)), known_loss(model)
+    check_width(width, target)
+    if ending == "softmax" and width == 1:
+        raise InputError(
+            "A softmax over one unit is always 1. End the model in a sigmoid, or in no activation."
+        )
+    if loss is not None and (misfit := _misfit(loss, ending, width, target)):
+        raise InputError(f"The loss {loss.name} does not fit this model: {misfit}.")
+    name = loss.name if loss else None
+    head: Head = "independent_logits" if name in _BINARY else "logits"
+    if ending != "scores":
+        head = "log_probabilities" if ending == "log_softmax" else "probabilities"
+    as_codes = name == "sparse_categorical_crossentropy"
+    if loss is None and target.task == "classification" and width > 1:
+        as_codes = _takes_codes(model, shape, ending)
+    return Contract(shape, head, as_codes, ending != "scores" or name not in _MARGINS)
+
+
+def _misfit(loss: KnownLoss, ending: Ending, width: int, target: Target) -> str | None:
+    is_squashed = ending in ("softmax", "sigmoid")
+    if target.task == "regression":
+        are_shares = is_squashed and target.values.min() >= 0 and target.values.max() <= 1
+        if loss.name in _CATEGORICAL | _BINARY | _MARGINS and (loss.from_logits or not are_shares):
+            return 'it is for classes, and the task is regression. Use "mse", or another task'
+        return None
+    if loss.from_logits and is_squashed:
+        return f"it has from_logits=True, but the model ends in a {ending}. Take one of the two away"
+    if target.task == "multilabel" and (loss.name in _CATEGORICAL or "softmax" in ending):
+        return "a row can have several labels. Use a sigmoid and binary_crossentropy"
+    if loss.name in _CATEGORICAL and width == 1:
+        return "there is only one output. Use a sigmoid and binary_crossentropy"
+    if loss.name in _CATEGORICAL and not loss.from_logits and ending != "softmax":
+        return "it takes probabilities that sum to 1. End the model in a softmax, or set from_logits=True"
+    if loss.name in _BINARY and not loss.from_logits and not is_squashed:
+        return "it takes probabilities. End the model in a sigmoid, or set from_logits=True"
+    if loss.name in _DISTANCES and not is_squashed:
+        return 'its outputs would not be probabilities. Use a cross-entropy, or task="regression"'
+    return None
+
+
+def _takes_codes(model: Any, shape: tuple[int, ...], ending: Ending) -> bool:
+    """A custom loss shows its form: given the right one, it prefers right answers to wrong ones."""
+    loss = loss_of(model) or (lambda y, y_pred: model.compute_loss(None, y, y_pred))
+    width = int(np.prod(shape))
+    sure = (np.eye(width) * 0.9 + 0.1 / width).astype(keras.config.floatx())
+    outputs = (sure if ending in ("softmax", "sigmoid") else np.log(sure)).reshape(width, *shape)
+    one_hot = np.eye(width, dtype=sure.dtype).reshape(width, *shape)
+    codes = np.arange(width, dtype=np.int32)
+    return _rewards_truth(loss, codes, outputs) and not _rewards_truth(loss, one_hot, outputs)
+
+
+def _rewards_truth(loss: Callable[..., Any], truths: np.ndarray, outputs: np.ndarray) -> bool:
+    width = len(truths)
+
+    def cost(truth: int, guess: int) -> float:
+        rows = 7 if width != 7 else 5  # Unlike the width, so that a wrong form cannot broadcast by luck.
+        pair = (keras.ops.convert_to_tensor(v[[c] * rows]) for v, c in ((truths, truth), (outputs, guess)))
+        return float(np.mean(keras.ops.convert_to_numpy(loss(*pair))))
+
+    try:
+        return all(cost(c, c) < cost(c, (c + 1) % width) for c in {0, 1, width - 1})
+    except Exception:  # Any complaint about shapes or types means that this is not its form.
+        return False
