@@ -1,68 +1,174 @@
-"""Training a study while showing its progress and storing what it yields."""
+"""Training studies while showing their progress and storing what they yield."""
 
 import contextlib
+import threading
+import time
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from foldwise.engines.protocol import Watcher
 from foldwise.errors import FitError, InputError
 from foldwise.result import Result
+from foldwise.runs.memory import check_memory, check_trained_size
 from foldwise.runs.run import Run
-from foldwise.runs.scheduling import Work, carry_out
+from foldwise.runs.scheduling import Work, carry_out, count_workers
 from foldwise.runs.trial import Outcome
 from foldwise.splits import Fit
 from foldwise.study import Study
 from foldwise.views.progress import ProgressBar
-from foldwise.views.spreadsheet import write_csv
+
+if TYPE_CHECKING:
+    from foldwise.runs.storage.run_folder import RunFolder
+    from foldwise.views.tensorboard import Curves
+
+SECONDS_BEFORE_WEIGHING = 1.0
+"""A run that is over sooner cannot fill the memory, and is spared the cost of checking."""
+
+Out = str | PathLike[str] | None
 
 
-class _Recorder(Watcher):
-    def __init__(self, study: Study, bar: ProgressBar, folder: Path | None) -> None:
+def train(study: Study, n_jobs: int | None, executor: Any, out: Out, progress: bool) -> Result:
+    with _recorded([study], [out], n_jobs, executor, progress, with_curves=True) as (recording,):
+        if isinstance(run := recording.run(), FitError):
+            raise run
+        result = Result.of(run, study)
+        if recording.folder is not None:
+            from foldwise.loading import store
+            from foldwise.publishing import publish
+
+            store(result, recording.folder.path)
+            publish(result, recording.folder.path)
+        return result
+
+
+def train_together(
+    studies: Sequence[Study],
+    n_jobs: int | None,
+    executor: Any = None,
+    folders: Sequence[Out] | None = None,
+    progress: bool = True,
+) -> list[Run | FitError]:
+    """Train on shared cores or a shared cluster. A study that fails does not stop the others.
+
+    A study with a folder stores its fits there, and resumes from there. A `Preparation` or `Plan` that
+    several studies share travels to each worker once.
+    """
+    with _recorded(studies, folders or [None] * len(studies), n_jobs, executor, progress) as recordings:
+        return [recording.run() for recording in recordings]
+
+
+class _Recording(Watcher):
+    """Takes in what one study's fits yield, on the threads that train them."""
+
+    def __init__(
+        self, study: Study, bar: ProgressBar, folder: "RunFolder | None", curves: "Curves | None"
+    ) -> None:
         super().__init__()
-        self._study, self._bar, self._folder = study, bar, folder
-        self._epochs_written: dict[int, int] = {}
+        self._study, self._bar, self.folder, self._curves = study, bar, folder, curves
+        self._started, self._weighed = time.monotonic(), threading.Lock()
+        self._fits = len(study.setup.plan)
+        wanted = range(self._fits + study.options.refit)
+        self.outcomes = {} if folder is None else folder.sound_fits(wanted)
+        self.work = Work(study.trial, [i for i in wanted if i not in self.outcomes], self, self._keep)
+        self.stored = set(self.outcomes)
+        bar.expect(len(wanted), len(self.outcomes))
 
     def epochs_done(self, fit: Fit, history: np.ndarray) -> None:
-        self._bar.advance(fit.index, len(history) / (self._study.setup.recipe.epochs or np.inf))
-        if self._folder is not None:
-            from foldwise.views.tensorboard import write_curves
+        self._bar.advance((self, fit.index), len(history) / (self._study.setup.recipe.epochs or np.inf))
+        self._draw_curves(fit.index, history)
 
-            written, has_classes = (
-                self._epochs_written.get(fit.index, 0),
-                self._study.dataset.target.task != "regression",
-            )
-            write_curves(self._folder / "tensorboard", fit.repeat, fit.fold, history, written, has_classes)
-            self._epochs_written[fit.index] = len(history)
+    def run(self) -> Run | FitError:
+        if (error := self.work.error) is not None:
+            error.args = (f"{error} {self.whereabouts()}".rstrip(),)
+            vars(error)["outcomes"] = tuple(self.outcomes[index] for index in sorted(self.outcomes))
+            return error
+        refit = self.outcomes[self._fits].model if self._study.options.refit else None
+        return Run(self._study.setup, tuple(self.outcomes[index] for index in range(self._fits)), refit)
+
+    def whereabouts(self) -> str:
+        if self.folder is None:
+            finished = len(self.outcomes)
+            return f"This error's `outcomes` holds the fits that finished: {finished:,}." if finished else ""
+        return (
+            f"{len(self.stored):,} of {self._fits + self._study.options.refit:,} fits are stored in "
+            f"{self.folder.path}; the same call or command on that folder goes on from there."
+        )
+
+    def _keep(self, outcome: Outcome) -> None:
+        self.outcomes[outcome.index] = outcome
+        try:
+            self._draw_curves(outcome.index, outcome.history)  # First, so that a stored fit has them all.
+        finally:
+            if self.folder is not None:
+                self.folder.write_fit(outcome)
+                self.stored.add(outcome.index)
+        self._bar.finish((self, outcome.index))
+        if time.monotonic() - self._started > SECONDS_BEFORE_WEIGHING and self._weighed.acquire(False):
+            check_trained_size(self._study.trial, outcome.model)
+
+    def _draw_curves(self, index: int, history: np.ndarray) -> None:
+        if self._curves is not None and index < self._fits:  # The refit has no test rows.
+            split = self._study.setup.plan.splits[index]
+            self._curves.extend(split.repeat, split.fold, history)
 
 
-def train(
-    study: Study, n_jobs: int | None, executor: Any, out: str | PathLike[str] | None, progress: bool
-) -> Result:
-    fits, folder = len(study.setup.plan), None if out is None else _new_folder(Path(out))
-    outcomes: dict[int, Outcome] = {}
-    with contextlib.closing(ProgressBar(fits, progress)) as bar:
+@contextlib.contextmanager
+def _recorded(
+    studies: Sequence[Study],
+    folders: Sequence[Out],
+    n_jobs: int | None,
+    executor: Any,
+    progress: bool,
+    with_curves: bool = False,
+) -> Iterator[list[_Recording]]:
+    """Train the studies, and keep their folders locked for the caller."""
+    check_memory([study.trial for study in studies], count_workers(n_jobs, executor))
+    bar, recordings = ProgressBar(progress), []
+    with contextlib.ExitStack() as locks:
+        try:
+            for study, out in zip(studies, folders, strict=True):
+                folder = None if out is None else locks.enter_context(_claimed(study, out))
+                curves = _curves(study, folder.path) if folder and with_curves else None
+                recordings.append(_Recording(study, bar, folder, curves))
+            with contextlib.closing(bar):
+                carry_out([recording.work for recording in recordings], n_jobs, executor, bar.draw)
+            yield recordings
+        except KeyboardInterrupt:
+            bar.say(f"Interrupted. {_what_is_safe(recordings)}".rstrip())
+            raise
+        except OSError as error:
+            if not any(folders):
+                raise
+            advice = "Free some space, or check the folder's path and permissions."
+            message = f"Could not store the run: {error}. {advice} {_what_is_safe(recordings)}".rstrip()
+            failure = type(error)(message)
+            failure.errno = error.errno
+            raise failure from error
 
-        def keep(outcome: Outcome) -> None:
-            outcomes[outcome.index] = outcome
 
-        work = Work(study.trial, range(fits + study.options.refit), _Recorder(study, bar, folder), keep)
-        carry_out([work], n_jobs, executor, bar.draw)
-    if work.error:
-        raise work.error
-    refit = outcomes[fits].model if study.options.refit else None
-    result = Result.of(Run(study.setup, tuple(outcomes[index] for index in range(fits)), refit), study)
-    if folder is not None:
-        write_csv(result.summary.reset_index(), folder / "summary.csv")
-        for name in "scores", "history", "predictions":
-            write_csv(getattr(result, name), folder / f"{name}.csv")
-    return result
+def _what_is_safe(recordings: Sequence[_Recording]) -> str:
+    stored = [recording for recording in recordings if recording.folder is not None]
+    if len(stored) > 1:
+        fits = sum(len(recording.stored) for recording in stored)
+        return f"{fits:,} fits are stored; the same call or command on that folder goes on from there."
+    return stored[0].whereabouts() if stored else ""
 
 
-def _new_folder(folder: Path) -> Path:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists and is not empty. Name a new folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def _claimed(study: Study, out: Out) -> contextlib.AbstractContextManager["RunFolder"]:
+    from foldwise.identity import identity_of
+    from foldwise.runs.storage.run_folder import RunFolder
+
+    if not isinstance(out, str | PathLike) or out == "":
+        raise InputError(f"out must be a folder's path, not {out!r}.")
+    path = Path(out).expanduser().absolute()
+    return RunFolder.claimed(path, identity_of(study), study.setup, study.trial.body)
+
+
+def _curves(study: Study, folder: Path) -> "Curves":
+    from foldwise.views.tensorboard import Curves
+
+    return Curves(folder / "tensorboard", with_accuracy=study.dataset.target.task != "regression")

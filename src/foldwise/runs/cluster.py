@@ -6,6 +6,7 @@ import threading
 import time
 import uuid
 import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
@@ -23,6 +24,7 @@ SECONDS_BETWEEN_LOOKS = 0.1
 SECONDS_BETWEEN_REPORTS = 0.5
 FEWEST_IN_FLIGHT, MOST_IN_FLIGHT = 16, 1024
 
+_subscribed: weakref.WeakSet = weakref.WeakSet()
 _listeners: dict[str, tuple[dict[int, Fit], Watcher]] = {}
 """On the client: who hears of each task's progress."""
 _running: dict[str, Watcher] = {}
@@ -48,7 +50,9 @@ class Cluster:
         self._parcels: dict[int, Any] = {}
         # More tasks than threads keep every worker busy, and let an adaptive cluster see the demand.
         self.in_flight = min(max(2 * sum(client.nthreads().values()), FEWEST_IN_FLIGHT), MOST_IN_FLIGHT)
-        client.subscribe_topic(TOPIC, _hear)
+        if client not in _subscribed:
+            client.subscribe_topic(TOPIC, _hear)
+            _subscribed.add(client)
 
     def train(self, trial: Trial, batch: Sequence[int], watcher: Watcher) -> Iterator[Outcome]:
         key = f"foldwise-fit-{uuid.uuid4().hex}"

@@ -4,6 +4,7 @@ Each has its own pipe, so a death costs only that worker's fit, and one fit can 
 """
 
 import contextlib
+import math
 import multiprocessing
 import os
 import shutil
@@ -22,7 +23,7 @@ from joblib.externals.loky.backend import get_context, resource_tracker
 
 from foldwise.engines.protocol import Halted, Watcher
 from foldwise.errors import FitError
-from foldwise.runs.travel import MappedParcel, pack, parts_of, receive
+from foldwise.runs.travel import CannotTravel, MappedParcel, pack, parts_of, receive
 from foldwise.runs.trial import Outcome, Trial
 from foldwise.runs.worker import serve
 
@@ -32,6 +33,10 @@ SECONDS_TO_HALT = 0.5
 
 _THREAD_LIMITS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
 _SHARED_MEMORY = Path("/dev/shm")
+
+
+class _Died(Exception):
+    """A worker's pipe has closed."""
 
 
 class _Worker:
@@ -48,21 +53,23 @@ class _Worker:
         far_end.close()
 
     def ask(self, order: Any, watcher: Watcher) -> Iterator[tuple[str, Any]]:
-        """The worker's messages until it is done. Raises EOFError or ConnectionError if it dies."""
-        self.is_busy, deadline = True, None
-        self.pipe.send(("train", order))
-        while True:
-            if watcher.halt[0] and deadline is None:
-                self.pipe.send(("halt", None))
-                deadline = time.monotonic() + SECONDS_TO_HALT
-            if self.pipe.poll(SECONDS_BETWEEN_LOOKS):
-                kind, content = self.pipe.recv()
-                if kind == "done":
-                    self.is_busy = False
-                    return
-                yield kind, content
-            elif deadline is not None and time.monotonic() > deadline:
-                raise Halted
+        """The worker's messages until it is done."""
+        self.is_busy, deadline = True, math.inf
+        try:
+            self.pipe.send(("train", order))
+            while time.monotonic() < deadline:
+                if watcher.halt[0] and deadline == math.inf:
+                    self.pipe.send(("halt", None))
+                    deadline = time.monotonic() + SECONDS_TO_HALT
+                if self.pipe.poll(SECONDS_BETWEEN_LOOKS):
+                    kind, content = self.pipe.recv()
+                    if kind == "done":
+                        self.is_busy = False
+                        return
+                    yield kind, content
+        except (EOFError, OSError) as error:
+            raise _Died from error
+        raise Halted
 
     def end(self) -> str:
         """Make sure that it is gone, and say how it went."""
@@ -77,6 +84,8 @@ class _Worker:
 
 _starting = threading.Lock()
 _warm: list[_Worker] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_warm.clear)
 
 
 class Processes:
@@ -107,7 +116,7 @@ class Processes:
                     left.remove(outcome.index)
                     yield outcome
                 return
-            except (EOFError, ConnectionError):
+            except _Died:
                 if not left:
                     return
             finally:
@@ -151,6 +160,8 @@ class Processes:
             while not (worker := self._idle.pop()).process.is_alive():
                 worker.end()
             return worker
+        if multiprocessing.current_process().daemon:
+            raise CannotTravel("this is a daemonic process, which may not start others")
         return _Worker(self._setting)
 
     def _parcel(self, part: Any) -> MappedParcel:

@@ -8,22 +8,32 @@ PATIENCE_SECONDS = 0.5
 
 
 class ProgressBar:
-    def __init__(self, fits: int, wanted: bool = True) -> None:
-        self._fits, self._finished = fits, 0
+    def __init__(self, wanted: bool = True) -> None:
+        self._wanted, self._fits, self._stored = wanted, 0, 0
+        self._finished: set[Any] = set()
         self._under_way: dict[Any, float] = {}
         self._due = (
             time.monotonic() + PATIENCE_SECONDS if wanted and sys.stderr and sys.stderr.isatty() else None
         )
         self._display: Any = None
 
+    def expect(self, fits: int, stored: int = 0) -> None:
+        """Count in some more fits, of which `stored` need no training."""
+        self._fits, self._stored = self._fits + fits, self._stored + stored
+
     def advance(self, fit: Any, share: float) -> None:
         """Note how far one fit has come. Any thread may call this."""
-        self._under_way[fit] = share
+        if fit not in self._finished:  # News from a cluster may come late.
+            self._under_way[fit] = share
 
     def finish(self, fit: Any) -> None:
+        """Any thread may call this too."""
+        self._finished.add(fit)
         self._under_way.pop(fit, None)
-        self._finished += 1
-        self.draw()
+
+    def say(self, message: str) -> None:
+        if self._wanted and sys.stderr:
+            print(message, file=sys.stderr)
 
     def draw(self) -> None:
         if self._due is None or time.monotonic() < self._due:
@@ -41,10 +51,11 @@ class ProgressBar:
             self._display = progress.Progress(
                 *columns, *left, console=terminal, transient=True, redirect_stdout=False
             )
-            self._display.add_task("", total=self._fits)
+            self._display.add_task("", total=self._fits, completed=self._stored)
             self._display.start()
-        done = self._finished + sum(list(self._under_way.values()))
-        self._display.update(0, completed=done, description=f"{self._finished:,} of {self._fits:,} fits")
+        finished = self._stored + len(self._finished)
+        done = finished + sum(list(self._under_way.values()))
+        self._display.update(0, completed=done, description=f"{finished:,} of {self._fits:,} fits")
 
     def close(self) -> None:
         if self._display is not None:

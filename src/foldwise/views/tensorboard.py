@@ -1,6 +1,7 @@
 """Curves for TensorBoard: a train and a validation run for each fit, with Keras's tags and steps."""
 
 import struct
+import threading
 import time
 from pathlib import Path
 
@@ -11,6 +12,22 @@ from tensorboard.compat.proto.event_pb2 import Event
 from foldwise.engines.protocol import HISTORY
 
 _RUNS = {"train": "", "validation": "val_"}
+
+
+class Curves:
+    """The curves of one run's fits, which grow as they train. Any thread may extend them."""
+
+    def __init__(self, folder: Path, with_accuracy: bool) -> None:
+        self._folder, self._with_accuracy = folder, with_accuracy
+        self._written: dict[tuple[int, int], int] = {}
+        self._lock = threading.Lock()
+
+    def extend(self, repeat: int, fold: int, history: np.ndarray) -> None:
+        """Takes a fit's history so far, and writes what is new in it."""
+        with self._lock:
+            if len(history) > (written := self._written.get((repeat, fold), 0)):
+                write_curves(self._folder, repeat, fold, history, written, self._with_accuracy)
+                self._written[repeat, fold] = len(history)
 
 
 def write_curves(

@@ -1,0 +1,79 @@
+"""A result into its folder, and back."""
+
+import functools
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from foldwise.errors import InputError
+from foldwise.result import Result
+from foldwise.runs.storage.records import Record, write_record
+from foldwise.runs.storage.run_folder import RunFolder
+from foldwise.stats import Metric, OutOfFold
+from foldwise.stats.built_in import BUILT_IN
+from foldwise.stats.scorer import Scorer
+
+RESULT = "result.record"
+
+
+def load(folder: str | PathLike[str], *, trust: bool = False) -> Result:
+    """The result that `cross_validate(..., out=folder)` returned.
+
+    Args:
+        folder: A finished run.
+        trust: Whether pickles in the folder may be loaded, which can run any code. Only predicting with a
+            framework's model or a transformer, and scoring a custom metric anew, need them.
+
+    Raises:
+        InputError: If the folder is not a run, or is unfinished or damaged.
+    """
+    if not isinstance(trust, bool):
+        raise InputError(f"trust must be True or False, not {trust!r}.")
+    stored = RunFolder.opened(Path(folder).expanduser().absolute(), trust)
+    if not (stored.path / RESULT).exists():
+        command = stored.read_run().setup.command
+        raise InputError(
+            f"The run in {folder} is trained but not scored. Repeat this on the same folder: {command}"
+        )
+    record = Record.read(stored.path / RESULT, trust)
+    metrics = [_revived(metric, built_in, record) for metric, built_in in record["metrics"]]
+    result = Result(stored.read_run(record["refit"]), metrics, record["estimates"], record["findings"])
+    result.thumbnails = record["thumbnails"]
+    return result
+
+
+def store(result: Result, folder: Path) -> None:
+    """What a result holds beyond its setup and fits, which are stored already."""
+    metrics = [(_declaration(metric), _built_in_name(metric)) for metric in result.metrics]
+    values = {
+        "metrics": tuple(metrics),
+        "estimates": dict(result.estimates),
+        "findings": tuple(result.findings),
+        "thumbnails": dict(result.thumbnails),
+        "refit": result.run.refit is not None,
+    }
+    scorers = {f"metric {m.name!r}": m.scorer for m in result.metrics if _built_in_name(m) is None}
+    write_record(folder / RESULT, values | scorers, may_pickle=True)
+
+
+def _declaration(metric: Metric) -> Metric:
+    without_functions: dict[str, Any] = {
+        name: None for name, value in vars(metric).items() if callable(value)
+    }
+    return replace(metric, **without_functions)
+
+
+def _built_in_name(metric: Metric) -> str | None:
+    """The user may have given it another."""
+    return next((name for name, known in BUILT_IN.items() if replace(metric, name=name) == known), None)
+
+
+def _revived(metric: Metric, built_in: str | None, record: Record) -> Metric:
+    if built_in is not None:
+        return replace(BUILT_IN[built_in], name=metric.name)
+    return replace(metric, scorer=functools.partial(_stored_scorer, record, metric.name))
+
+
+def _stored_scorer(record: Record, name: str, oof: OutOfFold) -> Scorer:
+    return record[f"metric {name!r}"](oof)

@@ -1,0 +1,99 @@
+"""A folder that foldwise may write in: its own, made for the same work, and used by nobody else."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from foldwise.errors import InputError
+from foldwise.runs.storage.records import PARTIAL, DamagedError, Record, replacing, write_record
+
+FORMAT = 1
+MANIFEST, SPARE_MANIFEST, LOCK = "foldwise.json", "foldwise.record", "foldwise.lock"
+LONGEST_SHOWN = 60
+
+_BEFORE_MANIFEST = {LOCK, PARTIAL + SPARE_MANIFEST}
+_HASH = re.compile(r"[0-9a-f]{32,}")
+
+
+@contextlib.contextmanager
+def claim(path: Path, kind: str, identity: Mapping[str, str]) -> Iterator[None]:
+    """Hold a folder for writing. It must be new, empty, or of this `kind` with the same `identity`."""
+    _check(path, kind, identity)  # Before the lock, whose file would be a mark on a stranger's folder.
+    path.mkdir(parents=True, exist_ok=True)
+    with lock(path):
+        _check(path, kind, identity)  # Another process may have come and gone.
+        manifest = {"format": FORMAT, "kind": kind, "identity": dict(identity)}
+        write_record(path / SPARE_MANIFEST, {"manifest": manifest})
+        with replacing(path / MANIFEST, durable=True) as partial:
+            partial.write_text(json.dumps(manifest, indent=2) + "\n")
+        yield
+
+
+@contextlib.contextmanager
+def lock(path: Path) -> Iterator[None]:
+    """The operating system holds the lock, and so lets go of it however the process ends."""
+    import filelock
+
+    try:
+        held = filelock.FileLock(path / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another run is writing to {path}. Wait for it to end, or name another folder."
+        ) from None
+    with held:
+        yield
+
+
+def read_manifest(path: Path, kind: str | None = None) -> dict[str, Any]:
+    """The folder's `format`, `kind` and `identity`."""
+    manifest = _find_manifest(path)
+    if manifest is None:
+        problem = f"has no readable {MANIFEST}" if path.is_dir() else "is not a folder"
+        raise InputError(f"{path} {problem}, so it is not a run. Name a folder that foldwise made.")
+    if manifest["format"] != FORMAT:
+        raise InputError(
+            f"{path} has format {manifest['format']}, but this version reads {FORMAT}. Upgrade foldwise."
+        )
+    if kind not in (None, manifest["kind"]):
+        raise InputError(f"{path} holds a {manifest['kind']}, not a {kind}. Name another folder.")
+    return manifest
+
+
+def differences(stored: Mapping[str, str], given: Mapping[str, str]) -> list[str]:
+    """Such as "epochs (30 there, 40 here)"."""
+    names = [name for name in {**given, **stored} if stored.get(name) != given.get(name)]
+    return [name + _contrast(stored.get(name, "none"), given.get(name, "none")) for name in names]
+
+
+def _contrast(there: str, here: str) -> str:
+    if max(len(there), len(here)) > LONGEST_SHOWN:
+        phrases = zip_longest(there.split(", "), here.split(", "), fillvalue="nothing")
+        there, here = next((pair for pair in phrases if pair[0] != pair[1]), (there, here))
+    is_telling = all(len(text) <= LONGEST_SHOWN and not _HASH.fullmatch(text) for text in (there, here))
+    return f" ({there} there, {here} here)" if is_telling else ""
+
+
+def _find_manifest(path: Path) -> dict[str, Any] | None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        if isinstance(manifest, dict) and manifest.keys() >= {"format", "kind", "identity"}:
+            return manifest
+    with contextlib.suppress(DamagedError, NotADirectoryError):
+        return Record.read(path / SPARE_MANIFEST)["manifest"]
+    return None
+
+
+def _check(path: Path, kind: str, identity: Mapping[str, str]) -> None:
+    if not path.exists() or (path.is_dir() and {file.name for file in path.iterdir()} <= _BEFORE_MANIFEST):
+        return
+    if _find_manifest(path) is None:
+        raise InputError(f"{path} already exists and is not a foldwise {kind}. Name a new or empty folder.")
+    if found := differences(read_manifest(path, kind)["identity"], identity):
+        raise InputError(
+            f"{path} holds a {kind} that differs in: {'; '.join(found)}. "
+            "Nothing was changed. To resume it, repeat the call that made it; otherwise name a new folder."
+        )
