@@ -88,7 +88,11 @@ def stored(tmp_path_factory):
         {"size": rng.normal(size=120).round(3), "kind": codes, "age": rng.normal(size=120).round(3)}
     )
     y = pd.Series(codes).map({"007": "=SUM(A1)", "07": "猫", "x": "[red]"})
-    return folder, fw.cross_validate(fw.MLP((8,)), features, y, cv=3, epochs=60, out=folder), features
+    return (
+        folder,
+        fw.cross_validate(fw.MLP((8,)), features, y, keep="kind", cv=3, epochs=60, out=folder),
+        features,
+    )
 
 
 def foldwise(*words):

@@ -75,9 +75,11 @@ def svg(draw: Callable[[], Figure]) -> str:
     return re.sub(r'<g id="[^"]*"', "<g", document[document.index("<svg") :])
 
 
-def panels(count: int, height: float = HEIGHT, left: float = 0.68, top: float = 0.36) -> list[Axes]:
+def panels(
+    count: int, height: float = HEIGHT, left: float = 0.68, top: float = 0.36, bottom: float = 0.5
+) -> list[Axes]:
     """A new figure with axes one above the other. Sizes are in inches."""
-    sheet, bottom, right = Figure((WIDTH, height * count)), 0.5, 0.16
+    sheet, right = Figure((WIDTH, height * count)), 0.16
     found = []
     for place in reversed(range(count)):
         box = np.array([left, place * height + bottom, WIDTH - left - right, height - bottom - top])
@@ -90,11 +92,11 @@ def panels(count: int, height: float = HEIGHT, left: float = 0.68, top: float = 
     return found
 
 
-def panel(height: float = HEIGHT, left: float = 0.68, top: float = 0.36) -> Axes:
-    return panels(1, height, left, top)[0]
+def panel(height: float = HEIGHT, left: float = 0.68, top: float = 0.36, bottom: float = 0.5) -> Axes:
+    return panels(1, height, left, top, bottom)[0]
 
 
-def finish(axes: Axes, across: str = "", up: str = "") -> Figure:
+def finish(axes: Axes, across: str = "", up: str = "", bottom: float = 0.5) -> Figure:
     """Name the axes, at fixed places so that nothing has to be measured."""
     sheet = axes.get_figure(root=True)
     assert sheet is not None
@@ -102,7 +104,7 @@ def finish(axes: Axes, across: str = "", up: str = "") -> Figure:
     width, height = box.size * sheet.get_size_inches()
     axes.set_xlabel(shortened(across, 56))
     axes.set_ylabel(shortened(up, 32))
-    axes.xaxis.set_label_coords(0.5, -0.3 / height)
+    axes.xaxis.set_label_coords(0.5, (0.2 - bottom) / height)
     axes.yaxis.set_label_coords((0.17 - box.x0 * WIDTH) / width, 0.5)
     axes.set_title("", y=1)  # Given a place, titles are not laid out against every tick.
     return sheet

@@ -67,17 +67,20 @@ def _confusions(oof: OutOfFold) -> pd.DataFrame:
 def _draw_matrix(cells: np.ndarray, labels: np.ndarray) -> Figure:
     shares, in_full = divide(cells, cells.sum(axis=1, keepdims=True)), len(labels) <= MOST_CLASSES_IN_FULL
     ticks = spaced(len(cells), MOST_CLASSES_IN_FULL if in_full else 4)
-    names = labels[np.ceil(ticks * len(labels) / len(cells)).astype(int)]
-    down = [shortened(name, 10) for name in names]
-    axes = canvas.panel(4.2, left=0.45 + 0.09 * max(map(len, down)), top=0.1)
+    first_in_cell = np.ceil(ticks * len(labels) / len(cells)).astype(int)
+    names = [shortened(name, 12) for name in labels[first_in_cell]]
+    longest = max(map(len, names))
+    margin, is_crowded = 0.45 + 0.09 * longest, longest * len(names) > 30
+    bottom = margin if is_crowded else 0.5
+    axes = canvas.panel(canvas.WIDTH - margin + bottom, left=margin, top=0.16, bottom=bottom)
     axes.imshow(np.sqrt(shares), _SHADES, vmin=0, vmax=1, interpolation="none", aspect="auto")
-    axes.set_yticks(ticks, down)
-    axes.set_xticks(ticks, [shortened(name, max(32 // len(ticks), 4)) for name in names])
+    axes.set_yticks(ticks, names)
+    axes.set_xticks(ticks, names, rotation=90 * is_crowded)
     if in_full:
         for row, column in np.argwhere(cells):
             color = "white" if shares[row, column] > 0.6 else canvas.INK
             axes.text(column, row, f"{cells[row, column]:.6g}", ha="center", va="center", color=color, size=8)
-    return canvas.finish(axes, "predicted", "true")
+    return canvas.finish(axes, "predicted", "true", bottom)
 
 
 def class_scores(oof: OutOfFold) -> pd.DataFrame:

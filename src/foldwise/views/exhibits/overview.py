@@ -26,7 +26,7 @@ def estimates(result: Scored) -> Exhibit:
     best = np.array([metric.range[metric.higher_is_better] for metric in result.metrics])
     room = best - summary["baseline"].to_numpy()
     fits = np.isfinite(room) & (room != 0)
-    caption = "Dots are estimates, and bars are the training recipe's 95% intervals."
+    caption = "Bars are the training recipe's 95% intervals."
 
     def draw() -> Figure:
         if not fits[0]:
@@ -49,7 +49,9 @@ def folds(result: Scored) -> Exhibit | None:
     if not scored:
         return None
     name, found, sizes = spoken(scored[0]), result.estimates[scored[0]], result.run.out_of_fold.fit_sizes
-    scores, is_outlier = found.scores, _outliers(found.scores, sizes)
+    scores = found.scores
+    # The quartiles of a few fits can lie close by luck, so a score inside the interval is never marked.
+    is_outlier = _outliers(scores, sizes) & ((scores < found.low) | (scores > found.high))
     table = result.scores.assign(outlier=is_outlier)
     as_dots = len(scores) <= MOST_DOTS
 
@@ -78,7 +80,7 @@ def folds(result: Scored) -> Exhibit | None:
         marked = table[is_outlier]
         names = [f"repeat {r}, fold {f}" for r, f in zip(marked["repeat"], marked["fold"], strict=True)]
         which = "; ".join(names) if len(names) <= 4 else f"{len(names):,} fits"
-        caption += f" Diamonds lie over 1.5 interquartile ranges beyond the quartiles: {which}."
+        caption += f" Diamonds are outliers, outside both the interval and Tukey's fences: {which}."
     return Exhibit("Score of each fit", caption, table, draw_dots if as_dots else draw_histogram)
 
 
