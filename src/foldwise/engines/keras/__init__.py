@@ -3,16 +3,19 @@
 from typing import Any
 
 from foldwise.data.preparation import Appetite
-from foldwise.engines.choosing import ModelSource, Untranslatable
+from foldwise.engines.choosing import ModelSource
 from foldwise.engines.keras.building import check_model
 from foldwise.engines.keras.callbacks import check_callbacks
 from foldwise.engines.keras.engine import KerasEngine as own_engine
+from foldwise.engines.keras.exporting import export
+from foldwise.engines.keras.frozen import split_frozen
 from foldwise.engines.keras.losses import predicts
 from foldwise.engines.keras.scopes import device_name
+from foldwise.engines.keras.translation import compiled_engine
 from foldwise.engines.protocol import Job, Settings
 from foldwise.errors import InputError
 
-__all__ = ["appetite", "check", "compiled_engine", "own_engine", "predicts", "split_frozen"]
+__all__ = ["appetite", "check", "compiled_engine", "export", "own_engine", "predicts", "split_frozen"]
 
 
 def appetite(model: Any) -> Appetite:
@@ -26,11 +29,3 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
         raise InputError("A Keras model does not say how long to train. Pass epochs, such as epochs=30.")
     check_callbacks(settings.callbacks)
     device_name(settings.device)
-
-
-def split_frozen(source: ModelSource, sample: Job, settings: Settings) -> None:
-    return None
-
-
-def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Any:
-    raise Untranslatable("Keras models are not translated yet")

@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 from keras.src.backend import Variable
+from keras.src.ops.function import make_node_key
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.utils.tracking import Tracker
 
@@ -41,7 +42,9 @@ def attributes_of(part: Any, weights: list[Any]) -> dict[str, Any]:
         del attributes["stored_ids"]
     elif isinstance(part, BaseOptimizer):
         attributes |= _before_first_step(part, weights)
-    elif "_modules" in attributes:
+    if isinstance(part, keras.Function):
+        del attributes["_nodes"]
+    if "_modules" in attributes:
         attributes["_modules"] = {k: v for k, v in part._modules.items() if k != "_torch_params"}
     return attributes
 
@@ -70,6 +73,12 @@ def restore_links(parts: list[Any]) -> None:
         attributes = vars(part)
         if isinstance(part, Tracker):
             part.stored_ids = {name: set(map(id, store)) for name, (_, store) in part.config.items()}
+        elif isinstance(part, keras.Function):
+            nodes = [node for level in part._nodes_by_depth.values() for node in level]
+            keys = (
+                make_node_key(node.operation, node.operation._inbound_nodes.index(node)) for node in nodes
+            )
+            attributes["_nodes"] = set(keys)
         elif isinstance(part, BaseOptimizer):
             attributes["_tracker"] = Tracker({"variables": (_is_variable, part._variables)})
             part._tracker.stored_ids["variables"].update(map(id, part._variables))

@@ -1,5 +1,6 @@
 """The model that a fit starts from, and the faults that can be seen in it without running it."""
 
+import itertools
 from typing import Any
 
 import keras
@@ -10,7 +11,7 @@ from foldwise.data.features import map_parts
 from foldwise.data.inputs import Inputs
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.keras.copying import copy_of, value_of
-from foldwise.engines.keras.feeding import arrays_of
+from foldwise.engines.keras.feeding import dtypes_of
 from foldwise.engines.keras.graph import graph_of, overridden
 from foldwise.engines.keras.losses import loss_of
 from foldwise.engines.keras.scopes import Surroundings
@@ -24,7 +25,7 @@ def model_for(source: ModelSource, job: Job, settings: Settings, surroundings: S
     with surroundings.seeded(settings.seed if source.builder is None else job.fit.seed):
         model = source.for_job(job)
         check_model(model, settings)
-        model = built(model, job.data.inputs)
+        model = with_weights(model, job.data.inputs.shape, dtypes_of(job.data.inputs))
     _check_input(model, job.data.inputs)
     if not model.trainable_weights:
         raise InputError("The model has no trainable weights. Set trainable=True on the layers to train.")
@@ -44,28 +45,28 @@ def check_model(model: Any, settings: Settings) -> None:
         raise InputError(f"The model has been trained: its optimiser has taken {steps} steps. {REMEDY}")
 
 
-def built(model: Any, inputs: Inputs) -> Any:
+def with_weights(model: Any, input_shape: Any, dtypes: Any = None) -> Any:
     """The model if it has its weights, or else a copy that has."""
     if model.built and all(layer.built for layer in model._flatten_layers()):
         return model
     model = copy_of(model)
-    output_shape(model, inputs)
+    output_shape(model, input_shape, dtypes)
     return model
 
 
-def output_shape(model: Any, inputs: Inputs) -> tuple[int, ...]:
+def output_shape(model: Any, input_shape: Any, dtypes: Any = None) -> tuple[int, ...]:
     """Of one row. This calls a model without a graph, so give it a copy."""
     if (graph := graph_of(model)) is not None and model.built and None not in graph.outputs[0].shape[1:]:
         outputs = graph.outputs
     else:
-        row = arrays_of(inputs.take(np.arange(1)))
-        symbols = map_parts(lambda part: keras.KerasTensor((2, *part.shape[1:]), part.dtype), row)
+        kinds = iter(dtypes or itertools.repeat(keras.config.floatx()))
+        symbols = map_parts(lambda shape: keras.KerasTensor((2, *shape), next(kinds)), input_shape)
         try:
-            if isinstance(model, keras.Sequential) and not model.built and not isinstance(row, list | dict):
-                model.build((None, *row.shape[1:]))
+            if isinstance(model, keras.Sequential) and not model.built and isinstance(input_shape, tuple):
+                model.build((None, *input_shape))
             outputs = keras.tree.flatten(backend.compute_output_spec(model, symbols))
         except Exception as error:
-            raise wrong_input(inputs, str(error)) from error
+            raise wrong_input(input_shape, str(error)) from error
     if len(outputs) != 1:
         raise InputError(
             f"The model has {len(outputs)} separate outputs, but y is one array. "
@@ -74,9 +75,9 @@ def output_shape(model: Any, inputs: Inputs) -> tuple[int, ...]:
     return tuple(outputs[0].shape[1:])
 
 
-def wrong_input(inputs: Inputs, detail: str) -> InputError:
+def wrong_input(input_shape: Any, detail: str) -> InputError:
     return InputError(
-        f"The model cannot take rows of shape {inputs.shape}: {detail.strip().rstrip('.')}. "
+        f"The model cannot take rows of shape {input_shape}: {detail.strip().rstrip('.')}. "
         "Change its input, or pass a function that takes input_shape and builds the model."
     )
 
@@ -96,7 +97,7 @@ def _check_input(model: Any, inputs: Inputs) -> None:
     for ours, theirs in (wanted, given), ((*wanted, 1), given), (wanted, (*given, 1)):
         if len(ours) == len(theirs) and all(a in (None, b) for a, b in zip(ours, theirs, strict=True)):
             return
-    raise wrong_input(inputs, f"it expects {wanted}")
+    raise wrong_input(given, f"it expects {wanted}")
 
 
 def _has_own_objective(model: Any) -> bool:

@@ -23,8 +23,8 @@ def check_callbacks(callbacks: Sequence[Any]) -> None:
             _fresh(callback)
         except Exception as error:
             raise InputError(
-                f"Each fit needs its own copy of the callback {type(callback).__name__}, but copying it failed "
-                f"({error}). Have it open files and connections in on_train_begin."
+                f"Each fit needs its own copy of the callback {type(callback).__name__}, but copying it "
+                f"failed ({error}). Have it open files and connections in on_train_begin."
             ) from error
 
 

@@ -14,7 +14,7 @@ from foldwise.engines.epochs import EpochLog
 from foldwise.engines.keras import identity
 from foldwise.engines.keras.building import model_for, same_weights
 from foldwise.engines.keras.callbacks import wants_validation
-from foldwise.engines.keras.copying import Mould, Replica, Values, take_mould, value_of
+from foldwise.engines.keras.copying import Mould, Replica, Values, take_mould
 from foldwise.engines.keras.feeding import DEFAULT_BATCH_SIZE, Feed
 from foldwise.engines.keras.figures import add_accuracy
 from foldwise.engines.keras.fit_loop import FitLoop

@@ -25,6 +25,10 @@ def arrays_of(features: Features) -> Any:
     return map_parts(convert, features)
 
 
+def dtypes_of(inputs: Inputs) -> list[str]:
+    return [part.dtype.name for part in parts_of(arrays_of(inputs.take(np.arange(1))))]
+
+
 def row_size(features: Features) -> int:
     return sum(math.prod(part.shape[1:]) for part in parts_of(features))
 

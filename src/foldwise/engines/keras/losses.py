@@ -43,6 +43,7 @@ class KnownLoss:
     name: str
     options: dict[str, Any]
     reduction: str | None = "sum_over_batch_size"
+    dtype: str = "float32"
 
     @property
     def from_logits(self) -> bool:
@@ -83,7 +84,7 @@ def known_loss(model: Any) -> KnownLoss | None:
     if inspect.isfunction(loss):
         return KnownLoss(loss.__name__, {})
     if isinstance(loss, LossFunctionWrapper) and is_stock(loss.fn) and not overridden(loss):
-        return KnownLoss(loss.fn.__name__, dict(loss._fn_kwargs), loss.reduction)
+        return KnownLoss(loss.fn.__name__, dict(loss._fn_kwargs), loss.reduction, loss.dtype)
     return None
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from foldwise.engines.keras.building import output_shape, wrong_input
 from foldwise.engines.keras.copying import Replica, Values
+from foldwise.engines.keras.feeding import dtypes_of
 from foldwise.engines.keras.losses import Contract, contract_for, evident_ending, observed_ending
 from foldwise.engines.keras.predicting import Runner, TrainedModel
 from foldwise.engines.pretraining import refuse_if_trained, scrambled
@@ -17,11 +18,11 @@ SHOVE = 5.0
 
 def find_contract(runner: Runner, replica: Replica, values: Values, job: Job) -> Contract:
     model, inputs, rows = replica.model, job.data.inputs, job.fit.train[:PROBED_ROWS]
-    shape = output_shape(model, inputs)
+    shape = output_shape(model, inputs.shape, dtypes_of(inputs))
     try:
         outputs = [runner.outputs(values, inputs, rows)]
     except Exception as error:
-        raise wrong_input(inputs, str(error)) from error
+        raise wrong_input(inputs.shape, str(error)) from error
     if (ending := evident_ending(model)) is None:
         # Untrained scores may lie between 0 and 1 by chance, but not with the weights pushed both ways.
         rng, places = np.random.default_rng(0), _places(replica, model.trainable_weights)

@@ -1,0 +1,92 @@
+"""Keras's losses and optimisers as the compiled engine's."""
+
+from typing import Any, Literal
+
+import keras
+from keras import optimizers
+
+from foldwise.data.task import Task
+from foldwise.engines.choosing import Untranslatable
+from foldwise.engines.keras.chain import require_defaults
+from foldwise.engines.keras.copying import value_of
+from foldwise.engines.keras.losses import known_loss
+from foldwise.engines.keras.schedules import translate_schedule
+from foldwise.models.training import Loss, Optimizer, Schedule
+
+_LOSSES: dict[str, Literal["softmax", "sigmoid", "squared", "absolute", "huber"]] = {
+    "sparse_categorical_crossentropy": "softmax",
+    "categorical_crossentropy": "softmax",
+    "binary_crossentropy": "sigmoid",
+    "mean_squared_error": "squared",
+    "mean_absolute_error": "absolute",
+    "huber": "huber",
+}
+_REDUCTIONS = ("sum_over_batch_size", "mean", "mean_with_sample_weight")
+_ADAM = {"beta_1", "beta_2", "epsilon"}
+_OPTIMIZERS = {
+    optimizers.SGD: {"momentum", "nesterov"},
+    optimizers.Adam: _ADAM,
+    optimizers.AdamW: _ADAM,
+    optimizers.RMSprop: {"rho", "momentum", "epsilon"},
+}
+
+
+def translate_loss(model: Any, task: Task) -> Loss:
+    loss = known_loss(model)
+    if loss is None or model._compile_loss is None:
+        raise Untranslatable("it has a custom loss")
+    name, options = _LOSSES.get(loss.name), dict(loss.options)
+    if name is None or (name in ("softmax", "sigmoid")) == (task == "regression"):
+        raise Untranslatable(f"it has the loss {loss.name} for {task}")
+    if loss.reduction not in _REDUCTIONS:
+        raise Untranslatable(f"its loss has reduction={loss.reduction!r}")
+    if model._compile_loss._user_loss_weights is not None:
+        raise Untranslatable("it has loss_weights")
+    if loss.dtype != "float32":
+        raise Untranslatable(f"its loss is computed in {loss.dtype}")
+    smoothing, delta = float(options.pop("label_smoothing", 0)), float(options.pop("delta", 1))
+    # TensorFlow looks behind a softmax or sigmoid for the logits. The other backends clip probabilities.
+    is_clipped = task != "regression" and not options.pop("from_logits", False)
+    is_clipped = is_clipped and keras.backend.backend() != "tensorflow"
+    for option, value in options.items():
+        if value is not None and (option, value) != ("axis", -1):
+            raise Untranslatable(f"its loss sets {option}")
+    if name == "softmax" and smoothing and is_clipped:
+        raise Untranslatable(
+            "it smooths the labels of clipped probabilities instead of using from_logits=True"
+        )
+    return Loss(
+        name,
+        huber_delta=delta,
+        label_smoothing=smoothing,
+        clip=keras.config.epsilon() if is_clipped else 0.0,
+        divide_by_weights=loss.reduction == "mean_with_sample_weight",
+    )
+
+
+def translate_optimizer(optimizer: Any) -> tuple[Optimizer, Schedule | None]:
+    kind = type(optimizer)
+    if kind not in _OPTIMIZERS:
+        raise Untranslatable(f"its optimiser is {kind.__name__}")
+    understood = _OPTIMIZERS[kind] | {"learning_rate", "weight_decay"}
+    require_defaults(optimizer, understood, "its optimiser")
+    for name in _OPTIMIZERS[kind]:
+        if not isinstance(getattr(optimizer, name), int | float):
+            raise Untranslatable(f"its optimiser's {name} is not a plain number")
+    pace = optimizer._learning_rate
+    rate, schedule = (float(value_of(pace)), None) if hasattr(pace, "assign") else translate_schedule(pace)
+    if kind is optimizers.SGD:
+        momentum = optimizer.momentum
+        nesterov = bool(optimizer.nesterov and momentum)
+        return Optimizer("sgd", rate, momentum, nesterov=nesterov, rate_in_momentum=True), schedule
+    if kind is optimizers.RMSprop:
+        settings = optimizer.momentum, optimizer.rho, optimizer.epsilon
+        return Optimizer("rmsprop", rate, *settings, rate_in_momentum=True, early_epsilon=True), schedule
+    settings = optimizer.beta_1, optimizer.beta_2, optimizer.epsilon
+    return Optimizer("adam", rate, *settings, early_epsilon=True), schedule
+
+
+def weight_decay(optimizer: Any, variable: Any) -> float:
+    if not optimizer.weight_decay or optimizer._is_excluded_from_weight_decay(variable):
+        return 0.0
+    return float(optimizer.weight_decay)

@@ -1,0 +1,114 @@
+"""A Keras model's way to the compiled engine. Whatever is not known to train the same way is turned back."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.choosing import ModelSource, Untranslatable
+from foldwise.engines.compiled import CompiledEngine
+from foldwise.engines.compiled.engine import TrainedNetwork
+from foldwise.engines.keras.building import model_for, same_weights
+from foldwise.engines.keras.feeding import DEFAULT_BATCH_SIZE
+from foldwise.engines.keras.layers import Translation
+from foldwise.engines.keras.losses import Ending, contract_for, known_loss
+from foldwise.engines.keras.objective import translate_loss, translate_optimizer, weight_decay
+from foldwise.engines.keras.scopes import Surroundings, device_name
+from foldwise.engines.outputs import Head
+from foldwise.engines.pretraining import refuse_if_trained, scrambled
+from foldwise.engines.protocol import Engine, Job, Prediction, Settings
+from foldwise.errors import InputError
+from foldwise.models import network as net
+from foldwise.models.training import Blueprint, Stopping, Training
+
+_SIGMOID = net.Activation("sigmoid")
+
+
+def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
+    if settings.callbacks:
+        raise Untranslatable("callbacks need Keras")
+    surroundings = Surroundings(device_name(settings.device))
+    if settings.device is not None and not surroundings.on_cpu:
+        raise Untranslatable(f"it is to run on {settings.device}")
+    model = model_for(source, sample, settings, surroundings)
+    blueprint = translate(model, sample, settings)
+    if not settings.pretrained:
+        _refuse_if_skilled(blueprint, sample)
+    builder = None if source.builder is None else ModelSource(None, source.builder)
+    designer = _Designer(blueprint, sample.fit.seed, builder, settings, surroundings)
+    shared_weights = builder is None or same_weights(model, source.example)
+    return CompiledEngine(designer, sample, f"Keras {type(model).__name__}", shared_weights, settings.augment)
+
+
+def translate(model: Any, job: Job, settings: Settings) -> Blueprint:
+    assert settings.epochs is not None
+    target, given_shape = job.data.target, job.data.inputs.shape
+    translation = Translation(model, partial(weight_decay, model.optimizer))
+    network = translation.network
+    if not isinstance(given_shape, tuple):
+        raise Untranslatable("X holds several inputs")
+    ending: Ending = "sigmoid" if network.layers[-1] == _SIGMOID else "scores"
+    ending = "softmax" if translation.ends_in_softmax else ending
+    if translation.output_shape != list(network.parameters())[-1].value.shape[-1:]:
+        raise Untranslatable(f"its output, of shape {translation.output_shape}, is not one layer's units")
+    loss = translate_loss(model, target.task)
+    contract_for(model, translation.output_shape, ending, target)
+    if target.task != "regression" and not getattr(known_loss(model), "from_logits", False):
+        if ending != loss.name:
+            raise Untranslatable(f"its {ending} does not pair with its loss")
+        if ending == "sigmoid":  # It belongs to the loss.
+            network = replace(network, layers=network.layers[:-1])
+    elif ending == "softmax":
+        raise Untranslatable("it ends in a softmax but has no cross-entropy")
+    optimizer, schedule = translate_optimizer(model.optimizer)
+    stopping = None if settings.patience is None else Stopping(settings.patience)
+    batch_size = settings.batch_size or DEFAULT_BATCH_SIZE
+    training = Training(loss, optimizer, settings.epochs, batch_size, schedule, stopping, settings.shuffle)
+    return Blueprint(network, training)
+
+
+@dataclass(frozen=True, eq=False)
+class _Designer:
+    """A model is translated once, and a function's result in every fit."""
+
+    first: Blueprint
+    first_seed: int
+    builder: ModelSource | None
+    settings: Settings
+    surroundings: Surroundings
+
+    def __call__(self, job: Job) -> Blueprint:
+        # A fit's preprocessing may give it a width of its own.
+        is_same_width = np.prod(job.data.inputs.shape) == np.prod(self.first.network.input_shape)
+        if self.builder is None:
+            if not is_same_width:
+                raise InputError(
+                    f"In {job.fit} the preprocessed rows have the shape {job.data.inputs.shape}, which the "
+                    "model cannot take. Pass a function that takes input_shape and builds the model."
+                )
+            return self.first
+        if job.fit.seed == self.first_seed and is_same_width:
+            return self.first
+        try:
+            return translate(
+                model_for(self.builder, job, self.settings, self.surroundings), job, self.settings
+            )
+        except Untranslatable as obstacle:
+            raise InputError(
+                f"The function's first model suited the compiled engine, but the one for {job.fit} does not, "
+                f'because {obstacle}. Pass engine="framework".'
+            ) from None
+
+
+def _refuse_if_skilled(blueprint: Blueprint, job: Job) -> None:
+    network, target = blueprint.network, job.data.target
+    last = [layer for layer in network.layers if isinstance(layer, net.Dense | net.Conv)][-1:]
+    head: Head = "logits" if blueprint.training.loss.name == "softmax" else "independent_logits"
+
+    def predict(rows: np.ndarray, rng: np.random.Generator | None) -> Prediction:
+        drawn = {} if rng is None else {layer.weights: scrambled(layer.weights.value, rng) for layer in last}
+        varied = network.with_values(lambda parameter: drawn.get(parameter, parameter.value))
+        return TrainedNetwork(varied, target.task, head, target.labels).predict(job.data.inputs, rows)
+
+    refuse_if_trained(predict, job)
