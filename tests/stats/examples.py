@@ -43,7 +43,7 @@ def simulated(kind, n=60, folds=3, repeats=1, seed=0, skill=1.5, ties=False, wei
         is_probability=confidence is not None,
         bounds=np.r_[0, sizes.cumsum()],
         repeats=np.arange(repeats).repeat(folds),
-        train_sizes=np.maximum(n - sizes, 1),
+        train_sizes=n - sizes if folds > 1 else np.full(repeats, 4 * n),
         weights=fixed.uniform(0.2, 3, n) if weighted else None,
         **fields,
     )

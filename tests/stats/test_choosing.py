@@ -80,7 +80,7 @@ def test_a_function_of_scores_agrees_with_the_built_in(folds):
 def test_the_bootstrap_finds_the_sampling_error_of_rows_and_of_groups():
     oof = simulated("binary", n=400, folds=1)
     found = estimate(metric(error_rate), oof)
-    expected = 1.96 * np.sqrt(found.estimate * (1 - found.estimate) / 400)
+    expected = 1.96 * np.sqrt(found.estimate * (1 - found.estimate) / 400 * (1 + 1 / 4))
     assert found.high - found.estimate == pytest.approx(expected, rel=0.15)
 
     grouped = simulated("binary", n=400, folds=1, clusters=np.zeros(400, dtype=int))

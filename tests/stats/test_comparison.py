@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn import metrics as sk
 from stats.examples import simulated, with_hits
 
@@ -29,6 +30,15 @@ def test_a_difference_is_the_corrected_t_test_on_paired_fits():
     right = np.concatenate([np.arange(20) < hits for hits in (16, 17, 18, 15, 19)])
     found = difference(ACCURACY, with_hits(np.ones(100), 5), with_hits(right, 5))
     assert (found.low, found.high) == pytest.approx((0.15 - 0.147243, 0.15 + 0.147243), abs=1e-6)
+
+
+def test_few_groups_widen_a_difference_beyond_its_floor():
+    """Each fold holds one lost group in five, so the folds agree and the floor decides."""
+    clusters = np.arange(50).repeat(4)
+    a, b = (with_hits(right, 10, clusters=clusters) for right in (np.ones(200), clusters % 5 > 0))
+    floor = np.var(np.arange(50) % 5 > 0, ddof=1) / 50
+    found = difference(ACCURACY, a, b)
+    assert found.high - found.difference == pytest.approx(stats.t.ppf(0.975, 9) * np.sqrt(1.5 * floor))
 
 
 def test_classifiers_that_never_disagree():

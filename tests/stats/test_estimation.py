@@ -94,6 +94,68 @@ def test_streaks_in_time_widen_the_interval():
     assert width(estimate(ACCURACY, in_time)) > 3 * width(estimate(ACCURACY, oof))
 
 
+@pytest.mark.parametrize("groups", [5, 10, 30])
+def test_groups_that_succeed_or_fail_as_a_whole_are_covered(groups):
+    """Every outcome is enumerated, so this coverage is exact."""
+    clusters, successes = np.arange(groups).repeat(20), np.arange(groups + 1)
+    found = [estimate(ACCURACY, with_hits(clusters < k, groups, clusters=clusters)) for k in successes]
+    for truth in np.linspace(0.01, 0.99, 50):
+        holds = [each.low <= truth <= each.high for each in found]
+        assert stats.binom.pmf(successes, groups, truth)[holds].sum() >= 0.95
+
+
+def test_an_error_does_not_make_a_grouped_score_surer():
+    clusters = np.arange(10).repeat(50)
+    lows = [estimate(ACCURACY, with_hits(np.arange(500) >= k, 10, clusters=clusters)).low for k in range(6)]
+    assert lows == sorted(lows, reverse=True)
+
+
+def test_a_loss_allows_for_a_group_of_blunders():
+    truth = np.arange(500) % 2
+    oof = in_order(truth, truth, 10, 0.01 + 0.98 * np.eye(2)[truth])
+    by_group = replace(oof, clusters=np.arange(10).repeat(50))
+    assert (
+        estimate(BUILT_IN["log_loss"], oof).high < 0.05 < 0.5 < estimate(BUILT_IN["log_loss"], by_group).high
+    )
+
+
+def test_one_fit_allows_for_other_training_rows():
+    oof = simulated("one target", folds=1)
+    errors = np.abs(oof.predicted - oof.actual)
+    spread = spread_of(measure(BUILT_IN["mae"], oof), oof)
+    assert spread == pytest.approx((errors.var(ddof=1) / 60 * (1 + 60 / 240), 59))
+
+
+def test_folds_without_a_score_count_for_nothing():
+    truth = np.isin(np.arange(100), np.arange(0, 60, 10)).astype(int)
+    chance = np.random.default_rng(0).random(100)
+    oof = in_order(truth, truth, 10, np.c_[1 - chance, chance])
+    measured = measure(AUC, oof)
+    expected = np.nanvar(measured.scores, ddof=1) * (1 / 6 + 1 / 9 * 10 / 6)
+    assert spread_of(measured, oof) == pytest.approx((expected, 5))
+
+
+def test_a_class_that_was_never_tested_leaves_balanced_accuracy_open():
+    oof = replace(in_order([0] * 40, [0] * 40, 1), truth=np.r_[np.zeros(40, int), 1, 1])
+    assert estimate(BUILT_IN["balanced_accuracy"], oof).low < 0.5
+
+
+def test_notes_say_where_the_intervals_may_not_hold():
+    def notes(name, oof):
+        return " ".join(estimate(BUILT_IN[name], oof).notes)
+
+    normal = simulated("targets", 300)
+    heavy = replace(normal, predicted=normal.actual + np.random.default_rng(0).standard_t(2, (300, 3)))
+    assert notes("rmse", normal) == notes("mae", heavy) == ""
+    assert "too narrow" in notes("rmse", heavy) == notes("r2", heavy)
+    assert "drift" in notes("mae", replace(normal, forward_in_time=True))
+    assert "one group" in notes("mae", replace(normal, clusters=np.zeros(300, int)))
+
+    oof = with_hits(np.ones(40), 4, confidence=np.full((40, 2), 0.5))
+    assert "within their own group" in notes("roc_auc", replace(oof, clusters=np.arange(40) // 10))
+    assert notes("roc_auc", replace(oof, clusters=np.arange(40) // 5)) == ""
+
+
 @pytest.mark.parametrize("name", ["recall", "f1", "balanced_accuracy", "roc_auc", "average_precision", "mcc"])
 def test_a_perfect_score_on_five_positives_is_uncertain(name):
     truth = (np.arange(1000) % 200 == 0).astype(int)

@@ -49,10 +49,11 @@ _METRICS = (
         pooling="repeat",
         baseline=baselines.nothing_explained,
         fewest_rows=2,
+        squares_errors=True,
     ),
     _loss("mae", losses.mae, baseline=baselines.error_of_median),
     # Averaged over fits, RMSE would shrink with the folds and equal MAE under leave-one-out.
-    _loss("rmse", losses.rmse, pooling="repeat", scale="root_loss"),
+    _loss("rmse", losses.rmse, pooling="repeat", scale="root_loss", squares_errors=True),
 )
 
 BUILT_IN = {metric.name: metric for metric in _METRICS}

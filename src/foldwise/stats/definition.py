@@ -30,6 +30,8 @@ class Metric:
     """For a proportion: how many trials it rests on, where that is fewer than the rows."""
     blunder: float = field(default=0.0, repr=False)
     """For a loss: what one confident mistake costs. The interval allows for one that was not seen."""
+    squares_errors: bool = field(default=False, repr=False)
+    """Whether a few large errors can decide the score."""
     baseline: Callable[[OutOfFold], float] | None = field(default=None, repr=False)
     """The score of a constant, where it is known or calls for a constant of its own."""
     fewest_rows: int = field(default=1, repr=False)
@@ -39,3 +41,8 @@ class Metric:
 
     def range_for(self, oof: OutOfFold) -> tuple[float, float]:
         return self.range if oof.is_multiclass else self.yes_no_range or self.range
+
+    def most_trials(self, oof: OutOfFold) -> float:
+        """The most binomial trials that a proportion can be worth."""
+        share = 1.0 if self.trials is None else min(1.0, self.trials(oof) / oof.n_tested)
+        return share * oof.effective_rows

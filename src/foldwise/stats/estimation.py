@@ -9,12 +9,12 @@ from foldwise.errors import InputError
 from foldwise.stats.baselines import constant_predictions
 from foldwise.stats.custom import Calls
 from foldwise.stats.definition import Metric
-from foldwise.stats.intervals import loss_interval, proportion_interval, root_loss_interval
+from foldwise.stats.intervals import clopper_pearson, loss_interval, proportion_interval, root_loss_interval
 from foldwise.stats.measurement import Measurement, measure, score
+from foldwise.stats.notes import notes_on
 from foldwise.stats.out_of_fold import OutOfFold
 from foldwise.stats.scorer import mean_of_defined
-from foldwise.stats.units import independent_units, rows_are_independent
-from foldwise.stats.variance import Spread, spread_of
+from foldwise.stats.variance import Spread, sampling_floor, spread_of, sum_by_unit
 
 UNSEEN_EVENTS = 3.7
 """An event that was never seen in n trials may still have a rate of −log(0.025)/n."""
@@ -49,9 +49,12 @@ def estimate(metric: Metric, oof: OutOfFold, level: float = 0.95) -> Estimate:
         return Estimate(baseline, lowest, highest, baseline, measured.scores, (note,))
 
     value = min(max(measured.value, lowest), highest)
-    low, high = _interval(metric, oof, measured, value, baseline, level)
+    if metric.scale == "proportion":
+        low, high = _interval_of_proportion(metric, oof, measured, value, level)
+    else:
+        low, high = _interval_of_amount(metric, oof, measured, value, baseline, level)
     low, high = max(min(low, value), lowest), min(max(high, value), highest)
-    return Estimate(value, low, high, baseline, measured.scores, _notes(metric, oof, measured))
+    return Estimate(value, low, high, baseline, measured.scores, notes_on(metric, oof, measured))
 
 
 def check_level(level: float) -> None:
@@ -59,26 +62,28 @@ def check_level(level: float) -> None:
         raise InputError(f"The level of an interval is between 0 and 1, such as 0.95, not {level}.")
 
 
-def most_trials(metric: Metric, oof: OutOfFold) -> float:
-    """The most binomial trials that a proportion can be worth."""
-    share = 1.0 if metric.trials is None else min(1.0, metric.trials(oof) / oof.n_tested)
-    return share * oof.effective_rows
+def _interval_of_proportion(
+    metric: Metric, oof: OutOfFold, measured: Measurement, value: float, level: float
+) -> tuple[float, float]:
+    lowest, highest = metric.range_for(oof)
+    span, trials = highest - lowest, metric.most_trials(oof)
+    share = (value - lowest) / span
+    if metric.trials is None and len(oof.repeats) == 1 and oof.rows_are_independent:
+        # One test set of independent rows is exactly binomial: there is no variance to estimate.
+        variance, freedom = sampling_floor(measured, oof).variance * (1 - 1 / oof.n_tested), inf
+    else:
+        variance, freedom = spread_of(measured, oof)
+    low, high = proportion_interval(share, Spread(variance / span**2, freedom), trials, level)
+    # Groups that were not seen may fail as a whole, so G of them show no more than G perfect trials do.
+    surest = clopper_pearson(1, oof.n_units, level)[0]
+    return lowest + span * min(low, surest), lowest + span * max(high, 1 - surest)
 
 
-def _interval(
+def _interval_of_amount(
     metric: Metric, oof: OutOfFold, measured: Measurement, value: float, baseline: float, level: float
 ) -> tuple[float, float]:
     spread = spread_of(measured, oof)
     lowest, highest = metric.range_for(oof)
-    if metric.scale == "proportion":
-        span = highest - lowest
-        spread = Spread(spread.variance / span**2, spread.degrees_of_freedom)
-        if metric.trials is None and len(oof.repeats) == 1 and rows_are_independent(oof):
-            # One test set of independent rows is exactly binomial: there is no variance to estimate.
-            spread = Spread(spread.variance * (1 - 1 / oof.n_tested), inf)
-        low, high = proportion_interval((value - lowest) / span, spread, most_trials(metric, oof), level)
-        return lowest + span * low, lowest + span * high
-
     # Where every row agrees, the data give no width; allow for rows that are as far off as the baseline.
     is_flat = spread.variance <= 1e-24 * value**2
     unseen = (max(abs(value), abs(np.nan_to_num(baseline - value))) or 1.0) / oof.n_tested if is_flat else 0.0
@@ -87,14 +92,23 @@ def _interval(
         return value - half_width, value + half_width
 
     best, sign = (highest, -1) if metric.higher_is_better else (lowest, 1)
-    worst_row = (sign * measured.influence).max() * oof.repeat_bounds[1] / oof.n_tested
-    step = float(max(worst_row, metric.blunder / oof.effective_rows, unseen))
+    step = max(_unseen_loss(metric, oof, sign * measured.influence), unseen)
     interval = root_loss_interval if metric.scale == "root_loss" else loss_interval
     loss = abs(value - best)
     least, most = interval(loss, spread, step, level)
     # Even if every tested row lost alike, a few unseen ones may lose nothing.
     least = min(least, loss * (1 - UNSEEN_EVENTS / oof.n_tested))
     return (best - most, best - least) if metric.higher_is_better else (best + least, best + most)
+
+
+def _unseen_loss(metric: Metric, oof: OutOfFold, influence: np.ndarray) -> float:
+    """What one more bad row, group or stretch of time would add to the mean loss."""
+    worst = sum_by_unit(influence, oof).max() * oof.repeat_bounds[1] / oof.n_tested
+    if metric.squares_errors:
+        # The worst error so far is a poor guide to the next, and squaring makes that count.
+        worst *= 2
+    chances = oof.effective_rows if oof.clusters is None else min(oof.effective_rows, oof.n_units)
+    return float(max(worst, metric.blunder / chances))
 
 
 def _baseline(metric: Metric, oof: OutOfFold) -> float:
@@ -108,20 +122,3 @@ def _baseline(metric: Metric, oof: OutOfFold) -> float:
         return score(metric, constant)
     except InputError:  # A correlation, say, has no value for a constant.
         return np.nan
-
-
-def _notes(metric: Metric, oof: OutOfFold, measured: Measurement) -> tuple[str, ...]:
-    notes, name = [], metric.name
-    unscored = int(np.isnan(measured.scores).sum())
-    if metric.needs == "confidence" and measured.pooled and len(oof.repeat_bounds) < len(oof.bounds):
-        reason = ", as the folds are too small to have one each" if metric.pooling == "fit" else ""
-        notes.append(f"{name} was pooled over the folds{reason}. Pooling biases it downward.")
-    elif metric.pooling == "fit" and measured.pooled:
-        notes.append(f"{name} was pooled over the folds, as they are too small to have one each.")
-    elif unscored and not measured.pooled:
-        notes.append(f"{name} leaves out {unscored} of {len(measured.scores)} folds, which have no score.")
-    if oof.weights is not None and isinstance(calls := metric.scorer(oof), Calls) and not calls.takes_weights:
-        notes.append(f"{name} ignores the sample weights, as it has no `sample_weight` parameter.")
-    if oof.clusters is not None and independent_units(oof).max() == 0:
-        notes.append(f"Only one group was tested, so the interval of {name} omits how groups differ.")
-    return tuple(notes)

@@ -8,8 +8,8 @@ from foldwise.stats.areas import Area
 from foldwise.stats.custom import Calls
 from foldwise.stats.definition import Metric
 from foldwise.stats.out_of_fold import OutOfFold
+from foldwise.stats.resampling import draw_counts
 from foldwise.stats.scorer import divide, mean_of_defined
-from foldwise.stats.units import draw_counts
 
 # A function may return a number for a fold this small, but that of F1 or a correlation would mislead.
 _FEWEST_ROWS_FOR_A_FUNCTION = 5

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import isqrt
 
 import numpy as np
 
@@ -49,6 +50,10 @@ class OutOfFold:
     def is_multiclass(self) -> bool:
         return self.task == "classification" and len(self.labels) != 2
 
+    @property
+    def rows_are_independent(self) -> bool:
+        return self.clusters is None and not self.forward_in_time
+
     @cached_property
     def actual(self) -> np.ndarray:
         """(P,) or (P, k), the truth behind each prediction."""
@@ -89,3 +94,25 @@ class OutOfFold:
             return float(self.n_tested)
         weights = self.prediction_weights
         return float(self.n_tested * weights.mean() ** 2 / np.mean(weights**2))
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """(P,) each prediction's independently sampled row, group or stretch of time, coded 0..G-1.
+
+        Neighbours in time are alike, so there the units are about √n blocks of √n consecutive rows (batch
+        means), unless the groups are fewer still.
+        """
+        labelled = self.rows if self.clusters is None else self.clusters[self.rows]
+        units = (np.cumsum(np.bincount(labelled) > 0) - 1)[labelled]
+        n_blocks = max(2, isqrt(self.n_tested))
+        if not self.forward_in_time or units.max() < n_blocks:
+            return units
+        times = np.arange(len(units))
+        if len(units) > self.n_tested:
+            _, first_seen, row = np.unique(self.rows, return_index=True, return_inverse=True)
+            times = first_seen.argsort().argsort()[row]
+        return times * n_blocks // self.n_tested
+
+    @cached_property
+    def n_units(self) -> int:
+        return self.n_tested if self.rows_are_independent else int(self.units.max()) + 1

@@ -12,9 +12,9 @@ from foldwise.stats.definition import Metric
 from foldwise.stats.estimation import Estimate, estimate
 from foldwise.stats.measurement import measure, score
 from foldwise.stats.out_of_fold import OutOfFold
+from foldwise.stats.resampling import draw_counts
 from foldwise.stats.scorer import mean_of_defined
 from foldwise.stats.sums import Sums
-from foldwise.stats.units import draw_counts
 
 _COUNTS_AT_ONCE = 2**24
 

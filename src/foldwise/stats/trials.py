@@ -30,6 +30,10 @@ def of_pairs(oof: OutOfFold) -> float:
     return _macro(3 * positives * (1 - positives / oof.n_tested))
 
 
+def of_rarest_class(oof: OutOfFold) -> float:
+    return max(float(_per_class(oof, oof.actual).min()), 1.0)
+
+
 def _per_class(oof: OutOfFold, outcomes: np.ndarray) -> np.ndarray:
     if outcomes.ndim == 1:
         counts = np.bincount(outcomes, minlength=len(oof.labels))
@@ -44,5 +48,5 @@ def _per_scored_class(oof: OutOfFold, outcomes: np.ndarray) -> np.ndarray:
 
 
 def _macro(trials: np.ndarray) -> float:
-    trials = trials[trials > 0]
-    return float(len(trials) ** 2 / (1 / trials).sum()) if len(trials) else 1.0
+    # A class that was never tested is as unknown as can be; leaving it out would narrow the interval.
+    return float(len(trials) ** 2 / (1 / np.maximum(trials, 1)).sum())

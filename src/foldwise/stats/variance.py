@@ -9,7 +9,6 @@ from scipy.special import ndtri, stdtrit
 from foldwise.stats.measurement import Measurement
 from foldwise.stats.out_of_fold import OutOfFold
 from foldwise.stats.scorer import segment_ids
-from foldwise.stats.units import independent_units, rows_are_independent
 
 
 class Spread(NamedTuple):
@@ -31,21 +30,24 @@ class Spread(NamedTuple):
         return float(self.half_width(level) / ndtri((1 + level) / 2)) ** 2
 
 
-def spread_of(measurement: Measurement, oof: OutOfFold) -> Spread:
+def spread_of(measurement: Measurement, oof: OutOfFold, floor_factor: float = 1.0) -> Spread:
     """The corrected variance over fits, but no less than what sampling the rows alone causes."""
-    floor = sampling_floor(measurement, oof)
+    floor, freedom = sampling_floor(measurement, oof)
+    ratio = float(oof.fit_sizes.sum() / oof.train_sizes.sum())
+    if len(oof.repeats) == 1:
+        # The floor stands for the s² that one fit cannot give. Other training rows would add the rest.
+        return Spread(floor * (1 + ratio), freedom)
     scored = ~np.isnan(measurement.fit_values)
     if scored.sum() < 2:
-        return floor
-    ratio = oof.fit_sizes.sum() / oof.train_sizes.sum()
-    fits = corrected_spread(measurement.fit_values[scored], ratio)
-    return Spread(max(fits.variance, floor.variance), min(fits.degrees_of_freedom, floor.degrees_of_freedom))
+        return Spread(floor * floor_factor, freedom)
+    # Folds without a score leave fewer to average in each repeat, which more repeats do not make up for.
+    fits = corrected_spread(measurement.fit_values[scored], ratio / scored.mean())
+    return Spread(max(fits.variance, floor * floor_factor), min(fits.degrees_of_freedom, freedom))
 
 
 def corrected_spread(scores: np.ndarray, test_to_train: float) -> Spread:
     """v = s² (1/J + n_test/n_train), as fits share training rows (Nadeau and Bengio, 2003)."""
-    centred = scores - scores.mean()
-    variance = centred @ centred / (len(scores) - 1)
+    variance = _sum_of_squares(scores - scores.mean()) / (len(scores) - 1)
     return Spread(float(variance * (1 / len(scores) + test_to_train)), len(scores) - 1)
 
 
@@ -54,23 +56,23 @@ def sampling_floor(measurement: Measurement, oof: OutOfFold) -> Spread:
 
     Summing over all repeats and scaling by P/(n R²) turns one repeat's variance into that of n rows.
     """
-    n_repeats = len(oof.repeat_bounds) - 1
-    units = None if rows_are_independent(oof) else independent_units(oof)
-    n_units = oof.n_tested if units is None else int(units.max()) + 1
-    influence = measurement.influence
+    n_repeats, n_units, influence = len(oof.repeat_bounds) - 1, oof.n_units, measurement.influence
     if influence is None:
         assert measurement.bootstrap_errors is not None
         errors = measurement.bootstrap_errors[~np.isnan(measurement.bootstrap_errors)]
-        squares = n_repeats * (errors @ errors) / max(len(errors), 1)
+        squares = n_repeats * _sum_of_squares(errors) / max(len(errors), 1)
     else:
-        squares = _sum_of_squares(influence)
-        if units is not None:
-            cells = segment_ids(oof.repeat_bounds) * n_units + units
-            by_unit = np.bincount(cells, influence)
-            # A few units can cancel by luck, but dependence does not add information.
-            squares = max(squares, _sum_of_squares(by_unit))
+        # A few units can cancel by luck, but dependence does not add information.
+        squares = max(_sum_of_squares(influence), _sum_of_squares(sum_by_unit(influence, oof)))
     freedom = max(n_units - 1, 1)
     return Spread(float(squares * len(oof.rows) / oof.n_tested / n_repeats**2 * n_units / freedom), freedom)
+
+
+def sum_by_unit(influence: np.ndarray, oof: OutOfFold) -> np.ndarray:
+    """The influence of each row, group or stretch of time, in each repeat."""
+    if oof.rows_are_independent:
+        return influence
+    return np.bincount(segment_ids(oof.repeat_bounds) * oof.n_units + oof.units, influence)
 
 
 def _sum_of_squares(values: np.ndarray) -> float:

@@ -1,0 +1,12 @@
+"""Prints the tables of the statistics page: `python -m benchmarks.coverage`."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from benchmarks.coverage import main
+
+parser = ArgumentParser(description=__doc__)
+parser.add_argument("--seed", type=int, default=0, help="decides the data sets")
+parser.add_argument("--cache", type=Path, help="a folder that keeps the predictions, and gets cells.csv")
+parser.add_argument("--only", default="", help="part of a setting's name, such as 'regression, 50 rows'")
+main(**vars(parser.parse_args()))

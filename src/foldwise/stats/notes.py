@@ -1,0 +1,51 @@
+"""What a reader has to know before trusting an estimate or its interval."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from foldwise.stats.custom import Calls
+from foldwise.stats.definition import Metric
+from foldwise.stats.measurement import Measurement
+from foldwise.stats.out_of_fold import OutOfFold
+
+# Normal errors have a kurtosis of 3, and Laplace's have 6.
+_HEAVY_KURTOSIS = 5
+
+
+def notes_on(metric: Metric, oof: OutOfFold, measured: Measurement) -> tuple[str, ...]:
+    return (*_on_scoring(metric, oof, measured), *_on_coverage(metric, oof))
+
+
+def _on_scoring(metric: Metric, oof: OutOfFold, measured: Measurement) -> Iterator[str]:
+    name, unscored = metric.name, int(np.isnan(measured.scores).sum())
+    if metric.needs == "confidence" and measured.pooled and len(oof.repeat_bounds) < len(oof.bounds):
+        reason = ", as the folds are too small to have one each" if metric.pooling == "fit" else ""
+        yield f"{name} was pooled over the folds{reason}. Pooling biases it downward."
+    elif metric.pooling == "fit" and measured.pooled:
+        yield f"{name} was pooled over the folds, as they are too small to have one each."
+    elif unscored and not measured.pooled:
+        yield f"{name} leaves out {unscored} of {len(measured.scores)} folds, which have no score."
+    if metric.needs == "confidence" and not measured.pooled and _one_group_to_a_fold(oof):
+        yield f"{name} ranks rows only within their own group, as each fold holds one."
+    if oof.weights is not None and isinstance(calls := metric.scorer(oof), Calls) and not calls.takes_weights:
+        yield f"{name} ignores the sample weights, as it has no `sample_weight` parameter."
+
+
+def _on_coverage(metric: Metric, oof: OutOfFold) -> Iterator[str]:
+    """These name no metric, so that a result can show each once."""
+    if oof.forward_in_time:
+        yield "The intervals do not allow for drift, or for swings in time that outlast a test period."
+    if oof.clusters is not None and oof.n_units == 1:
+        yield "Only one group was tested, so the intervals omit how groups differ."
+    if metric.squares_errors and _has_heavy_tails(oof):
+        yield "A few errors dwarf the rest, so intervals on squared errors may be too narrow; mae's is safer."
+
+
+def _one_group_to_a_fold(oof: OutOfFold) -> bool:
+    return oof.clusters is not None and oof.n_units <= int(np.sum(oof.repeats == 0))
+
+
+def _has_heavy_tails(oof: OutOfFold) -> bool:
+    squares = np.subtract(oof.predicted, oof.actual, dtype=np.float64) ** 2
+    return bool(((squares**2).mean(axis=0) > _HEAVY_KURTOSIS * squares.mean(axis=0) ** 2).any())
