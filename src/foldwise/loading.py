@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from foldwise.checks import Finding
 from foldwise.errors import InputError
 from foldwise.result import Result
 from foldwise.runs.storage.records import Record, write_record
@@ -38,7 +39,8 @@ def load(folder: str | PathLike[str], *, trust: bool = False) -> Result:
         )
     record = Record.read(stored.path / RESULT, trust)
     metrics = [_revived(metric, built_in, record) for metric, built_in in record["metrics"]]
-    result = Result(stored.read_run(record["refit"]), metrics, record["estimates"], record["findings"])
+    findings = [Finding(**fields) for fields in record["findings"]]
+    result = Result(stored.read_run(record["refit"]), metrics, record["estimates"], findings)
     result.thumbnails = record["thumbnails"]
     return result
 
@@ -49,7 +51,7 @@ def store(result: Result, folder: Path) -> None:
     values = {
         "metrics": tuple(metrics),
         "estimates": dict(result.estimates),
-        "findings": tuple(result.findings),
+        "findings": tuple(map(vars, result.findings)),
         "thumbnails": dict(result.thumbnails),
         "refit": result.run.refit is not None,
     }

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from runs.builders import keras_model, torch_model
 from runs.mishaps import Fickle, Traveller, interrupt_once_curves_appear, noted, wait_until
 from sklearn.naive_bayes import GaussianNB
 
@@ -25,20 +26,6 @@ def client():
     )
     with cluster, Client(cluster, set_as_default=False) as client:
         yield client
-
-
-def keras_model():
-    import keras
-
-    model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(3, activation="softmax")])
-    model.compile("sgd", "sparse_categorical_crossentropy")
-    return model
-
-
-def torch_model():
-    import torch
-
-    return torch.nn.Sequential(torch.nn.Linear(5, 8), torch.nn.Dropout(0.2), torch.nn.Linear(8, 3))
 
 
 MODELS = {

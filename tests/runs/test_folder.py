@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from runs.builders import keras_model, torch_model
 from runs.make_format_1 import table
 from runs.mishaps import contents
 from sklearn.linear_model import LogisticRegression
@@ -78,6 +79,8 @@ def cases():
         "sequences": (fw.CNN(channels=(4,), dimensions=1), pictures[..., 0], classes, {}),
         "flat pictures": (fw.MLP(), pictures, classes, {}),
         "translated": (MLPClassifier((4,), max_iter=2), X, classes, {"epochs": None}),
+        "translated from keras": (keras_model, np.hstack([X, X[:, :2] ** 2]), np.arange(48) % 3, {}),
+        "translated from torch": (torch_model, np.hstack([X, X[:, :2] ** 2]), np.arange(48) % 3, {}),
     }
 
 

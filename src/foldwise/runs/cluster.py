@@ -72,7 +72,9 @@ class Cluster:
             del _listeners[key]
 
     def close(self) -> None:
-        self._parcels.clear()
+        """Tasks would otherwise stay in the cluster's memory for as long as a traceback refers to them."""
+        if self._parcels and self._client.status == "running":
+            self._client.cancel(list(self._parcels.values()))
 
     def _wait_for(self, future: Any, fit: Fit, watcher: Watcher) -> list[bytes | Exception]:
         from distributed import KilledWorker
@@ -132,13 +134,15 @@ class _Reporter(Watcher):
 def _train(batch: Sequence[int], *parcels: Parcel) -> list[bytes | Exception]:
     from distributed import get_worker
 
-    key = get_worker().get_current_task()
+    key = str(get_worker().get_current_task())
     _running[key] = watcher = _Reporter(key)
     try:
         with _unpacking:
             trial = Trial(*(parcel.content for parcel in parcels))
         with contextlib.nullcontext() if trial.engine.concurrency == "threads" else _alone:
             return [Halted()] if watcher.halt[0] else list(perform(trial, batch, watcher))
+    except CannotTravel as obstacle:
+        return [obstacle]
     finally:
         _running.pop(key, None)
 

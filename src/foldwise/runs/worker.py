@@ -10,6 +10,9 @@ from typing import Any
 
 IDLE_SECONDS = 300
 
+_KNOWN_TO_PARENT = ("builtins", "sklearn.", "numpy.", "scipy.", "pandas.")
+"""Where a warning's class may come from. Any other is passed on as its nearest base from these."""
+
 
 def serve(parent: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which decides.
@@ -40,7 +43,8 @@ def serve(parent: Connection) -> None:
         tell("warning", (str(message), importable, filename, lineno))
 
     warnings.showwarning = pass_on  # type: ignore[assignment]
-    watcher, opened = Reporter(), {}
+    opened: dict[Any, Any] = {}
+    watcher = Reporter()
     watcher.halt = np.frombuffer(halt, bool)
     while True:
         try:
@@ -61,9 +65,6 @@ def serve(parent: Connection) -> None:
                 for news in perform(Trial(*(opened[parcel] for parcel in parcels)), batch, watcher):
                     tell("news", news)
         tell("done", None)
-
-
-_KNOWN_TO_PARENT = ("builtins", "sklearn.", "numpy.", "scipy.", "pandas.")
 
 
 def _listen(parent: Connection, orders: queue.SimpleQueue, halt: bytearray) -> None:

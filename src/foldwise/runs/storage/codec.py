@@ -5,6 +5,7 @@ import datetime
 import decimal
 import math
 import pickle
+import pkgutil
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,6 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from foldwise.checks import Finding
 from foldwise.data import schema
 from foldwise.data.encoding import Encoding
 from foldwise.data.inputs import Preprocessor
@@ -58,9 +58,20 @@ STRUCTURES: dict[str, type] = {
     "flatten": network.Flatten,
     "metric": Metric,
     "estimate": Estimate,
-    "finding": Finding,
 }
-_TAGS = {structure: tag for tag, structure in STRUCTURES.items()}
+# These go by name, since importing them imports a framework.
+FRAMEWORK_STRUCTURES = {
+    "torch network": "foldwise.engines.torch.weights:TranslatedNetwork",
+    "torch parameter": "foldwise.engines.torch.weights:NamedParameter",
+}
+
+
+def _name_of(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+_NAMES = {tag: _name_of(structure) for tag, structure in STRUCTURES.items()} | FRAMEWORK_STRUCTURES
+_TAGS = {name: tag for tag, name in _NAMES.items()}
 
 # What else may be a label or a column's name: its type, the arguments that rebuild it, and from what.
 _SCALARS: dict[str, tuple[type, Callable[[Any], tuple], Callable[..., Any]]] = {
@@ -100,11 +111,11 @@ class Encoder:
         kind = type(value)
         if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
             return value
-        if kind is tuple:
+        if kind is tuple or (isinstance(value, tuple) and not self._may_pickle):
             return [self.encode(item) for item in value]
-        if kind in _TAGS:
+        if tag := _TAGS.get(_name_of(kind)):
             fields = {f.name: self.encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
-            return {"$": _TAGS[kind], **fields}
+            return {"$": tag, **fields}
         if kind in (np.ndarray, np.memmap):
             return self._array(value)
         if isinstance(value, np.generic):
@@ -161,4 +172,6 @@ def decode(node: Any, data: np.ndarray, trust: bool) -> Any:
             raise Untrusted(fields["type"])
         case "unstorable":
             raise Unstorable(fields["reason"])
-    return _SCALARS[tag][2](*fields["from"]) if tag in _SCALARS else STRUCTURES[tag](**fields)
+    if tag in _SCALARS:
+        return _SCALARS[tag][2](*fields["from"])
+    return (STRUCTURES.get(tag) or pkgutil.resolve_name(FRAMEWORK_STRUCTURES[tag]))(**fields)

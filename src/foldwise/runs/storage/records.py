@@ -82,7 +82,7 @@ class Record:
         except Untrusted as kind:
             raise InputError(
                 f"The {name} in {self.path} is a pickled {kind}, and unpickling can run any code. If you "
-                "trust whoever could write to this folder, open it with fw.load(folder, trust=True) or --trust."
+                "trust this folder, open it with fw.load(folder, trust=True) or --trust."
             ) from None
         except Unstorable as reason:
             raise InputError(

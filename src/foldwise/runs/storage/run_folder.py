@@ -119,12 +119,12 @@ class StoredModel(FoldModel):
         return f"StoredModel({self._record.path})"
 
     @cached_property
-    def preprocessor(self) -> Preprocessor:  # type: ignore[override]
+    def preprocessor(self) -> Preprocessor:
         preprocessor = self._record["preprocessor"]
         return self._checked(preprocessor, is_sound_preprocessor(preprocessor, self._reader))
 
     @cached_property
-    def predictor(self) -> Predictor:  # type: ignore[override]
+    def predictor(self) -> Predictor:
         predictor = self._record["model"]
         self._checked(predictor, is_sound_predictor(predictor))
         return FoldModel(Preprocessor(), predictor).with_body(self._folder.body).predictor
