@@ -49,8 +49,7 @@ class Result:
         result = cls(run, metrics, estimates, findings)
         result._example = study.source.example
         if not study.trial.preparation.appetite.sequences:
-            features = study.dataset.features
-            result.thumbnails = wrong_rows.thumbnails(features, run.out_of_fold, run.setup.positions)
+            result.thumbnails = wrong_rows.thumbnails(study.dataset, run.out_of_fold)
         return result
 
     @property
@@ -109,12 +108,15 @@ class Result:
         `spread` is their standard deviation, of the value or of the predicted class's probability.
         `agreement` is the share of them that make the same prediction.
         """
-        source = self._source(X)
-        return ensemble.prediction_table(self.run, source).set_axis(row_names(X, source.features))
+        rows = self._opened(X)
+        table = ensemble.prediction_table(self.run, self._source(rows))
+        return table.set_axis(row_names(self.run.setup.reader, rows, len(table)))
+
+    def _opened(self, X: Any) -> Any:
+        return read_file(self.run.setup.reader, Path(X), {}) if isinstance(X, str | PathLike) else X
 
     def _source(self, X: Any) -> Source:
-        reader = self.run.setup.reader
-        return Source(reader.read(read_file(reader, Path(X), {}) if isinstance(X, str | PathLike) else X))
+        return Source(self.run.setup.reader.read(self._opened(X)))
 
     def fold_model(self, index: int, like: Any = None) -> Any:
         """One fit's weights, in a new model of the user's own framework.

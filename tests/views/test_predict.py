@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
@@ -121,6 +122,18 @@ def test_a_file_without_a_header_is_matched_by_position(stored, tmp_path):
     features[["size", "age"]].to_csv(new, index=False, header=False)
     with pytest.raises(fw.InputError, match="no header"):
         result.predict(new)
+
+
+def test_images_in_a_folder_are_named_by_their_files(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, brightness in ("dark", 0), ("light", 150):
+        (tmp_path / name).mkdir()
+        for number in range(12):
+            pixels = rng.integers(100, size=(8, 8), dtype=np.uint8) + brightness
+            Image.fromarray(pixels).save(tmp_path / name / f"{number}.png")
+    table = fw.cross_validate(fw.MLP((8,)), tmp_path, cv=3, epochs=30).predict_table(tmp_path)
+    assert table.index.name == "file" and len(table) == 24
+    assert table["prediction"].tolist() == [file.split("/")[0] for file in table.index]
 
 
 def test_bad_input_ends_with_a_message(stored, tmp_path):

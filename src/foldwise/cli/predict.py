@@ -17,7 +17,7 @@ Trust = Annotated[
 
 def predict(
     run: RunFolder,
-    data: Annotated[Path, Argument(metavar="DATA", help="New rows, in the form that the run was given.")],
+    data: Annotated[Path, Argument(metavar="DATA", help="A table file, or a folder of images.")],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Where to write. [default: standard output]")
     ] = None,
@@ -46,7 +46,7 @@ def predict(
     result = load(run, trust=trust)
     file_format = {"header": header, "decimal": decimal, "day_first": day_first, "sheet": sheet}
     rows = read_file(result.run.setup.reader, data, file_format)
-    for note in getattr(rows, "notes", ()):
+    for note in rows.notes:
         print(paragraph(note), file=sys.stderr)
     table = result.predict_table(rows)
     if out is not None:

@@ -141,6 +141,8 @@ def _intervals(result: Scored) -> list[str]:
             "the larger of the variance over fits, corrected for overlapping training sets "
             f"(Nadeau and Bengio, 2003), and {variance}"
         )
+    else:
+        variance += ", enlarged to allow for other training rows"
     by_shape: dict[str, list[str]] = {}
     for metric in result.metrics:
         by_shape.setdefault(_shape(metric), []).append(spoken(metric.name))

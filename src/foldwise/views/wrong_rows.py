@@ -1,9 +1,12 @@
 """The rows that were most confidently wrong, and small pictures of them."""
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
 
+from foldwise.data.dataset import Dataset
+from foldwise.data.images import read_images
 from foldwise.data.preparation import pixel_axes
 from foldwise.stats import OutOfFold
 
@@ -55,20 +58,31 @@ def _wrongness(oof: OutOfFold) -> np.ndarray:
     return is_wrong * np.maximum(margin.astype(float), 1e-9)  # A tie that was lost is still a mistake.
 
 
-def thumbnails(features: Any, oof: OutOfFold, positions: np.ndarray) -> dict[int, np.ndarray]:
+def thumbnails(dataset: Dataset, oof: OutOfFold) -> dict[int, np.ndarray]:
     """Grey or RGB pictures of the worst rows, by position in X. Nothing, unless the samples are images."""
-    if not isinstance(features, np.ndarray) or features.ndim not in (3, 4):
+    features = dataset.features
+    has_pixels = isinstance(features, np.ndarray) and features.ndim in (3, 4)
+    if not (has_pixels or dataset.paths) or len(rows := worst_rows(oof).rows) == 0:
         return {}
-    rows = worst_rows(oof).rows
-    if len(rows) == 0:
-        return {}
-    axes = [1 + axis for axis in pixel_axes(features.shape[1:], sequences=False)]
-    images = np.moveaxis(features[rows], axes, [1, 2])
-    step = -(-max(images.shape[1:3]) // LONGEST_SIDE)
+    positions = dataset.positions[rows].tolist()
+    if dataset.paths and not has_pixels:  # A backbone has turned the pixels into features.
+        images = read_images(
+            [dataset.paths[position] for position in positions], (LONGEST_SIDE, LONGEST_SIDE, 3)
+        )
+    else:
+        images = _as_bytes(_shrunk(np.asarray(features)[rows]))
+    return dict(zip(positions, images, strict=True))
+
+
+def _shrunk(images: np.ndarray) -> np.ndarray:
+    """With channels last, and either three of them or none."""
+    axes = [1 + axis for axis in pixel_axes(images.shape[1:], sequences=False)]
+    images = np.moveaxis(images, axes, [1, 2])
+    step = math.ceil(max(images.shape[1:3]) / LONGEST_SIDE)
     images = images[:, ::step, ::step]
-    if images.ndim == 4:
-        images = images[..., :3] if images.shape[3] in (3, 4) else images.mean(axis=3)
-    return dict(zip(positions[rows].tolist(), _as_bytes(images), strict=True))
+    if images.ndim == 3:
+        return images
+    return images[..., :3] if images.shape[3] in (3, 4) else images.mean(axis=3)
 
 
 def _as_bytes(images: np.ndarray) -> np.ndarray:
