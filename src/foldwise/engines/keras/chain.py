@@ -57,7 +57,7 @@ def require_defaults(thing: Any, understood: Collection[str], what: str) -> None
     """Any other option must be at its default, including one that a later Keras adds."""
     if method := overridden(thing):
         raise Untranslatable(f"{what} has its own {method}")
-    for name, default in _defaults(type(thing)).items():
+    for name, default in _defaults(thing.__init__.__func__).items():
         if name in understood or name == "name" or name.endswith("_initializer"):
             continue
         value = getattr(thing, name, default)
@@ -67,6 +67,6 @@ def require_defaults(thing: Any, understood: Collection[str], what: str) -> None
 
 
 @functools.cache
-def _defaults(kind: type) -> dict[str, Any]:
-    parameters = inspect.signature(kind.__init__).parameters.values()  # type: ignore[misc]
+def _defaults(constructor: Any) -> dict[str, Any]:
+    parameters = inspect.signature(constructor).parameters.values()
     return {p.name: p.default for p in parameters if p.default is not inspect.Parameter.empty}

@@ -39,6 +39,7 @@ class _Architecture:
 
 class KerasEngine:
     fits_at_once = 1
+    _latest: _Architecture | None
 
     def __init__(self, source: ModelSource, sample: Job, settings: Settings) -> None:
         assert settings.epochs is not None
@@ -191,7 +192,7 @@ class KerasEngine:
 
     def _forget_compiled(self) -> None:
         self._lock = threading.Lock()
-        self._latest: _Architecture | None = None
+        self._latest = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_lock", "_latest")}

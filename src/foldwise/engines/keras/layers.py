@@ -71,7 +71,12 @@ class Translation:
             raise Untranslatable(f"its weight {variable.path!r} has a regulariser other than L1 and L2")
         l1, l2 = (float(getattr(penalty, name, 0.0)) * is_trainable for name in ("l1", "l2"))
         decay = self._decay_of(variable) if is_trainable else 0.0
-        parameter = net.Parameter(value_of(variable), l1, l2, decay, is_trainable)
+        value = value_of(variable)
+        if l1 and keras.backend.backend() == "jax" and not value.all():
+            # The kernels, like the other backends, take that slope to be 0.
+            raise Untranslatable(f"{variable.path!r} has L1 on weights of exactly 0, where JAX's slope is 1")
+        # A sequence is an image of height one.
+        parameter = net.Parameter(value[None] if value.ndim == 3 else value, l1, l2, decay, is_trainable)
         self.variables[parameter] = variable
         return parameter
 
@@ -85,13 +90,8 @@ class Translation:
         self._activation(layer)
 
     def _conv(self, layer: Any) -> None:
-        kernel = self._parameter(layer._kernel)
-        if kernel.value.ndim == 3:
-            variable = self.variables.pop(kernel)
-            kernel = net.Parameter(**vars(kernel) | {"value": kernel.value[None]})
-            self.variables[kernel] = variable
         window = self._window(layer.kernel_size, layer.strides, layer.padding)
-        self._layers.append(net.Conv(kernel, self._bias(layer), window))
+        self._layers.append(net.Conv(self._parameter(layer._kernel), self._bias(layer), window))
         self._activation(layer)
 
     def _window(self, size: tuple[int, ...], stride: tuple[int, ...], padding: str) -> net.Window:

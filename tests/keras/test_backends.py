@@ -1,0 +1,31 @@
+"""A process can have only one Keras backend, so the other two get processes of their own."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "torch"])
+def test_other_backends(backend):
+    if find_spec(backend) is None:
+        pytest.skip(f"{backend} is not installed")
+    chosen = "every_backend or train_as_in_keras or are_clipped or equals_the_uncached"
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qx",
+        "-p",
+        "no:cacheprovider",
+        Path(__file__).parent,
+        "-k",
+        chosen,
+    ]
+    done = subprocess.run(
+        command, env=os.environ | {"KERAS_BACKEND": backend}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
