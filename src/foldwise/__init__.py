@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from foldwise.checks import Finding as Finding
+    from foldwise.data.backbone import Backbone as Backbone
     from foldwise.data.sources import Part as Part
     from foldwise.data.tables import read_table as read_table
     from foldwise.loading import load as load
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `import foldwise` costs nothing.
 _HOMES = {
+    "Backbone": "data.backbone",
     "CNN": "models.builtin",
     "Finding": "checks",
     "MLP": "models.builtin",

@@ -39,7 +39,12 @@ def write_account(
 
 def _features(dataset: Dataset, preparation: Preparation) -> str:
     schema = dataset.schema
-    if schema is not None and preparation.reader.encoded:
+    if (pictures := dataset.pictures) and pictures.backbone:
+        what = f"images as {dataset.matrix.shape[1]:,} features from {pictures.backbone.name}"
+    elif pictures and pictures.size:
+        height, width = pictures.size
+        what = f"{'grey' if pictures.channels == 1 else 'colour'} images at {height}×{width}"
+    elif schema is not None and preparation.reader.encoded:
         kinds = {"number": schema.numbers, "date": schema.dates, "category": schema.categories}
         counts = [f"{len(columns):,} {kind}" for kind, columns in kinds.items() if columns]
         gaps = sum(column.has_gaps for column in schema.numbers + schema.dates)

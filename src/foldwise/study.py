@@ -74,11 +74,18 @@ def source_for(model: Any, dataset: Dataset, options: Options) -> ModelSource:
     """A function is called once, to see what it builds."""
     if framework_of(model) is not None or not callable(model):
         return ModelSource(model)
-    input_shape = None
-    if "input_shape" in declared_parameters(model):
-        preparation = Preparation(dataset, Appetite("numbers", accepts_nan=True), options.preprocess, None)
-        input_shape = preparation.for_fit(np.arange(len(dataset)), NO_ROWS).inputs.shape
-    return ModelSource(build(model, input_shape, dataset.target, options.settings.seed), model)
+
+    def example(appetite: Appetite) -> Any:
+        input_shape = None
+        if "input_shape" in declared_parameters(model):
+            preparation = Preparation(dataset, appetite, options.preprocess, None)
+            input_shape = preparation.for_fit(np.arange(len(dataset)), NO_ROWS).inputs.shape
+        return build(model, input_shape, dataset.target, options.settings.seed)
+
+    first = example(Appetite("numbers", accepts_nan=True, images="bytes"))
+    # Only now is the framework known, and with it where an image's channels go.
+    appetite = _framework(first).appetite(first)
+    return ModelSource(example(appetite) if dataset.pictures and appetite.images == "torch" else first, model)
 
 
 def make_study(source: ModelSource, dataset: Dataset, plan: Plan, options: Options) -> Study:

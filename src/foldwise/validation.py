@@ -4,8 +4,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
+from foldwise.data.backbone import Backbone
+from foldwise.data.pictures import Pictures
 from foldwise.data.sources import gather
 from foldwise.engines.protocol import Settings
+from foldwise.models.builtin import LONGEST_SIDE, BuiltIn
 from foldwise.provenance import command
 from foldwise.recording import train
 from foldwise.result import Result
@@ -27,6 +30,8 @@ def cross_validate(
     task: str | None = None,
     preprocess: Any = "auto",
     keep: Collection[Any] = (),
+    image_size: int | tuple[int, int] | None = None,
+    backbone: str | Backbone | None = None,
     sample_weight: Any = None,
     class_weight: str | Mapping[Any, float] | None = None,
     epochs: int | None = None,
@@ -51,7 +56,8 @@ def cross_validate(
     Args:
         model: `MLP`, `CNN`, a Keras, torch or scikit-learn model, or a function that builds one. The
             function is given `input_shape` and `n_outputs` if it declares them.
-        X: Arrays, tensors, a data frame, a list or dict of arrays, a torch Dataset, or a file's path.
+        X: Arrays, tensors, a data frame, a list or dict of arrays, a torch Dataset, or the path of a
+            table file or of a folder with a sub-folder of images for each class.
         y: The targets. If X is a table, this, `groups`, `time` and `sample_weight` may name its columns.
         cv: A number of folds, a hold-out share, "loo", a scikit-learn splitter, a list of (train, test)
             indices, or an earlier result. By default 10 folds, 5 times over for up to 5,000 rows.
@@ -62,6 +68,8 @@ def cross_validate(
         task: "classification", "multilabel" or "regression", if the targets leave doubt.
         preprocess: "auto", None or a scikit-learn transformer. It is fitted anew in each fit.
         keep: Columns to use even though they look like identifiers or like the target.
+        image_size: The side, or height and width, to bring image files to.
+        backbone: A Hugging Face vision model, by name or folder, whose features stand in for image files.
         sample_weight: How much each row counts, in training and in the scores.
         class_weight: "balanced" or a weight for each class. It affects training only.
         epochs: How long to train; with `patience`, the most.
@@ -99,6 +107,9 @@ def cross_validate(
         refit,
         call,
     )
-    dataset, source = understand(model, gather(X, y, groups, time, sample_weight), options)
+    pictures = Pictures.of(
+        image_size, backbone, LONGEST_SIDE if isinstance(model, BuiltIn) else Pictures.longest_side
+    )
+    dataset, source = understand(model, gather(X, y, groups, time, sample_weight, pictures), options)
     plan = make_plan(dataset, cv.run.setup.plan if isinstance(cv, Result) else cv, repeats, gap, seed)
     return train(make_study(source, dataset, plan, options), n_jobs, executor, out, progress)

@@ -8,6 +8,8 @@ import sys
 import typer
 
 from foldwise.cli.demo import demo
+from foldwise.cli.predict import predict
+from foldwise.cli.report import report
 from foldwise.cli.run import run
 from foldwise.errors import FitError, InputError
 from foldwise.provenance import command_line
@@ -19,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in demo, run:
+for command in demo, run, predict, report:
     app.command()(command)
 
 

@@ -1,6 +1,8 @@
 """Text from the command line becomes the library's arguments."""
 
-from collections.abc import Mapping
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 from itertools import count
@@ -9,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.data.backbone import Backbone
+from foldwise.data.pictures import read_path
 from foldwise.data.sources import Part, column_named
-from foldwise.data.tables import read_table
-from foldwise.errors import InputError
+from foldwise.errors import InputError, missing_extra
 
 Parsed = Mapping[str, Any]
 """A command's options by name."""
@@ -39,7 +42,7 @@ def data_arguments(options: Parsed) -> dict[str, Any]:
         return {"X": X.reshape(-1, 8, 8) if options["model"] == "cnn" else X, "y": y}
     group, dropped = options["group"], options["drop"] or ()
     file_format = {name: options[name] for name in ("header", "decimal", "day_first", "sheet")}
-    table = read_table(Path(options["data"]), **file_format, text_columns=[*dropped, *filter(None, [group])])
+    table = read_path(Path(options["data"]), **file_format, text_columns=[*dropped, *filter(None, [group])])
     if dropped:
         table = replace(
             table, frame=table.frame.drop(columns=[column_named(name, table.frame) for name in dropped])
@@ -63,9 +66,36 @@ def study_arguments(options: Parsed) -> dict[str, Any]:
     return same | {
         "cv": _folds(options["folds"]),
         "class_weight": "balanced" if options["balance"] else None,
+        "refit": options["refit"],
+        "pretrained": options["pretrained"],
+        "device": options["device"],
+        "image_size": options["image_size"],
+        "backbone": options["backbone"] and Backbone(options["backbone"], str(_cache_folder() / "features")),
         "metrics": options["metric"] or None,
         "n_jobs": options["jobs"],
     }
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "foldwise")
+
+
+@contextlib.contextmanager
+def cluster(address: str | None) -> Iterator[Any]:
+    """A Dask client for the scheduler at this address; None without one."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ModuleNotFoundError as error:
+        raise missing_extra(error) from error
+    try:
+        client = Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
+    with client:
+        yield client
 
 
 def _folds(text: str | None) -> Any:

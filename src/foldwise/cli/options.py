@@ -5,7 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Data = Annotated[str, Argument(metavar="DATA", help="A table file, or `digits` for the bundled digits.")]
+Data = Annotated[
+    str,
+    Argument(
+        metavar="DATA", help="A table file, a folder with a sub-folder of images for each class, or `digits`."
+    ),
+]
 Target = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="What to predict. May repeat. [default: the last column]")
 ]
@@ -42,6 +47,17 @@ Gap = Annotated[
 ]
 
 Model = Annotated[str, Option(metavar="NAME", help="mlp, cnn, linear, trees, FILE.py:NAME or FILE.keras.")]
+ImageSize = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        help="Bring images to N × N. [default: their own size, up to 32 for mlp and cnn, else 224]",
+    ),
+]
+Backbone = Annotated[
+    str | None,
+    Option(metavar="NAME", help="A Hugging Face vision model whose features stand in for the images."),
+]
 Hidden = Annotated[str | None, Option(metavar="64,32", help="Widths of the hidden layers.")]
 Channels = Annotated[str | None, Option(metavar="16,32", help="Channels of the convolutions.")]
 Activation = Annotated[str | None, Option(metavar="NAME", help="relu, linear, tanh, gelu, ...")]
@@ -61,6 +77,14 @@ Metric = Annotated[
 ]
 Seed = Annotated[int, Option(metavar="N", help="Decides the folds and the training.")]
 Jobs = Annotated[int | None, Option(metavar="N", help="Fits to run at once. [default: one for each core]")]
+Device = Annotated[
+    str | None, Option(metavar="NAME", help="Where a Keras or torch model trains, such as cuda.")
+]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Train on the Dask cluster with this scheduler.")
+]
+Refit = Annotated[bool, Option("--refit", help="Also train on all rows, and predict with that model.")]
+Pretrained = Annotated[bool, Option("--pretrained", help="Accept a model that was trained on other rows.")]
 Out = Annotated[
     Path | None, Option(metavar="FOLDER", help="Where to store the run. [default: a new folder under runs/]")
 ]

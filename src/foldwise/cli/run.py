@@ -19,6 +19,9 @@ def run(
     time: o.Time = None,
     gap: o.Gap = 0,
     model: o.Model = "mlp",
+    backbone: o.Backbone = None,
+    image_size: o.ImageSize = None,
+    pretrained: o.Pretrained = False,
     hidden: o.Hidden = None,
     channels: o.Channels = None,
     activation: o.Activation = None,
@@ -36,6 +39,9 @@ def run(
     sheet: o.Sheet = None,
     seed: o.Seed = 0,
     jobs: o.Jobs = None,
+    device: o.Device = None,
+    cluster: o.Cluster = None,
+    refit: o.Refit = False,
     out: o.Out = None,
     json: o.Json = False,
 ) -> None:
@@ -47,15 +53,19 @@ def run(
       foldwise run customers.csv --target churn
       foldwise run visits.xlsx --target outcome --group patient
       foldwise run sales.parquet --target units --time day
+      foldwise run photos/ --backbone facebook/dinov2-small
+      foldwise run digits --model network.py:build --epochs 20
     """
     options = locals().copy()
-    from foldwise.cli.arguments import data_arguments, new_folder, study_arguments
+    from foldwise.cli import arguments
     from foldwise.cli.models import make_model
     from foldwise.validation import cross_validate
     from foldwise.views.terminal import printable
 
-    folder = out or new_folder(data)
-    result = cross_validate(
-        make_model(options), **study_arguments(options), **data_arguments(options), out=folder
-    )
+    folder = out or arguments.new_folder(data)
+    chosen, settings = make_model(options), arguments.study_arguments(options)
+    with arguments.cluster(cluster) as client:
+        result = cross_validate(
+            chosen, **settings, **arguments.data_arguments(options), executor=client, out=folder
+        )
     print(json_module.dumps(result.to_dict()) if json else f"{result}\n\nStored in {printable(folder)}")

@@ -86,8 +86,8 @@ def _expected_repeats(columns: list[np.ndarray], distinct: np.ndarray) -> float:
     expected = 0.0
     for index in range(len(columns)):
         own = hash_of(index)
-        near_misses = len(distinct) - len(pd.unique(whole - own))
-        if near_misses:
+        alike = np.bincount(pd.factorize(whole - own)[0])
+        if near_misses := (alike * (alike - 1) // 2).sum():
             agreement = ((np.bincount(pd.factorize(own)[0]) / len(distinct)) ** 2).sum()
             expected = max(expected, near_misses * min(agreement / (1 - agreement), 1.0))
     return expected

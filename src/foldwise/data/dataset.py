@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from foldwise.data.copies import find_copies
 from foldwise.data.features import Features, as_array, as_matrix, count_rows, is_numeric, take
+from foldwise.data.pictures import Pictures
 from foldwise.data.schema import Schema
 from foldwise.data.screening import Unusable, find_target_copies, is_named_like_identifier, screen_columns
 from foldwise.data.sources import Given, column_named
@@ -42,6 +44,9 @@ class Dataset:
     weights: np.ndarray | None = None
     from_file: bool = False
     notes: tuple[str, ...] = ()
+    pictures: Pictures | None = None
+    paths: list[Path] | None = None
+    """The image file of each row of X."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -101,6 +106,8 @@ def make_dataset(
         else _weights(_per_row("sample_weight", given.weights, rows, positions)),
         from_file=given.from_file,
         notes=notes,
+        pictures=given.pictures,
+        paths=given.paths,
     )
 
 

@@ -1,5 +1,6 @@
 """The many things that can be `X`, brought to four forms."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -10,11 +11,18 @@ from foldwise.errors import InputError
 
 Features: TypeAlias = np.ndarray | pd.DataFrame | list[np.ndarray] | dict[str, np.ndarray]
 
+MOST_DENSE_VALUES = 1_000_000_000
+
 
 def as_array(values: Any) -> np.ndarray:
     if hasattr(values, "detach"):  # A torch tensor, perhaps on a GPU or in a graph.
         values = values.detach().cpu()
     if hasattr(values, "toarray"):
+        if math.prod(values.shape) > MOST_DENSE_VALUES:
+            raise InputError(
+                f"A sparse matrix of shape {values.shape} is too large to make dense. "
+                "Reduce its columns, or make it inside a Pipeline."
+            )
         values = values.toarray()
     try:
         return np.asarray(values)
@@ -85,7 +93,7 @@ def count_rows(features: Features) -> int:
 
 
 def take(features: Features, rows: np.ndarray) -> Features:
-    return map_parts(lambda part: part.take(rows, axis=0), features)
+    return map_parts(lambda part: part.take(rows) if isinstance(part, pd.DataFrame) else part[rows], features)
 
 
 def sample_shape(features: Features) -> Any:

@@ -18,6 +18,7 @@ from foldwise.data.features import (
     take,
 )
 from foldwise.data.inputs import Inputs, Preprocessor, Source
+from foldwise.data.pictures import as_torch_images
 from foldwise.data.reading import Reader
 from foldwise.data.target import Target
 from foldwise.errors import InputError
@@ -31,6 +32,8 @@ class Appetite:
     accepts_nan: bool = False
     sequences: bool = False
     """Whether two-dimensional samples are (length, channels) and not grey images."""
+    images: Literal["encoded", "bytes", "torch"] = "encoded"
+    """How pixels from files come: scaled in each fit; from 0 to 255; or from 0 to 1 with channels first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +65,12 @@ class Preparation:
             appetite.wants == "encoded" and preprocess is not None and self.target.task == "regression"
         )
         takes_anything = appetite.wants == "raw" or self.transformer is not None
-        encoded = (
-            is_auto
-            and not takes_anything
-            and (appetite.wants == "encoded" or dataset.from_file or not is_numeric(features))
-        )
+        own_pixels = appetite.images != "encoded" and dataset.pictures is not None and dataset.schema is None
+        torch_images = own_pixels and appetite.images == "torch"
+        if torch_images:
+            features = as_torch_images(np.asarray(features))
+        needs_help = appetite.wants == "encoded" or dataset.from_file or not is_numeric(features)
+        encoded = is_auto and needs_help and not (takes_anything or own_pixels)
         self.reader = Reader(
             shape=sample_shape(features),
             columns=tuple(features.columns) if isinstance(features, pd.DataFrame) else None,
@@ -74,6 +78,8 @@ class Preparation:
             schema=dataset.schema,
             allow_nan=encoded or takes_anything or appetite.accepts_nan,
             blanked=() if encoded or preprocess is None else _blanks(dataset),
+            pictures=dataset.pictures,
+            torch_images=torch_images,
         )
         if encoded and dataset.matrix.shape[1] == 0:
             reasons = "; ".join(f"{found.column}: {found.kind}" for found in dataset.unusable)

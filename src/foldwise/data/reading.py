@@ -11,16 +11,18 @@ import pandas as pd
 from foldwise.data.features import (
     Features,
     as_features,
+    as_frame,
     as_matrix,
     count_rows,
     is_numeric,
     refuse_non_finite,
     sample_shape,
 )
+from foldwise.data.pictures import Pictures, as_torch_images, image_paths, read_path
 from foldwise.data.samples import is_torch_dataset, read_samples
 from foldwise.data.schema import Schema
 from foldwise.data.sources import column_named
-from foldwise.data.tables import Table, read_table, tidy
+from foldwise.data.tables import Table, tidy
 from foldwise.errors import InputError
 
 
@@ -36,10 +38,16 @@ class Reader:
     allow_nan: bool
     blanked: tuple[tuple[Any, Any], ...] = ()
     """Columns that are the target, and the constant that hides each from a model that expects it."""
+    pictures: Pictures | None = None
+    """How image files are read, if the run's rows were those."""
+    torch_images: bool = False
 
     def read(self, X: Any) -> Features:
         if isinstance(X, str | PathLike):
-            X = read_table(Path(X), text_columns=self.text_columns)
+            X = read_path(Path(X), text_columns=self.text_columns)
+        if self.pictures and (paths := _paths_in(X)):
+            X = self.pictures.read(paths)
+            X = as_torch_images(X) if self.torch_images else X
         if is_torch_dataset(X):
             X = read_samples(X)[0]
         features = as_features(X.frame if isinstance(X, Table) else X, isinstance(self.shape, list | dict))
@@ -98,3 +106,15 @@ class Reader:
         if isinstance(features, pd.DataFrame):
             return features.to_numpy()
         return features
+
+
+def _paths_in(X: Any) -> list[Path] | None:
+    """The image files that a table or a list names."""
+    if isinstance(X, list) and X and isinstance(X[0], str | PathLike):
+        return [Path(path) for path in X]
+    frame, folder = (X.frame, X.folder) if isinstance(X, Table) else (as_frame(X), None)
+    if frame is None:
+        return None
+    if (found := image_paths(frame, folder)) is None:
+        raise InputError("The run was trained on images, but no column here names image files that exist.")
+    return found[1]

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.features import Features, as_features, as_frame, holds_several_inputs
+from foldwise.data.pictures import Pictures, image_paths, read_path
 from foldwise.data.samples import is_torch_dataset, read_samples
-from foldwise.data.tables import Table, find_column, read_table
+from foldwise.data.tables import Table, find_column
 from foldwise.data.target import target_columns
 from foldwise.errors import InputError
 
@@ -26,6 +27,9 @@ class Given:
     weights: Any = None
     from_file: bool = False
     notes: tuple[str, ...] = ()
+    pictures: Pictures | None = None
+    """How the features were made, if from image files."""
+    paths: list[Path] | None = None
 
 
 @dataclass(frozen=True)
@@ -48,16 +52,28 @@ class Part:
         return values.map(parts)
 
 
-def gather(X: Any, y: Any, groups: Any = None, time: Any = None, weights: Any = None) -> Given:
+def gather(
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    time: Any = None,
+    weights: Any = None,
+    pictures: Pictures | None = None,
+) -> Given:
     """With a table, each other argument may name columns, which then are not features."""
     if isinstance(X, str | PathLike):
-        X = read_table(Path(X))
-    from_file, notes = isinstance(X, Table), ()
+        X = read_path(Path(X))
+    from_file, folder, pictures = isinstance(X, Table), None, pictures or Pictures()
+    notes: tuple[str, ...] = ()
     if isinstance(X, Table):
-        X, notes = X.frame, X.notes
+        X, notes, folder = X.frame, X.notes, X.folder
         if y is None:
             y = X.columns[-1]
-            notes += (f"No target was named, so it is the last column, {y}.",)
+            notes += (
+                ()
+                if list(X.columns) == ["path", "class"]
+                else (f"No target was named, so it is the last column, {y}.",)
+            )
     if is_torch_dataset(X):
         X, labels = read_samples(X)
         y = labels if y is None else y
@@ -80,8 +96,21 @@ def gather(X: Any, y: Any, groups: Any = None, time: Any = None, weights: Any = 
     targets = target_columns(y)
     if frame is not None:
         X = frame.drop(columns=used)
-    features = as_features(X, holds_several_inputs(X, len(next(iter(targets.values())))))
-    return Given(features, targets, groups, time, weights, from_file, notes)
+        if found := image_paths(frame.drop(columns=[name for name in targets if name in used]), folder):
+            name, paths = found
+            if others := [str(column) for column in X.columns if column != name]:
+                notes += (f"Only the images are used, not {', '.join(others)}.",)
+            pictures = pictures.settled_for(paths)
+            features = pictures.read(paths)
+            return Given(
+                features, targets, groups, time, weights, True, notes, pictures.without_cache(), paths
+            )
+    if pictures.size or pictures.backbone:
+        raise InputError(
+            "image_size and backbone need image files: a folder, or a table with a column of paths."
+        )
+    several = holds_several_inputs(X, len(next(iter(targets.values()))))
+    return Given(as_features(X, several), targets, groups, time, weights, from_file, notes)
 
 
 def column_named(name: str, frame: pd.DataFrame) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -15,13 +15,15 @@ from foldwise.models.schedules import SCHEDULES
 from foldwise.models.training import Blueprint, Loss, Stopping, Training
 
 MOST_WEIGHTS = 500_000_000
+LONGEST_SIDE = 32
+"""Image files are shrunk to this for the built-in models, unless the user gives a size."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class BuiltIn:
     """The options that `MLP` and `CNN` share. Those left at None are the optimiser's to choose."""
 
-    activation: str = "relu"
+    activation: str | None = None
     dropout: float | None = None
     batch_norm: bool = False
     optimizer: str = "auto"
@@ -32,14 +34,15 @@ class BuiltIn:
     schedule: str | None = None
     weight_decay: float | None = None
     l1: float = 0.0
-    l2: float = 0.0
+    l2: float | None = None
     loss: Literal["squared", "absolute", "huber"] | None = None
     """For regression."""
     same_init: bool = False
     """Whether every fit starts from the same weights."""
 
     def __post_init__(self) -> None:
-        require_choice("activation", self.activation, ("linear", *get_args(net.ActivationName)))
+        if self.activation is not None:
+            require_choice("activation", self.activation, ("linear", *get_args(net.ActivationName)))
         require_choice("optimizer", self.optimizer, ("auto", *OPTIMIZERS))
         limits = {"dropout": 1.0, "momentum": 1.0} | dict.fromkeys(
             ("learning_rate", "weight_decay", "l1", "l2"), math.inf
@@ -53,6 +56,13 @@ class BuiltIn:
             require_choice("loss", self.loss, ("squared", "absolute", "huber"))
         if self.nesterov and not (self.optimizer == "sgd" and self.momentum):
             raise InputError('nesterov needs optimizer="sgd" and a momentum.')
+
+    def __repr__(self) -> str:
+        """With only what differs from the defaults, the widths first."""
+        changed = [field for field in fields(self) if getattr(self, field.name) != field.default]
+        changed.sort(key=lambda field: bool(field.kw_only))
+        settings = ", ".join(f"{field.name}={getattr(self, field.name)!r}" for field in changed)
+        return f"{type(self).__name__}({settings})"
 
     def design(
         self,
@@ -73,7 +83,10 @@ class BuiltIn:
             raise InputError("batch_norm needs batches of two or more rows.")
         choices = _override(
             choices,
+            activation=self.activation,
+            l2=self.l2,
             dropout=self.dropout,
+            input_dropout=None if self.dropout is None else 0.0,
             weight_decay=self.weight_decay,
             schedule=self.schedule,
             patience=patience,
@@ -110,7 +123,7 @@ class BuiltIn:
         object.__setattr__(self, name, tuple(map(int, widths)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class MLP(BuiltIn):
     """A dense network with a hidden layer for each width in `hidden`."""
 
@@ -121,15 +134,12 @@ class MLP(BuiltIn):
         self._set_widths("hidden")
 
     def _network(self, problem: Problem, parts: "_Parts") -> net.Network:
-        shapes = problem.input_shape
-        shapes = (
-            shapes.values() if isinstance(shapes, dict) else shapes if isinstance(shapes, list) else [shapes]
-        )
-        inputs = sum(map(math.prod, shapes))
-        return net.Network((inputs,), tuple(parts.dense_stack(inputs, self.hidden, problem.n_outputs)))
+        inputs = problem.width
+        noise = [net.Dropout(parts.choices.input_dropout)] if parts.choices.input_dropout else []
+        return net.Network((inputs,), (*noise, *parts.dense_stack(inputs, self.hidden, problem.n_outputs)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CNN(BuiltIn):
     """For each of `channels`, a 3×3 convolution, the activation and 2×2 max-pooling; then a dense head."""
 
@@ -190,7 +200,7 @@ class _Parts:
             )
         limit = math.sqrt(6 / (math.prod(shape[:-2]) * (shape[-2] + shape[-1])))
         value = self.rng.random(shape, np.float32) * (2 * limit) - limit
-        return net.Parameter(value, self.model.l1, self.model.l2, self.choices.weight_decay)
+        return net.Parameter(value, self.model.l1, self.choices.l2, self.choices.weight_decay)
 
     def bias(self, units: int) -> net.Parameter:
         return net.Parameter(np.zeros(units, np.float32))
@@ -205,7 +215,7 @@ class _Parts:
             yield net.BatchNorm(
                 net.Parameter(ones), net.Parameter(zeros), *statistics, momentum=0.9, epsilon=1e-5
             )
-        name: Any = self.model.activation
+        name: Any = self.choices.activation
         if name != "linear":
             yield net.Activation(name, {"leaky_relu": 0.2, "elu": 1.0}.get(name, 0.0))
 

@@ -1,5 +1,6 @@
 """What the built-in models do about the settings that the user leaves open."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,15 @@ class Problem:
     n_outputs: int
     rows: int
 
+    @property
+    def width(self) -> int:
+        """The values in one row, over all inputs."""
+        shapes = self.input_shape
+        shapes = (
+            shapes.values() if isinstance(shapes, dict) else shapes if isinstance(shapes, list) else [shapes]
+        )
+        return sum(map(math.prod, shapes))
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -29,7 +39,10 @@ class Choices:
     batch_size: int
     patience: int | None = None
     schedule: str = "constant"
+    activation: str = "relu"
     dropout: float = 0.0
+    input_dropout: float = 0.0
+    l2: float = 0.0
     weight_decay: float = 0.0
 
 
@@ -45,6 +58,33 @@ def plain_choices(optimizer: str, epochs: int | None, batch_size: int | None) ->
 
 
 def tuned_choices(problem: Problem, epochs: int | None, batch_size: int | None, images: bool) -> Choices:
+    """A penalty in place of early stopping, which on small data wastes rows and stops at random.
+
+    The penalty acts like a prior, so it fades as rows are added. GELU is nearly linear for small weights:
+    where the data are mostly noise the network shrinks to a linear model, and elsewhere it bends.
+    """
+    rows = problem.rows
+    batch_size = batch_size or (
+        32 if rows < 2_000 else 64 if rows < 10_000 else 128 if rows < 100_000 else 256
+    )
+    # Enough steps for a small table to converge; fewer passes over a large one, which repeats itself.
+    epochs = epochs or round(
+        min(max(600 * min(batch_size, rows) / rows, 20 * min(1, 20_000 / rows) ** 0.4), 300)
+    )
+    if images:
+        adam = Optimizer("adam", 0.003, momentum=0.9)
+        return Choices(adam, epochs, batch_size, schedule="warm_cosine", dropout=0.4, weight_decay=0.1)
+    is_regression = problem.task == "regression"
+    # A loss that is a mean over outputs gives each a smaller share, and the penalty must follow.
+    outputs = 1 if problem.task == "classification" else problem.n_outputs
     return Choices(
-        Optimizer("adam", 0.003, momentum=0.9), epochs or 40, batch_size or 32, None, "warm_cosine", 0.1, 0.1
+        Optimizer("adam", 0.005, momentum=0.9),
+        epochs,
+        batch_size,
+        schedule="warm_cosine",
+        activation="gelu",
+        dropout=0.1,
+        # Only many columns can stand in for each other, and a missing one would bias a quantity.
+        input_dropout=0.0 if is_regression else round(min(0.2, problem.width / 300), 2),
+        l2=(5 if is_regression else 2.5) / rows / outputs,
     )

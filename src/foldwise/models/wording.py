@@ -19,7 +19,7 @@ def describe_network(network: net.Network) -> str:
             case net.Activation():
                 extras.append(layer.name)
             case net.Dropout():
-                extras.append(f"dropout {layer.rate:g}")
+                extras.append(f"{'input ' * (len(widths) == 1)}dropout {layer.rate:g}")
             case net.BatchNorm():
                 extras.append("batch norm")
     return ", ".join(["-".join(widths), *dict.fromkeys(extras)])

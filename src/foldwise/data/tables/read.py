@@ -4,6 +4,8 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Collection
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 
 from foldwise.data.tables import typed_files
@@ -23,7 +25,7 @@ _TYPED_READERS = {
 
 
 def read_table(
-    path: Path,
+    path: str | PathLike[str],
     *,
     header: bool | None = None,
     decimal: str | None = None,
@@ -59,4 +61,4 @@ def read_table(
         raise InputError(f"{path} cannot be read ({error}). Check that it is whole and readable.") from error
     if not raw.columns or not len(raw.lines):
         raise InputError(f"{path} has no rows. Check that it was saved or downloaded in full.")
-    return from_raw(raw, Conventions(decimal, day_first), text_columns)
+    return replace(from_raw(raw, Conventions(decimal, day_first), text_columns), folder=path.parent)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,8 @@ class Table:
     frame: pd.DataFrame
     has_header: bool
     notes: tuple[str, ...]
+    folder: Path | None = None
+    """Where paths in its cells start from."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,13 @@
+import pytest
+from contestants import CONTESTANTS
+
+
+@pytest.fixture(params=CONTESTANTS, ids=str)
+def contestant(request):
+    return request.param
+
+
+@pytest.fixture(params=[each for each in CONTESTANTS if each.family != "sklearn"], ids=str)
+def network(request):
+    """Those that have BatchNorm, Dropout and augmentation."""
+    return request.param

@@ -1,0 +1,48 @@
+"""What a fit learns does not depend on its test rows."""
+
+import numpy as np
+import pandas as pd
+from sklearn.preprocessing import StandardScaler
+
+TRAIN, TEST = np.arange(120), np.arange(120, 150)
+
+
+def test_early_stopping_and_class_weights_ignore_the_test_labels(contestant, blobs):
+    X, y = blobs
+    relabelled = np.concatenate([y[TRAIN], np.zeros(30, int)])
+    options = {"cv": [(TRAIN, TEST)], "epochs": 300, "patience": 3, "rate": 0.1, "class_weight": "balanced"}
+    honest, tampered = (contestant.run(X, labels, **options) for labels in (y, relabelled))
+    assert 3 < len(honest.history) < 300
+    pd.testing.assert_frame_equal(
+        *(r.predictions.drop(columns="y_true") for r in (honest, tampered)), check_exact=True
+    )
+
+
+def test_preprocessing_ignores_the_test_rows(contestant, slope):
+    X, y = slope
+    frame = pd.DataFrame(X).assign(kind=np.array(["a", "b", "c"])[np.arange(150) % 3])
+    frame.iloc[::7, 0] = np.nan
+    y = (y - 1000) / 100
+    shifted, shifted_y = frame.copy(), y.copy()
+    shifted.iloc[130:, :4] += 5
+    shifted_y[130:] += 3
+    for preprocess, columns in ("auto", frame.columns), (StandardScaler(), [1, 2, 3]):
+        results = [
+            contestant.run(features[columns], targets, cv=[(TRAIN, TEST)], preprocess=preprocess)
+            for features, targets in ((frame, y), (shifted, shifted_y))
+        ]
+        np.testing.assert_array_equal(*(result.predictions.y_pred[:10] for result in results))
+
+
+def test_augmentation_sees_training_rows_only(network, blobs):
+    X, y = blobs
+    marked, seen = np.column_stack([X, np.arange(150, dtype="float32") / 256]), []
+
+    def augment(batch):
+        seen.extend(np.asarray(batch)[:, -1] * 256)
+        return batch * 0
+
+    result = network.run(marked, y, cv=[(TRAIN, TEST)], epochs=2, augment=augment, preprocess=None)
+    assert sorted(seen) == sorted([*TRAIN, *TRAIN])
+    assert result.history.loss.min() > 1, "it should have trained on the blanked rows"
+    assert result.predictions.proba_0.std() > 1e-3, "and have been tested on the real ones"

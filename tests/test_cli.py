@@ -1,0 +1,128 @@
+import contextvars
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import foldwise as fw
+from foldwise.cli import main
+
+
+@pytest.fixture
+def foldwise(tmp_path, monkeypatch, capsys, blobs):
+    """Runs a command beside data.csv, and gives its exit code, output and errors."""
+    X, y = blobs
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(
+        visit=[f"p{row // 5}-{row % 5}" for row in range(150)]
+    )
+    frame.assign(kind=np.array(["ant", "bee", "cat"])[y]).to_csv(tmp_path / "data.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["foldwise", *command.split()])
+        with pytest.raises(SystemExit) as ending:
+            contextvars.copy_context().run(main)
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_demo_shows_the_contrast_and_writes_curves_that_tensorboard_reads(foldwise, tmp_path):
+    code, out, _ = foldwise("demo --out study")
+    assert code == 0
+    figures = {line.split("  ")[0]: line.split()[-1] for line in out.splitlines() if "  0." in line}
+    assert float(figures["the last 20% of rows, as Keras's validation_split"]) == pytest.approx(
+        0.87, abs=0.02
+    )
+    assert float(figures["each of 6 folds in turn, so every row once"]) == pytest.approx(0.94, abs=0.012)
+    assert out.strip().endswith("tensorboard --logdir study/tensorboard")
+
+    history = fw.load("study").history
+    assert len(list(tmp_path.glob("study/tensorboard/*/*"))) == 12
+    for run, prefix in ("train", ""), ("validation", "val_"):
+        events = EventAccumulator(f"study/tensorboard/repeat0_fold4/{run}").Reload()
+        for name in "loss", "accuracy":
+            points = events.Scalars(f"epoch_{name}")
+            assert [point.step for point in points] == list(range(30))
+            np.testing.assert_allclose(
+                [p.value for p in points], history.query("fold == 4")[prefix + name], rtol=1e-6
+            )
+
+
+def test_a_run_tells_what_it_did_and_stores_it(foldwise, tmp_path):
+    code, out, _ = foldwise("run data.csv --folds 3 --epochs 5")
+    assert code == 0
+    assert "it is the last column, kind" in " ".join(out.split())
+    assert out.index("identifier-column") < out.index("95% interval")
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert {"report.html", "tensorboard", "summary.csv", "predictions.csv"} <= {
+        path.name for path in folder.iterdir()
+    }
+
+
+def test_json_is_all_that_is_printed_and_matches_the_library(foldwise):
+    options = (
+        r"--target KIND --drop e --group visit --group-pattern (p\d+) --folds 3 --hidden 8 --seed 4 --json"
+    )
+    _, out, _ = foldwise(f"run data.csv {options}")
+    frame = pd.read_csv("data.csv").drop(columns="e")
+    expected = fw.cross_validate(fw.MLP((8,)), frame, "kind", groups=fw.Part("visit", r"p\d+"), cv=3, seed=4)
+    printed = json.loads(out)
+    assert [printed[key] for key in ("task", "rows", "fits", "engine")] == [
+        "classification",
+        150,
+        3,
+        "compiled",
+    ]
+    assert printed["summary"]["log_loss"] == pytest.approx(expected.summary.loc["log_loss"].to_dict())
+
+
+@pytest.mark.parametrize("model", ["linear", "trees"])
+@pytest.mark.parametrize("targets", ["--target kind", "--target a --target b"])
+def test_classical_models(foldwise, model, targets):
+    _, out, _ = foldwise(f"run data.csv {targets} --model {model} --folds 2 --jobs 1 --json")
+    assert json.loads(out)["engine"] == "sklearn"
+
+
+def test_a_model_from_a_file(foldwise, tmp_path):
+    import keras
+
+    source = (
+        "from torch import nn\ndef build(input_shape, n_outputs): return nn.Linear(*input_shape, n_outputs)"
+    )
+    (tmp_path / "net.py").write_text(source)
+    model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(3, "softmax")])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    model.save(tmp_path / "net.keras")
+    for name in "net.py:build", "net.keras":
+        _, out, errors = foldwise(f"run data.csv --model {name} --epochs 2 --folds 2 --json")
+        assert json.loads(out or "{}").get("engine") == "compiled", errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.csv", "does not exist"),
+        ("data.csv --target knid", "'kind'"),
+        ("data.csv --folds many", "--folds takes"),
+        ("data.csv --folds 200", "at least 200 rows"),
+        ("data.csv --hidden 8,x", "--hidden takes"),
+        ("data.csv --model linear --hidden 8", "--hidden does not apply"),
+        ("data.csv --model linear --epochs 8", "epochs does not apply"),
+        ("data.csv --model forest", "--model must be"),
+        ("data.csv --model gone.py:net", "does not exist"),
+        ("data.csv --model absent.py:net", "pip install nothing_by_this_name"),
+        ("data.csv --group-pattern x", "needs --group"),
+        ("data.csv --out data.csv", "data.csv"),
+        ("digits --target a", "--target does not apply"),
+    ],
+)
+def test_bad_input_exits_with_a_message_and_stores_nothing(foldwise, tmp_path, arguments, message):
+    (tmp_path / "absent.py").write_text("import nothing_by_this_name")
+    code, out, errors = foldwise(f"run {arguments}")
+    assert (code, out) == (2, "")
+    assert message in " ".join(errors.split())
+    assert not (tmp_path / "runs").exists()

@@ -1,0 +1,135 @@
+"""Leaks that are certain are prevented. Those that only the user can judge are shown."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.model_selection import KFold
+from sklearn.neighbors import KNeighborsClassifier
+
+import foldwise as fw
+
+LEAKS = {"duplicate-rows", "target-leak", "possible-groups", "time-dependence", "identifier-column"}
+
+
+def run(X, y, **options):
+    return fw.cross_validate(fw.MLP((8,)), X, y, **{"cv": 3, "epochs": 1} | options)
+
+
+def messages(result, code):
+    return " ".join(finding.message for finding in result.findings if finding.code == code)
+
+
+def memoriser(X, y, **options):
+    return fw.cross_validate(KNeighborsClassifier(1), X, y, **{"cv": 5, "n_jobs": 1} | options)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def noise(rng):
+    return pd.DataFrame(rng.normal(size=(300, 3)), columns=list("abc"))
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 10**6), st.integers(30, 600), st.booleans())
+def test_clean_data_raises_no_leak_finding_even_when_sorted(seed, rows, regression):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(rows, 4)), columns=list("abcd"))
+    frame = frame.assign(age=rng.integers(18, 90, rows), town=rng.choice(list("ABCDEFGHIJKL"), rows))
+    y = frame.a + frame.b + rng.normal(size=rows)
+    order = np.argsort(y := y if regression else y > 0)
+    assert not LEAKS & {finding.code for finding in run(frame.iloc[order], y.iloc[order]).findings}
+
+
+def test_copies_stay_in_one_fold(rng):
+    X, y = np.tile(rng.normal(size=(100, 4)), (3, 1)), np.tile(rng.integers(2, size=100), 3)
+    frame = pd.DataFrame(X).assign(name=[f"row{row}" for row in range(300)])
+    for result in (
+        memoriser(X, y),
+        memoriser(frame, y),
+        memoriser(X, y, groups=np.arange(300) // 2),
+        memoriser(X, y, cv="loo"),
+    ):
+        assert result.summary.estimate["accuracy"] < 0.65
+        assert "200 of 300 rows" in messages(result, "duplicate-rows")
+    given_splits = memoriser(X, y, cv=KFold(3))
+    assert given_splits.summary.estimate["accuracy"] == 1
+    assert "flatters" in messages(given_splits, "duplicate-rows")
+
+
+def test_natural_repeats_are_not_copies(rng):
+    answers = rng.integers(2, size=(500, 3))
+    assert not messages(run(answers, rng.integers(2, size=500)), "duplicate-rows")
+    # Columns that restate each other make every row look rarer than it is.
+    restated = np.repeat(rng.integers(6, size=(500, 4)), 3, axis=1)
+    assert not messages(run(restated, rng.integers(2, size=500)), "duplicate-rows")
+
+
+def test_a_row_that_fills_much_of_the_data_is_not_kept_together(noise, rng):
+    y = rng.integers(2, size=300)
+    noise.iloc[:100], y[:100] = 0, 0
+    assert run(noise, y).predictions.query("row < 100").fold.nunique() == 3
+
+
+@pytest.mark.parametrize("disguise", [lambda y: np.where(y, "yes", "no"), lambda y: 3 - 7 * y])
+def test_the_target_under_another_name_is_left_out(noise, rng, disguise):
+    y = rng.integers(2, size=300)
+    X = noise.assign(alive=disguise(y))
+    for result in run(X, y, epochs=None), memoriser(X, y):
+        assert result.summary.estimate["accuracy"] < 0.65
+        assert "'alive' gives the answer away" in messages(result, "target-leak")
+    assert run(X, y, epochs=None, keep="Alive").summary.estimate["accuracy"] == 1
+
+
+def test_a_regression_target_among_the_features_is_left_out(noise):
+    result = run(noise.to_numpy(), noise.b, epochs=None)
+    assert result.summary.estimate["r2"] < 0.1
+    assert "column 1 gives the answer away" in messages(result, "target-leak")
+
+
+def test_columns_that_decide_the_target_are_named(noise):
+    assert "linear function of 'a' and 'c'" in messages(run(noise, noise.a + noise.c), "target-leak")
+    assert "'b' alone" in messages(run(noise, np.exp(noise.b / 3)), "target-leak")
+    assert "'c' alone" in messages(run(noise, noise.c > 1.3), "target-leak")
+
+
+def test_subjects_hidden_in_a_name_are_found_and_can_be_grouped(rng):
+    subject = np.arange(240) // 6
+    frame = pd.DataFrame(rng.normal(size=(40, 5))[subject] + rng.normal(0, 0.05, (240, 5)))
+    frame["name"] = [f"voice_S{subject[row]}_{row % 6}" for row in range(240)]
+    y = rng.integers(2, size=40)[subject]
+    leaky, grouped = memoriser(frame, y), memoriser(frame, y, groups=fw.Part("name", r"(S\d+)_"))
+    assert "40 values" in messages(leaky, "possible-groups")
+    assert leaky.summary.estimate["accuracy"] > 0.95 > 0.7 > grouped.summary.estimate["accuracy"]
+    assert not messages(grouped, "possible-groups")
+    with pytest.raises(fw.InputError, match="does not match 'voice_S0_0'"):
+        run(frame, y, groups=fw.Part("name", "P"))
+
+
+def test_a_column_named_like_a_subject(noise):
+    assert "'patient_id'" in messages(
+        run(noise.assign(patient_id=np.arange(300) // 5), np.arange(300) % 2), "possible-groups"
+    )
+
+
+def test_groups_of_one_row_protect_nothing(noise):
+    assert messages(run(noise, np.arange(300) % 2, groups=np.arange(300)), "useless-groups")
+
+
+def test_rows_that_follow_on_in_time(noise, rng):
+    shuffled = rng.permutation(300)
+    frame = noise.assign(day=pd.date_range("2023-01-01", periods=300), level=rng.normal(size=300).cumsum())
+    assert "'day'" in messages(run(frame.iloc[shuffled], "level"), "time-dependence")
+    assert "next to each other" in messages(run(frame.drop(columns="day"), "level"), "time-dependence")
+    assert not messages(run(frame, "level", time="day"), "time-dependence")
+
+
+def test_overfitting_is_noticed_unless_training_stops_in_time(noise, rng):
+    model, y = fw.MLP(optimizer="adam", learning_rate=0.01), rng.integers(2, size=300)
+    assert messages(fw.cross_validate(model, noise, y, cv=3, epochs=100), "overfitting")
+    assert not messages(fw.cross_validate(model, noise, y, cv=3, epochs=100, patience=30), "overfitting")
