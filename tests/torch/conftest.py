@@ -9,6 +9,7 @@ import torch
 
 import foldwise as fw
 from foldwise.engines.torch import export
+from foldwise.engines.torch.machine import borrowed
 
 TRAIN, TEST = np.arange(43), np.arange(43, 60)
 EPOCHS, BATCH_SIZE = 4, 8
@@ -64,7 +65,8 @@ def assert_same_weights(ours, theirs):
 def assert_agrees(model, X, y, engine, weights=None, choice="auto"):
     result = run_once(model, X, y, sample_weight=weights, engine=choice)
     assert result.engine == engine, result
-    module, history = train_plainly(model, X, y, weights)
+    with borrowed(0):  # Several threads would only wait for each other.
+        module, history = train_plainly(model, X, y, weights)
     np.testing.assert_allclose(result.history[["loss", "val_loss"]], history, rtol=2e-4)
     assert_same_weights(trained_module(model, result), module)
     return result

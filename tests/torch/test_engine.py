@@ -187,10 +187,10 @@ def test_refusals(loop, message):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_trained_module_is_refused(loop, blobs, engine):
-    X, y = blobs[0][:60], blobs[1][:60]
-    model = fw.Torch(nn.Sequential(nn.Linear(5, 64), nn.Tanh(), nn.Linear(64, 3)), optimizer=SGD)
+def test_a_trained_module_is_refused(loop, engine):
+    X, y = loop.rows(100, classes=10)
+    model = fw.Torch(nn.Sequential(nn.Linear(100, 64), nn.Tanh(), nn.Linear(64, 10)), optimizer=SGD)
     trained = loop.trained_module(model, loop.run(model, X, y))
     with pytest.raises(fw.InputError, match="pretrained=True"):
         loop.run(trained, X, y, engine=engine)
-    assert loop.run(trained, X, y, engine=engine, pretrained=True).summary.loc["accuracy", "estimate"] > 0.7
+    assert loop.run(trained, X, y, engine=engine, pretrained=True).history["accuracy"][0] > 0.9

@@ -48,6 +48,11 @@ def with_instances():
     return fw.Torch(module, optimizer=optimizer, scheduler=torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5))
 
 
+def by_name(module):
+    groups = [{"params": module.hidden.parameters()}, {"params": module.out.parameters(), "lr": 0.01}]
+    return torch.optim.Adagrad(groups, 0.1)
+
+
 def only_the_head_in_the_optimiser():
     module = nn.Sequential(frozen().requires_grad_(), nn.Linear(8, 3))
     return fw.Torch(module, optimizer=torch.optim.Adam(module[1].parameters()))
@@ -65,6 +70,7 @@ def new_head_on_one_body():
         (lambda: nn.Sequential(frozen(), nn.Linear(8, 3), nn.PReLU()), "torch"),
         (lambda: Wrapper(lambda hidden, features: F.relu(hidden)), "compiled"),
         (with_instances, "compiled"),
+        (lambda: fw.Torch(Wrapper(lambda hidden, features: hidden), optimizer=by_name), "torch"),
         (only_the_head_in_the_optimiser, "compiled"),
         (new_head_on_one_body, "compiled"),
     ],
@@ -92,6 +98,7 @@ class Centred(nn.Module):
         lambda: nn.Sequential(nn.Dropout(), frozen(), nn.Linear(8, 3)),
         lambda: nn.Sequential(nn.BatchNorm1d(5).requires_grad_(False), frozen(), nn.Linear(8, 3)),
         lambda: nn.Sequential(frozen(Centred()), nn.Linear(8, 3)),
+        lambda: nn.Sequential(frozen(), nn.Linear(8, 5), frozen(nn.Dropout()).eval(), nn.Linear(8, 3)),
         lambda: Wrapper(lambda hidden, features: hidden + features),
         lambda: lambda: nn.Sequential(nn.Linear(5, 8).requires_grad_(False), nn.Linear(8, 3)),
     ],

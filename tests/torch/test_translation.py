@@ -71,7 +71,7 @@ def test_random_architectures_with_every_optimiser(loop, seed):
     body = [*random_convolutions(rng, axes), nn.Flatten()] if axes else []
     module = nn.Sequential(*body, *random_dense(rng))
     module.eval()(torch.tensor(X))
-    # Shifts that BatchNorm cancels further on have only rounding for a gradient too, which Adam would magnify.
+    # A shift that BatchNorm cancels further on has only rounding for a gradient, which Adam magnifies.
     optimizer = OPTIMIZERS[seed % len(OPTIMIZERS)]
     if optimizer.func is not optim.SGD and any("BatchNorm" in type(part).__name__ for part in module):
         optimizer = partial(optimizer, eps=1e-3)
@@ -141,6 +141,9 @@ def test_groups_of_parameters_and_frozen_layers(loop):
     loop.assert_agrees(fw.Torch(module, nn.CrossEntropyLoss(), optimizer), *loop.rows(5), "compiled")
 
 
+norm = np.random.default_rng()  # A global that shares only its name with a layer is no obstacle.
+
+
 class ByHand(nn.Module):
     def __init__(self, arrange):
         super().__init__()
@@ -169,6 +172,7 @@ class Between(nn.Module):
     def __init__(self, middle):
         super().__init__()
         self.first, self.second, self.middle, self.calls = nn.Linear(5, 5), nn.Linear(5, 3), middle, 0
+        self.sizes = []
 
     def forward(self, x):
         return self.second(self.middle(self, self.first(x)))
@@ -213,7 +217,8 @@ OBSTACLES = {
     "size of the batch": lambda: Between(lambda module, x: x.relu() if len(x) > 4 else x),
     "reach COUNTER": lambda: Between(lambda module, x: x.relu() if next(COUNTER) % 999 == 998 else x),
     "reach random": lambda: Between(lambda module, x: x.relu() if random.random() < 1e-3 else x),
-    "state outside its tensors": lambda: Between(count_calls),
+    "reach calls": lambda: Between(count_calls),
+    "state outside its tensors": lambda: Between(lambda module, x: module.sizes.append(len(x)) or x),
     "view_as": lambda: Between(lambda module, x: Reversed.apply(x)),
     "set_grad_enabled": lambda: Between(without_gradient),
     "running statistics": lambda: nn.Sequential(nn.BatchNorm1d(5, track_running_stats=False), small()),

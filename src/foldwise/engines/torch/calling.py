@@ -44,7 +44,8 @@ def float_type(module: nn.Module) -> torch.dtype:
 
 def main_output(returned: Any, rows: int) -> Tensor:
     """What a module returned, as (rows, outputs)."""
-    return main_tensor(returned).reshape(rows, -1)
+    outputs = main_tensor(returned)
+    return outputs if outputs.ndim == 2 and outputs.shape[0] == rows else outputs.reshape(rows, -1)
 
 
 def main_tensor(returned: Any) -> Tensor:

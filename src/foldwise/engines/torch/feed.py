@@ -1,6 +1,7 @@
 """The rows of one or more fits as tensors, kept on the GPU if there is room."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,10 @@ from foldwise.errors import InputError
 
 SHARE_FOR_DATA = 0.4
 """Of the GPU's free memory."""
+BYTES_AT_ONCE = 1 << 20
+
+Batch = tuple[Any, Tensor, Tensor | None]
+"""Inputs, targets and weights."""
 
 
 class Feed:
@@ -30,6 +35,7 @@ class Feed:
         self._parts = _arrays(inputs[0]) if is_shared else _joined([_arrays(each) for each in inputs])
         size = sum(part.nbytes for part in parts_of(self._parts))
         self._is_resident = size < SHARE_FOR_DATA * free_bytes(first.device)
+        self._rows_at_once = BYTES_AT_ONCE * self.rows // size
         if self._is_resident:
             self._parts = map_parts(lambda part: as_tensor(part).to(first.device), self._parts)
         self._targets = first.objective.targets(first.job.data.target, first.floats).to(first.device)
@@ -39,7 +45,21 @@ class Feed:
     def numbers(self, rows: np.ndarray) -> Tensor:
         return torch.tensor(rows, dtype=torch.int64, device=self._device)
 
-    def inputs(self, numbers: Tensor) -> Any:
+    def batch(self, numbers: Tensor) -> Batch:
+        return self._inputs(numbers), self.targets(numbers), self.weights(numbers)
+
+    def batches(self, numbers: Tensor, sizes: list[int]) -> Iterator[Batch]:
+        """Gathering the rows of many small batches together costs less."""
+        count, first = max(1, self._rows_at_once // sizes[0]), 0
+        for some in (sizes[step : step + count] for step in range(0, len(sizes), count)):
+            inputs, targets, weights = self.batch(numbers[first : first + sum(some)])
+            pieces = map_parts(operator.methodcaller("split", some), inputs)
+            each = (map_parts(operator.itemgetter(step), pieces) for step in range(len(some)))
+            by_row = [None] * len(some) if weights is None else weights.split(some)
+            yield from zip(each, targets.split(some), by_row, strict=True)
+            first += sum(some)
+
+    def _inputs(self, numbers: Tensor) -> Any:
         numbers = numbers % self.rows if self._wraps else numbers
         rows = numbers if self._is_resident else numbers.cpu().numpy()
         return self._convention.tensors(map_parts(lambda part: part[rows], self._parts), self._device)

@@ -1,10 +1,8 @@
-"""Training one fit, and keeping track of it."""
+"""Keeping track of a fit: its figures, the weights to keep, and the model that comes of it."""
 
 import copy
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,10 +15,9 @@ from foldwise.engines.epochs import EpochLog
 from foldwise.engines.outputs import Head, interpret
 from foldwise.engines.protocol import Prediction, Settings, Trained, Watcher
 from foldwise.engines.torch.calling import Convention, main_output
-from foldwise.engines.torch.feed import Feed, augmented
+from foldwise.engines.torch.feed import Feed
 from foldwise.engines.torch.learner import Learner
 from foldwise.engines.torch.machine import CPU, borrowed
-from foldwise.engines.torch.optimizing import fuse
 
 SCORING_BATCHES = 8
 """Without gradients to keep, this many batches' rows fit where one did."""
@@ -153,72 +150,3 @@ def first_rows(learner: Learner) -> np.ndarray:
     """A batch of training rows from all over the data, to take the untrained loss on."""
     train = learner.job.fit.train
     return train[np.linspace(0, len(train) - 1, 2 * learner.batch_size, dtype=int)]
-
-
-def train_alone(learner: Learner, settings: Settings, watcher: Watcher) -> Trained:
-    module, optimizer, convention, fit = (
-        learner.module,
-        learner.optimizer,
-        learner.convention,
-        learner.job.fit,
-    )
-    feed, rng = Feed([learner]), np.random.default_rng([fit.seed, 1])
-    _speed_up(learner)
-
-    def forward(numbers: Tensor, augment: Callable[..., Any] | None = None) -> tuple[Tensor, Tensor]:
-        watcher.stop_if_halted()
-        batch = feed.inputs(numbers)
-        returned = convention.call(module, augmented(augment, convention, batch, rng) if augment else batch)
-        loss = learner.objective(returned, feed.targets(numbers), feed.weights(numbers))
-        return loss, main_output(returned, len(numbers))
-
-    def backward(numbers: Tensor) -> tuple[Tensor, Tensor]:
-        for parameter in learner.parameters:
-            parameter.grad = None
-        loss, outputs = forward(numbers, settings.augment)
-        loss.backward()
-        return loss, outputs
-
-    closure = inspect.signature(type(optimizer).step).parameters.get("closure")
-    needs_closure = closure is not None and closure.default is closure.empty
-    untrained, _ = score(learner, feed, forward, feed.numbers(first_rows(learner)))
-    course, test, stop = (
-        Course(learner, settings, watcher, untrained[0]),
-        *map(feed.numbers, (fit.test, fit.stop)),
-    )
-    cuts = [learner.batch_size * step for step in range(1, learner.steps_per_epoch)]
-    while not course.log.finished:
-        learner.set_training(True)
-        order, tally = feed.numbers(course.next_order()), Tally(learner, feed)
-        for numbers in order.tensor_split(cuts):
-            tally.add(*backward(numbers))
-            if needs_closure:
-                optimizer.step(lambda numbers=numbers: backward(numbers)[0])
-            else:
-                optimizer.step()
-            learner.pace.after_batch()
-        scores = {"": tally.figures(order)}
-        scores["val_"], outputs = score(learner, feed, forward, test)
-        if len(stop):
-            scores["stop_"], _ = score(learner, feed, forward, stop)
-        learner.pace.after_epoch(course.end_epoch(scores, outputs, lambda: tensors_of(module)))
-    return course.finish()
-
-
-def _speed_up(learner: Learner) -> None:
-    module, convention = learner.module, learner.convention
-    if not any(getattr(part, "sparse", False) for part in module.modules()):
-        fuse(learner.optimizer)
-    kernels = [part.weight for part in module.modules() if type(part) is nn.Conv2d]
-    if learner.device != CPU or not kernels or learner.optimizer.state:
-        return
-    # A CPU convolves faster with the channels last in memory, but a module that uses `view` cannot have that.
-    for layout in torch.channels_last, torch.contiguous_format:
-        for kernel in kernels:
-            kernel.data = kernel.data.to(memory_format=layout)
-        try:
-            returned = convention.call(module, convention.tensors(learner.features, CPU))
-            torch.autograd.grad(main_output(returned, 1).sum(), learner.used, allow_unused=True)
-            return
-        except RuntimeError:
-            continue

@@ -24,8 +24,11 @@ def few_rows(job: Job) -> np.ndarray:
     return np.resize(job.fit.train, FEW_ROWS)
 
 
-def is_frozen(module: nn.Module) -> bool:
-    return {parameter.requires_grad for parameter in module.parameters()} == {False}
+def held_parts(module: nn.Module) -> set[nn.Module]:
+    """A frozen part that the user left in evaluation mode stays in it."""
+    resting = [part for part in module.modules() if not part.training]
+    frozen = [part for part in resting if {p.requires_grad for p in part.parameters()} == {False}]
+    return {inner for part in frozen for inner in part.modules() if not inner.training}
 
 
 def _count_batches(rows: int, batch_size: int, join_last_row: bool) -> int:
@@ -42,10 +45,7 @@ class Learner:
         self.epochs, self.batch_size = settings.epochs or 0, settings.batch_size or BATCH_SIZE
         self.model: Torch = fresh_model(source, offer_for(job))
         self.module: nn.Module = self.model.module.to(device)
-        self.floats = float_type(self.module)
-        # A frozen part that the user left in evaluation mode stays in it.
-        frozen = [part for part in self.module.modules() if not part.training and is_frozen(part)]
-        self.held = {inner for part in frozen for inner in part.modules() if not inner.training}
+        self.floats, self.held = float_type(self.module), held_parts(self.module)
 
         self.features: Features = job.data.inputs.take(few_rows(job))
         self.set_training(False)
@@ -69,7 +69,7 @@ class Learner:
         for part in self.held:
             part.training = False
 
-    def _used_parameters(self, outputs: Tensor) -> list[Tensor]:
+    def _used_parameters(self, outputs: Tensor) -> list[nn.Parameter]:
         """Those that the outputs have gradients for, nearest to the outputs first."""
         leaves = [node.variable for node in history_of(outputs) if hasattr(node, "variable")]
         used = [leaf for leaf in leaves if isinstance(leaf, nn.Parameter)]

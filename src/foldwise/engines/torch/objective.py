@@ -166,7 +166,7 @@ class Objective:
     def __call__(self, returned: Any, targets: Tensor, weights: Tensor | None) -> Tensor:
         """A batch's loss. The user's own loss gets all of a tuple, which may hold more than predictions."""
         if not (self._is_custom and isinstance(returned, tuple | list)):
-            returned = main_output(returned, len(targets))
+            returned = main_output(returned, targets.shape[0])
         if isinstance(self.loss, nn.BCELoss):
             # It would crash on NaN, and on a GPU for good. Passing the NaN on lets divergence be reported.
             return self._reduce(returned.nan_to_num(0.5), targets, weights) + 0 * returned.detach().sum()

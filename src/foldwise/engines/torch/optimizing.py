@@ -11,6 +11,7 @@ from foldwise.errors import InputError, require_choice
 from foldwise.models.torch import Torch
 
 SGD_RATE = 0.01
+FUSABLE = (optim.SGD, optim.Adam, optim.AdamW)
 _BY_NAME = {
     name.lower(): kind
     for name, kind in vars(optim).items()
@@ -52,7 +53,7 @@ def has_stepped(optimizer: optim.Optimizer) -> bool:
 
 def fuse(optimizer: optim.Optimizer) -> None:
     """The same arithmetic in one call, unless the user chose an implementation."""
-    if type(optimizer) not in (optim.Adam, optim.AdamW, optim.SGD) or optimizer.state:
+    if type(optimizer) not in FUSABLE or optimizer.state:
         return
     for group in optimizer.param_groups:
         is_open = group["fused"] is None and group["foreach"] is None and not group["differentiable"]

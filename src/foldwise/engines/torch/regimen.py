@@ -37,8 +37,10 @@ def translate_training(learner: Learner, patience: int | None, shuffle: bool) ->
 
 
 def _translate_loss(learner: Learner) -> Loss:
-    loss, name = learner.objective.loss, learner.objective.name
-    kind, is_regression = type(loss), learner.objective.task == "regression"
+    loss: Any = learner.objective.loss
+    name = learner.objective.name
+    kind: type = type(loss)
+    is_regression = learner.objective.task == "regression"
     for option, usual in (
         ("weight", None),
         ("pos_weight", None),

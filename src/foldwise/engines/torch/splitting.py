@@ -1,9 +1,9 @@
 """Splitting a module into a frozen body, which runs once, and a head that trains."""
 
-import contextlib
 import copy
 import functools
 import hashlib
+import itertools
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,8 +18,10 @@ from foldwise.engines.torch.calling import Convention, main_output
 from foldwise.engines.torch.copying import fresh_model, is_instance, offer_for, private_copy
 from foldwise.engines.torch.describing import code_of, digest_tensors, layout_of
 from foldwise.engines.torch.fitting import tensors_of
-from foldwise.engines.torch.learner import FEW_ROWS, Learner
+from foldwise.engines.torch.learner import FEW_ROWS, Learner, few_rows, held_parts
 from foldwise.engines.torch.machine import CPU, borrowed, choose_device
+from foldwise.engines.torch.objective import as_loss
+from foldwise.engines.torch.optimizing import make_optimizer, parameters_in
 from foldwise.engines.torch.stages import Stage, head_of, head_stages
 from foldwise.engines.torch.transparency import find_hook, python_state
 from foldwise.models.torch import Torch
@@ -81,15 +83,22 @@ def _put(module: nn.Module, stages: tuple[Stage, ...], parts: list[nn.Module]) -
 
 def _behead(model: Torch, stages: tuple[Stage, ...]) -> Torch:
     """Take the head out of a private model, which is left as the body."""
+    # The optimiser is made for the whole module, since it may pick parameters by name or place.
+    loss = as_loss(model.loss)
+    of_loss = loss.parameters() if isinstance(loss, nn.Module) else ()
+    optimizer = make_optimizer(model, [*model.module.parameters(), *of_loss])
     head = head_of(model.module, stages)
+    if held_parts(head) != held_parts(model.module) & set(head.modules()):
+        raise ValueError("part of the head is held in evaluation mode by a part outside it.")
     _put(model.module, stages, [_Tap() for _ in stages])
-    if isinstance(model.optimizer, torch.optim.Optimizer):
-        left_behind = set(model.module.parameters()) - set(head.parameters())
-        for group in model.optimizer.param_groups:
-            kept = [parameter not in left_behind for parameter in group["params"]]
-            for key in {"params", "param_names"} & set(group):
-                group[key] = [item for item, is_kept in zip(group[key], kept, strict=True) if is_kept]
-    return replace(model, module=head)
+    left_behind = set(model.module.parameters()) - set(head.parameters())
+    for group in optimizer.param_groups:
+        kept = [parameter not in left_behind for parameter in group["params"]]
+        for key in {"params", "param_names"} & set(group):
+            group[key] = list(itertools.compress(group[key], kept))
+    for parameter in left_behind:
+        optimizer.state.pop(parameter, None)
+    return replace(model, module=head, loss=loss, optimizer=optimizer)
 
 
 def _fingerprint(body: nn.Module) -> str:
@@ -116,15 +125,14 @@ def split_frozen(
         learner = Learner(ModelSource(model), sample, settings, device)
         if find_hook(learner) or not (stages := head_stages(learner)) or not _is_sound(learner, stages):
             return None
-        head = _behead(model, stages)
-    fingerprint = _fingerprint(model.module)
-    build_head = functools.partial(_build_head, source, offered, stages, fingerprint)
-    if not is_instance(source):
-        try:
+    try:
+        head, fingerprint = _behead(model, stages), _fingerprint(model.module)
+        build_head = functools.partial(_build_head, source, offered, stages, fingerprint)
+        if not is_instance(source):
             with borrowed(sample.fit.seed + 1):
                 build_head()
-        except (ValueError, AttributeError):  # It builds another body, or another module altogether.
-            return None
+    except (ValueError, RuntimeError, AttributeError):  # The body is lazy, or differs at each building.
+        return None
     weights = sum(parameter.numel() for parameter in model.module.parameters())
     description = f"{weights:,} weights of {type(model.module).__name__}"
     module, template = model.module.to(CPU).eval(), private_copy(head).module.to(CPU)
@@ -133,19 +141,11 @@ def split_frozen(
 
 
 def _may_have_body(model: Torch) -> bool:
-    parameters = list(model.module.parameters())
-    if callable(model.optimizer) and not _treats_all_alike(model):
-        return False
-    return any(not p.requires_grad for p in parameters) or isinstance(model.optimizer, torch.optim.Optimizer)
-
-
-def _treats_all_alike(model: Torch) -> bool:
-    """Whether the optimiser's function can be given the head alone, as it picks nothing by name or place."""
-    parameters = [nn.Parameter(torch.zeros(1, 1)), nn.Parameter(torch.zeros(1))]
-    with contextlib.suppress(Exception):
-        (group,) = model.optimizer(parameters).param_groups
-        return len(group["params"]) == len(parameters)
-    return False
+    """A quick look, to spare most modules the search."""
+    parameters, optimizer = list(model.module.parameters()), model.optimizer
+    if isinstance(optimizer, torch.optim.Optimizer) and len(parameters_in(optimizer)) < len(parameters):
+        return True
+    return not all(parameter.requires_grad for parameter in parameters)
 
 
 def _is_sound(learner: Learner, stages: tuple[Stage, ...]) -> bool:
@@ -171,7 +171,7 @@ def _is_sound(learner: Learner, stages: tuple[Stage, ...]) -> bool:
 
     try:
         learner.set_training(False)
-        state, rows = python_state(module), np.resize(learner.job.fit.train, FEW_ROWS)
+        state, rows = python_state(module), few_rows(learner.job)
         cached = body(inputs.take(rows))
         # A body that looks at the other rows of a batch would depend on how they are batched.
         alone = body(inputs.take(rows[[0, 0]]))[0].double()

@@ -41,7 +41,7 @@ class Stack:
 
     def forward(self, numbers: Tensor, fits: Tensor | None) -> tuple[Tensor, Tensor]:
         tensors = self._tensors if fits is None else {name: t[fits] for name, t in self._tensors.items()}
-        batch = self.feed.inputs(numbers), self.feed.targets(numbers), self.feed.weights(numbers)
+        batch = self.feed.batch(numbers)
         axes = 0, 0, 0, None if batch[2] is None else 0
         result = vmap(self._forward_one, axes, randomness="different")(tensors, *batch)
         if fits is not None:

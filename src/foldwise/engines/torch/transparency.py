@@ -3,9 +3,12 @@
 Tracing, stacking and caching all rest on that. Hooks, counters and Python's own randomness break it.
 """
 
+import dis
+import functools
 import inspect
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -16,7 +19,12 @@ from torch.optim import optimizer as optimizers
 from foldwise.engines.torch.describing import attributes_of, layout_of
 from foldwise.engines.torch.learner import Learner
 
-_PURE_PACKAGES = ("torch", "math", "builtins", "functools", "operator", "itertools", "typing")
+_PURE_PACKAGES = ("torch", "math", "builtins", "functools", "operator", "typing")
+_CONSTANTS = str | int | float | None | type | np.generic | torch.dtype | torch.device
+_UNSTEADY = ("STORE_GLOBAL", "STORE_ATTR", "IMPORT_NAME")
+_CHANGING = object()
+
+Named = list[tuple[str, Any]]
 
 
 def find_hook(learner: Learner) -> str | None:
@@ -42,35 +50,45 @@ def _has_hook(holder: Any) -> bool:
 def find_hidden_state(module: nn.Module) -> str | None:
     """The name of something that the user's code can reach, and that could change between calls."""
     written = [part for part in module.modules() if not _is_pure(type(part))]
-    values = [item for part in written for item in attributes_of(part).items()]
-    values += [("forward", type(part).forward) for part in written]
     kinds = {kind for part in written for kind in type(part).__mro__ if not _is_pure(kind)}
-    members = {name: member for kind in kinds for name, member in vars(kind).items()}
+    members = [member for kind in kinds for member in vars(kind).items()]
+    values = [item for part in written for item in attributes_of(part).items()]
+    values += [(name, member) for name, member in members if name in ("forward", "__call__", "train")]
     return next(_suspects(values, members, set()), None)
 
 
-def _suspects(values: list[tuple[str, Any]], members: dict[str, Any], seen: set[int]) -> Iterator[str]:
+def _suspects(values: Named, members: Named, seen: set[int]) -> Iterator[str]:
     for name, value in values:
-        if id(value) in seen or isinstance(value, str | int | float | None | np.generic | torch.dtype):
-            continue
-        seen.add(id(value))
         value = getattr(value, "__func__", value.fget if isinstance(value, property) else value)
-        if isinstance(value, tuple | list):
-            yield from _suspects([(name, item) for item in value], members, seen)
-        elif isinstance(value, dict):
-            yield from _suspects([(name, item) for item in value.values()], members, seen)
+        if isinstance(value, tuple | list | dict):
+            items = value.values() if isinstance(value, dict) else value
+            yield from _suspects([(name, item) for item in items], members, seen)
         elif inspect.isfunction(value) and not _is_pure(value):
-            yield from _suspects(_reached_by(value, members), members, seen)
-        elif not (isinstance(value, type | torch.device) or _is_pure(value)):
+            if id(value) not in seen:
+                seen.add(id(value))
+                yield from _suspects(_reached_by(value, members), members, seen)
+        elif not (isinstance(value, _CONSTANTS) or _is_pure(value)):
             yield name
 
 
-def _reached_by(function: Callable[..., Any], members: dict[str, Any]) -> list[tuple[str, Any]]:
-    """Its variables from outside, and the methods it may call. Lists out there could be counters."""
-    variables = inspect.getclosurevars(function)
-    outside = [*variables.nonlocals.items(), *variables.globals.items()]
-    methods = [(name, members[name]) for name in function.__code__.co_names if name in members]
-    return methods + [(name, object() if isinstance(v, list | dict) else v) for name, v in outside]
+def _reached_by(function: Any, members: Named) -> Named:
+    """Its variables from outside, the methods it may call, and whatever it sets or imports."""
+    outside, reached = dict(inspect.getclosurevars(function).nonlocals), []
+    for operation, name in _instructions(function.__code__):
+        if operation == "LOAD_GLOBAL" and name in function.__globals__:
+            outside[name] = function.__globals__[name]
+        elif operation in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            reached += [member for member in members if member[0] == name]
+        elif operation in _UNSTEADY or (operation == "STORE_DEREF" and name in outside):
+            reached.append((name, _CHANGING))
+    # A list out there is shared with other code, which may change it.
+    return reached + [(name, _CHANGING if isinstance(v, list | dict) else v) for name, v in outside.items()]
+
+
+@functools.lru_cache(256)
+def _instructions(code: CodeType) -> list[tuple[str, Any]]:
+    inner = [step for value in code.co_consts if inspect.iscode(value) for step in _instructions(value)]
+    return [(step.opname, step.argval) for step in dis.get_instructions(code)] + inner
 
 
 def _is_pure(value: Any) -> bool:

@@ -1,0 +1,94 @@
+"""The training loop of a fit on its own."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from foldwise.engines.protocol import Settings, Trained, Watcher
+from foldwise.engines.torch.calling import main_output
+from foldwise.engines.torch.feed import Batch, Feed, augmented
+from foldwise.engines.torch.fitting import Course, Tally, first_rows, score, tensors_of
+from foldwise.engines.torch.learner import Learner
+from foldwise.engines.torch.machine import CPU
+from foldwise.engines.torch.optimizing import FUSABLE, fuse
+from foldwise.engines.torch.transparency import find_hook
+
+
+def train_alone(learner: Learner, settings: Settings, watcher: Watcher) -> Trained:
+    module, convention, fit = learner.module, learner.convention, learner.job.fit
+    feed, rng = Feed([learner]), np.random.default_rng([fit.seed, 1])
+    _speed_up(learner)
+
+    def forward(inputs: Any, targets: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+        watcher.stop_if_halted()
+        returned = convention.call(module, inputs)
+        return learner.objective(returned, targets, weights), main_output(returned, targets.shape[0])
+
+    def backward(batch: Batch) -> tuple[Tensor, Tensor]:
+        for parameter in learner.parameters:
+            parameter.grad = None
+        loss, outputs = forward(*batch)
+        loss.backward()
+        return loss, outputs
+
+    def scored(rows: np.ndarray) -> tuple[np.ndarray, Tensor]:
+        return score(learner, feed, lambda numbers: forward(*feed.batch(numbers)), feed.numbers(rows))
+
+    course, step = (
+        Course(learner, settings, watcher, scored(first_rows(learner))[0][0]),
+        _stepper(learner, backward),
+    )
+    sizes = [learner.batch_size] * (learner.steps_per_epoch - 1)
+    sizes.append(len(fit.train) - sum(sizes))
+    while not course.log.finished:
+        learner.set_training(True)
+        order, tally = feed.numbers(course.next_order()), Tally(learner, feed)
+        for batch in feed.batches(order, sizes):
+            if settings.augment:
+                batch = augmented(settings.augment, convention, batch[0], rng), *batch[1:]
+            tally.add(*backward(batch))
+            step(batch)
+            learner.pace.after_batch()
+        scores = {"": tally.figures(order)}
+        scores["val_"], outputs = scored(fit.test)
+        if len(fit.stop):
+            scores["stop_"], _ = scored(fit.stop)
+        learner.pace.after_epoch(course.end_epoch(scores, outputs, lambda: tensors_of(module)))
+    return course.finish()
+
+
+def _stepper(learner: Learner, backward: Callable[[Batch], tuple[Tensor, Tensor]]) -> Callable[[Batch], Any]:
+    """A function that takes the optimiser's step, once a batch's gradients are in."""
+    optimizer: Any = learner.optimizer
+    step = type(optimizer).step
+    closure = inspect.signature(step).parameters.get("closure")
+    if closure is not None and closure.default is closure.empty:  # As for L-BFGS.
+        return lambda batch: optimizer.step(lambda: backward(batch)[0])
+    if type(optimizer) in FUSABLE and not find_hook(learner):
+        # The outer wrapper only runs hooks and labels profiles, and takes a tenth of a small model's time.
+        bare = step.__wrapped__ if getattr(step, "hooked", False) else step
+        return lambda _: bare(optimizer)
+    return lambda _: optimizer.step()
+
+
+def _speed_up(learner: Learner) -> None:
+    module, convention = learner.module, learner.convention
+    if not any(getattr(part, "sparse", False) for part in module.modules()):
+        fuse(learner.optimizer)
+    kernels = [part.weight for part in module.modules() if type(part) is nn.Conv2d]
+    if learner.device != CPU or not kernels or learner.optimizer.state:
+        return
+    # A CPU convolves faster with the channels last in memory, but a module that uses `view` cannot have that.
+    for layout in torch.channels_last, torch.contiguous_format:
+        for kernel in kernels:
+            kernel.data = kernel.data.to(memory_format=layout)
+        try:
+            returned = convention.call(module, convention.tensors(learner.features, CPU))
+            torch.autograd.grad(main_output(returned, 1).sum(), learner.used, allow_unused=True)
+            return
+        except RuntimeError:
+            continue
