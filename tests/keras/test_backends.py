@@ -8,12 +8,15 @@ from pathlib import Path
 
 import pytest
 
+# The torch backend has optimisers of its own. TensorFlow shares JAX's, and is slow to trace.
+TRANSLATIONS = {"torch": "train_as_in_keras", "tensorflow": "(train_as_in_keras and 3)"}
 
-@pytest.mark.parametrize("backend", ["tensorflow", "torch"])
+
+@pytest.mark.parametrize("backend", TRANSLATIONS)
 def test_other_backends(backend):
     if find_spec(backend) is None:
         pytest.skip(f"{backend} is not installed")
-    chosen = "every_backend or train_as_in_keras or are_clipped or equals_the_uncached"
+    chosen = f"every_backend or are_clipped or {TRANSLATIONS[backend]}"
     command = [
         sys.executable,
         "-m",

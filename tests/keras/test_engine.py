@@ -180,17 +180,19 @@ def test_a_custom_training_step_runs(blobs):
     assert_same_weights(result.fold_model(0), model, 0)
 
 
-def test_a_trained_model_is_refused_or_starts_with_a_fresh_optimiser(blobs):
+def test_a_trained_model_is_refused_or_starts_with_a_fresh_optimiser():
+    keras.utils.set_random_seed(0)
+    noise = np.random.default_rng(0).normal(size=(150, 100)), np.arange(150) % 3
     hidden = layers.GaussianNoise(0.3), layers.Dense(64, "tanh")
-    model = chain(*hidden, layers.Dense(3, "softmax"), optimizer=optimizers.Adam(0.02))
-    model.fit(*blobs, epochs=5, batch_size=25, verbose=0)
+    model = chain(*hidden, layers.Dense(3, "softmax"), shape=(100,), optimizer=optimizers.Adam(0.02))
+    model.fit(*noise, epochs=5, batch_size=25, verbose=0)
     with pytest.raises(fw.InputError, match="taken 30 steps"):
-        run(model, *blobs)
-    accepted = run(model, *blobs, pretrained=True)
+        run(model, *noise)
+    accepted = run(model, *noise, pretrained=True)
     model.compile(optimizers.Adam(0.02), SPARSE)
     with pytest.raises(fw.InputError, match="better than a constant"):
-        run(model, *blobs)
-    np.testing.assert_array_equal(outputs(accepted), outputs(run(model, *blobs, pretrained=True)))
+        run(model, *noise)
+    np.testing.assert_array_equal(outputs(accepted), outputs(run(model, *noise, pretrained=True)))
 
 
 def from_logits():

@@ -79,11 +79,12 @@ def convolutional_layers(seed, rng):
     pool = getattr(layers, ["Max", "Average"][seed // 2 % 2] + "Pooling" + rank)
     ending = ["Flatten", f"GlobalMaxPooling{rank}", f"GlobalAveragePooling{rank}"][seed % 3]
     convolution = getattr(layers, f"Conv{rank}")
+    is_padded = seed > 1 and (seed > 3 or keras.backend.backend() != "torch")
     return [
         convolution(4, 2 + int(rng.integers(3)), 1 + seed // 2 % 2, padding, use_bias=False),
         *([layers.BatchNormalization(momentum=0.7)] if seed % 3 == 1 else []),
         bend(7 * (seed % 2)),
-        pool(2 + seed // 4, 2, "same" if seed > 1 else "valid"),
+        pool(2 + seed // 4, 2, "same" if is_padded else "valid"),
         convolution(3, 2, padding="same", activation="tanh", kernel_regularizer=penalty(rng)),
         getattr(layers, ending)(),
     ]

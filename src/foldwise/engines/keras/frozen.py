@@ -51,9 +51,10 @@ def split_frozen(
         if (cut := find_cut(with_weights(example, inputs.shape))) is None:
             return None
         fingerprint = _fingerprint(cut)
-        drawn = find_cut(model_for(source, sample, settings, surroundings))
-        if source.builder is not None and _fingerprint(drawn) != fingerprint:
-            return None
+        if source.builder is not None:
+            built_again = model_for(source, sample, settings, surroundings)
+            if _fingerprint(find_cut(built_again)) != fingerprint:
+                return None
         body = cut.body()
         mould, values = take_mould(body)
         head, _ = cut.head()

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras.src.models.functional import Functional
 
-_BOUND_BY_KERAS = {"build", "quantize"}
+_BOUND_BY_KERAS = {"build", "quantize", "loss"}
 
 
 def graph_of(model: Any) -> Any | None:

@@ -17,6 +17,9 @@ from foldwise.engines.protocol import Watcher
 NUMBERS_PER_CALL = 1 << 22
 WORK_PER_CALL = 1e10
 """Rows times weights. It keeps a call short enough for an interruption to be heard."""
+BRIEF_WORK = 1e9
+"""Rows times weights times epochs. Below it, optimising the steps that run once an epoch does not pay."""
+_QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 State = tuple[list[Any], list[Any], list[Any], list[Any]]
 """As `train_step` takes it: the trainable, non-trainable, optimiser's and metrics' variables."""
@@ -26,19 +29,24 @@ class _Program:
     """A function that is compiled once for each shape of its data, however many threads call it."""
 
     def __init__(self, function: Callable[..., Any], surroundings: Surroundings) -> None:
-        self._function, self._surroundings = jax.jit(function), surroundings
+        self.function, self._surroundings = jax.jit(function), surroundings
+        self.options: dict[str, Any] = {}
         self._compiled: dict[Any, Any] = {}
         self._locks: dict[Any, threading.Lock] = {}
 
     def trace(self, state: Any, *data: Any) -> Any:
         with self._surroundings.seeded(0):  # Tracing writes to the model, so threads take turns.
-            return self._function.trace(state, *data)
+            return self.function.trace(state, *data)
 
     def __call__(self, state: Any, *data: Any) -> Any:
         key = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(data))
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._compiled:
-                self._compiled[key] = self.trace(state, *data).lower().compile()
+                lowered = self.trace(state, *data).lower()
+                try:
+                    self._compiled[key] = lowered.compile(self.options)
+                except jax.errors.JaxRuntimeError:  # XLA's options come and go between versions.
+                    self._compiled[key] = lowered.compile()
         return self._compiled[key](state, *data)
 
 
@@ -51,7 +59,7 @@ class JaxLoop:
         self._step = _Program(self._model.train_step, surroundings)
         self._steps = _Program(self._train_steps, surroundings)
         self._test_step = _Program(self._model.test_step, surroundings)
-        self._batches_per_call: int | None = None
+        self._batches_per_call = 0
 
     def train(
         self, replica: Replica, feed: Feed, watcher: Watcher, start_log: Callable[[float], EpochLog]
@@ -61,6 +69,8 @@ class JaxLoop:
         state: Any = (*([variable.value for variable in group] for group in groups), self._no_metrics)
         best = None
         with self._surroundings.placed():
+            if not self._batches_per_call:
+                self._plan(state, feed)
             log = start_log(figures_of(self._evaluate(state, feed, feed.rows_for_untrained_loss()))["loss"])
             while not log.finished:
                 logs, state = self._train_epoch(state, feed, log.epochs, watcher)
@@ -80,7 +90,7 @@ class JaxLoop:
 
     def _train_epoch(self, state: State, feed: Feed, epoch: int, watcher: Watcher) -> tuple[Any, State]:
         state, order, size = (*state[:3], self._no_metrics), feed.order(epoch), feed.batch_size
-        capacity = self._capacity(state, feed)
+        capacity = self._batches_per_call
         in_whole_batches = len(order) // size * size if capacity > 1 else 0
         for rows in cut(order[:in_whole_batches], capacity * size):
             watcher.stop_if_halted()
@@ -95,24 +105,27 @@ class JaxLoop:
         """The count is an argument, so that folds of any size share the compiled loop."""
 
         def step(index: Any, carried: tuple[Any, State]) -> tuple[Any, State]:
-            return self._step._function(carried[1], jax.tree.map(lambda part: part[index], batches))
+            return self._step.function(carried[1], jax.tree.map(lambda part: part[index], batches))
 
         first = jax.tree.map(lambda part: part[0], batches)
-        logs, _ = self._step._function.eval_shape(state, first)
+        logs, _ = self._step.function.eval_shape(state, first)
         no_logs = jax.tree.map(lambda log: np.zeros(log.shape, log.dtype), logs)
         return jax.lax.fori_loop(0, count, step, (no_logs, state))
 
-    def _capacity(self, state: State, feed: Feed) -> int:
-        """How many batches go into one call."""
-        if self._batches_per_call is None:
-            size, rows = feed.batch_size, len(feed.targets)
-            batch = feed.batch(np.arange(min(size, rows)))
+    def _plan(self, state: State, feed: Feed) -> None:
+        """From sizes alone, so that every thread and every run decides the same."""
+        size, rows = feed.batch_size, len(feed.targets)
+        batch = feed.batch(np.arange(min(size, rows)))
+        weights = sum(value.size for value in state[0] + state[1])
+        limit = min(rows, NUMBERS_PER_CALL // row_size(batch[0]), int(WORK_PER_CALL // weights))
+        capacity = max(limit // size, 1)
+        if self._surroundings.on_cpu:
             # On a CPU, XLA runs a convolution inside a loop several times slower than outside.
-            convolves = "conv_general_dilated" in str(self._step.trace(state, batch).jaxpr)
-            weights = sum(value.size for value in state[0] + state[1])
-            limit = min(rows, NUMBERS_PER_CALL // row_size(batch[0]), int(WORK_PER_CALL // weights))
-            self._batches_per_call = 1 if convolves and self._surroundings.on_cpu else max(limit // size, 1)
-        return self._batches_per_call
+            if "conv_general_dilated" in str(self._step.trace(state, batch).jaxpr):
+                capacity = 1
+            if capacity > 1 and rows * weights * (feed.settings.epochs or 1) < BRIEF_WORK:
+                self._step.options = self._test_step.options = _QUICK_COMPILATION
+        self._batches_per_call = capacity
 
     def _batch(self, feed: Feed, rows: np.ndarray, epoch: int) -> Any:
         if feed.settings.augment is None:

@@ -66,6 +66,10 @@ def translate_loss(model: Any, task: Task) -> Loss:
 
 def translate_optimizer(optimizer: Any) -> tuple[Optimizer, Schedule | None]:
     kind = type(optimizer)
+    if kind.__module__.startswith(
+        "keras.src.backend.torch."
+    ):  # There, each optimiser makes a twin of itself.
+        kind = getattr(optimizers, kind.__name__, kind)
     if kind not in _OPTIMIZERS:
         raise Untranslatable(f"its optimiser is {kind.__name__}")
     understood = _OPTIMIZERS[kind] | {"learning_rate", "weight_decay"}
