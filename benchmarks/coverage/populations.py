@@ -65,24 +65,30 @@ class Population:
 
 BALANCED = Population("balanced", 0.7, cuts=(0,))
 IMBALANCED = Population("imbalanced", 0.7, cuts=(1.7,))
+WEAK = Population("imbalanced, weak signal", 1.3, cuts=(2.2,))
 SEPARABLE = Population("nearly separable", 0.3, cuts=(0,), margin=0.6)
 THREE_CLASSES = Population("three classes", 0.5, cuts=(-0.3, 1))
 GROUPED = Population("groups of 5", 0.7, cuts=(0,), group_size=5)
 FEW_GROUPS = Population("10 groups", 0.5, cuts=(0,), margin=0.5, group_count=10)
 REGRESSION = Population("regression", 0.7)
+FEW_GROUPS_REGRESSION = Population("10 groups, regression", 0.7, group_count=10)
 HEAVY_TAILED = Population("heavy tails", 0.5, heavy_tails=True)
 SHORT_MEMORY = Population("time, short memory", 0.7, cuts=(0,), memory=0.7)
+SHORT_MEMORY_REGRESSION = Population("time, short memory, regression", 0.7, memory=0.7)
 LONG_MEMORY = Population("time, long memory", 0.7, memory=0.98)
 
 POPULATIONS = (
     BALANCED,
     IMBALANCED,
+    WEAK,
     SEPARABLE,
     THREE_CLASSES,
     GROUPED,
     FEW_GROUPS,
     REGRESSION,
+    FEW_GROUPS_REGRESSION,
     HEAVY_TAILED,
     SHORT_MEMORY,
+    SHORT_MEMORY_REGRESSION,
     LONG_MEMORY,
 )

@@ -140,6 +140,13 @@ def test_a_class_that_was_never_tested_leaves_balanced_accuracy_open():
     assert estimate(BUILT_IN["balanced_accuracy"], oof).low < 0.5
 
 
+def test_f1_without_a_hit_is_as_open_as_the_binomial_behind_it():
+    truth = (np.arange(2000) % 10 == 0).astype(int)
+    share_of_hits = 1 - 0.025 ** (1 / 200)
+    found = estimate(BUILT_IN["f1"], in_order(truth, np.zeros(2000, int), 10))
+    assert found.high == pytest.approx(2 * share_of_hits / (1 + share_of_hits), rel=0.02)
+
+
 def test_notes_say_where_the_intervals_may_not_hold():
     def notes(name, oof):
         return " ".join(estimate(BUILT_IN[name], oof).notes)

@@ -37,7 +37,7 @@ def _on_coverage(metric: Metric, oof: OutOfFold) -> Iterator[str]:
     if oof.forward_in_time:
         yield "The intervals do not allow for drift, or for swings in time that outlast a test period."
     if oof.clusters is not None and oof.n_units == 1:
-        yield "Only one group was tested, so the intervals omit how groups differ."
+        yield "Only one group was tested, so nothing shows how groups differ."
     if metric.squares_errors and _has_heavy_tails(oof):
         yield "A few errors dwarf the rest, so intervals on squared errors may be too narrow; mae's is safer."
 

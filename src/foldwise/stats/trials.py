@@ -6,6 +6,7 @@ A macro average of k rates over n₁, ..., nₖ trials varies like one rate over
 import numpy as np
 
 from foldwise.stats.out_of_fold import OutOfFold
+from foldwise.stats.scorer import divide
 
 
 def of_every_class(oof: OutOfFold) -> float:
@@ -21,7 +22,13 @@ def of_predicted_positives(oof: OutOfFold) -> float:
 
 
 def of_either_positives(oof: OutOfFold) -> float:
-    return _macro(_per_scored_class(oof, oof.actual) + _per_scored_class(oof, oof.predicted))
+    """F1 is 2J/(1 + J), where J is the binomial share of hits among actual or predicted positives.
+
+    It varies like a share of (actual + predicted)/(2 − F1) trials, as a hit counts twice and a miss once.
+    """
+    total = _per_scored_class(oof, oof.actual) + _per_scored_class(oof, oof.predicted)
+    hits = _per_scored_class(oof, oof.actual, counted=oof.actual == oof.predicted)
+    return _macro(total / (2 - divide(2 * hits, total)))
 
 
 def of_pairs(oof: OutOfFold) -> float:
@@ -34,16 +41,16 @@ def of_rarest_class(oof: OutOfFold) -> float:
     return max(float(_per_class(oof, oof.actual).min()), 1.0)
 
 
-def _per_class(oof: OutOfFold, outcomes: np.ndarray) -> np.ndarray:
+def _per_class(oof: OutOfFold, outcomes: np.ndarray, counted: np.ndarray | None = None) -> np.ndarray:
     if outcomes.ndim == 1:
-        counts = np.bincount(outcomes, minlength=len(oof.labels))
+        counts = np.bincount(outcomes, counted, len(oof.labels))
     else:
-        counts = np.count_nonzero(outcomes, axis=0)
+        counts = np.count_nonzero(outcomes if counted is None else outcomes * counted, axis=0)
     return counts / len(outcomes) * oof.n_tested
 
 
-def _per_scored_class(oof: OutOfFold, outcomes: np.ndarray) -> np.ndarray:
-    counts = _per_class(oof, outcomes)
+def _per_scored_class(oof: OutOfFold, outcomes: np.ndarray, counted: np.ndarray | None = None) -> np.ndarray:
+    counts = _per_class(oof, outcomes, counted)
     return counts[1:] if oof.is_binary else counts
 
 
