@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import foldwise as fw
-from foldwise.engines.torch import export
 from foldwise.engines.torch.machine import borrowed
 
 TRAIN, TEST = np.arange(43), np.arange(43, 60)
@@ -50,10 +49,6 @@ def run_once(model, X, y, **options):
     return fw.cross_validate(model, X, y, cv=[(TRAIN, TEST)], n_jobs=1, **options)
 
 
-def trained_module(model, result):
-    return export(model, result.run.outcomes[0].model.predictor)
-
-
 def assert_same_weights(ours, theirs):
     for (name, a), b in zip(ours.state_dict().items(), theirs.state_dict().values(), strict=True):
         if a.is_floating_point():
@@ -68,7 +63,7 @@ def assert_agrees(model, X, y, engine, weights=None, choice="auto"):
     with borrowed(0):  # Several threads would only wait for each other.
         module, history = train_plainly(model, X, y, weights)
     np.testing.assert_allclose(result.history[["loss", "val_loss"]], history, rtol=2e-4)
-    assert_same_weights(trained_module(model, result), module)
+    assert_same_weights(result.fold_model(0), module)
     return result
 
 
@@ -89,7 +84,6 @@ def loop():
     return SimpleNamespace(
         rows=rows_of,
         run=run_once,
-        trained_module=trained_module,
         assert_agrees=assert_agrees,
         assert_same_weights=assert_same_weights,
     )

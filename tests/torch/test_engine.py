@@ -136,7 +136,7 @@ def test_gradient_hooks_and_closures(loop):
     module = small()
     module[0].weight.register_hook(torch.zeros_like)
     model = fw.Torch(module, optimizer=partial(optim.LBFGS, lr=0.1, max_iter=2))
-    trained = loop.trained_module(model, loop.run(model, *loop.rows(5), batch_size=64))
+    trained = loop.run(model, *loop.rows(5), batch_size=64).fold_model(0)
     assert torch.equal(trained[0].weight, module[0].weight)
     assert not torch.equal(trained[2].weight, module[2].weight)
 
@@ -170,6 +170,8 @@ REFUSALS = {
     "another module": (lambda: fw.Torch(small(), optimizer=SGD(small().parameters())), {}),
     "does not belong": (lambda: fw.Torch(small(), scheduler=StepLR(SGD(small().parameters()), 1)), {}),
     "nn.ModuleList": (Loose, {}),
+    "Raise batch_size": (lambda: nn.Sequential(nn.BatchNorm1d(5), small()), {"batch_size": 1}),
+    "the shape that it was given": (small, {"augment": lambda batch: batch[:, 1:], "engine": "framework"}),
     "nothing to train": (lambda: small().requires_grad_(False), {}),
     "optimizer must be one of": (lambda: fw.Torch(small(), optimizer="adamm"), {}),
     "a value for each row": (
@@ -190,7 +192,7 @@ def test_refusals(loop, message):
 def test_a_trained_module_is_refused(loop, engine):
     X, y = loop.rows(100, classes=10)
     model = fw.Torch(nn.Sequential(nn.Linear(100, 64), nn.Tanh(), nn.Linear(64, 10)), optimizer=SGD)
-    trained = loop.trained_module(model, loop.run(model, X, y))
+    trained = loop.run(model, X, y).fold_model(0)
     with pytest.raises(fw.InputError, match="pretrained=True"):
         loop.run(trained, X, y, engine=engine)
     assert loop.run(trained, X, y, engine=engine, pretrained=True).history["accuracy"][0] > 0.9

@@ -26,7 +26,7 @@ def against_uncached(loop):
         assert not is_cached(whole)
         np.testing.assert_allclose(result.history, whole.history, rtol=1e-4)
         np.testing.assert_allclose(result.predict_proba(X), whole.predict_proba(X), atol=1e-5)
-        loop.assert_same_weights(loop.trained_module(model, result), loop.trained_module(model, whole))
+        loop.assert_same_weights(result.fold_model(0), whole.fold_model(0))
         return result
 
     return run

@@ -101,6 +101,4 @@ def _takes_separately(module: nn.Module, features: Features) -> bool:
         Convention((), unpacked=True).call(inspect.signature(module.forward).bind, features)
     except TypeError:
         return False
-    except ValueError:  # A scripted module has no signature.
-        pass
     return True

@@ -7,7 +7,6 @@ from foldwise.engines.choosing import ModelSource
 from foldwise.engines.pretraining import REMEDY, refuse_if_trained, scrambled
 from foldwise.engines.protocol import Job, Prediction, Settings
 from foldwise.engines.torch.calling import main_output
-from foldwise.engines.torch.feed import augmented
 from foldwise.engines.torch.fitting import predictor_of
 from foldwise.engines.torch.learner import FEW_ROWS, Learner, few_rows
 from foldwise.engines.torch.machine import borrowed, choose_device
@@ -35,16 +34,16 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
             )
         if learner.pace.watches == "stop_accuracy" and learner.objective.task == "regression":
             raise InputError('In regression ReduceLROnPlateau watches the loss, so it needs mode="min".')
-        _try_a_batch(learner, settings)
+        _try_a_batch(learner)
+        if learner.batch_size == 1:
+            _try_one_row(learner)
 
 
-def _try_a_batch(learner: Learner, settings: Settings) -> None:
+def _try_a_batch(learner: Learner) -> None:
     convention, objective, rows = learner.convention, learner.objective, few_rows(learner.job)
     batch, weights = convention.tensors(learner.features, learner.device), learner.weights()
     ending = ending_of(main_output(convention.call(learner.module, batch), FEW_ROWS))
     batch = convention.tensors(learner.job.data.inputs.take(rows), learner.device)
-    if settings.augment:
-        batch = augmented(settings.augment, convention, batch, np.random.default_rng(0))
     learner.set_training(True)
     returned = convention.call(learner.module, batch)
     if objective.task != "regression" and ending_of(main_output(returned, FEW_ROWS)) != ending:
@@ -66,6 +65,14 @@ def _try_a_batch(learner: Learner, settings: Settings) -> None:
         ) from error
     if not loss.requires_grad:
         raise InputError(f"The loss {objective.name} has no gradient. Compute it with torch operations.")
+
+
+def _try_one_row(learner: Learner) -> None:
+    row, convention = learner.job.data.inputs.take(learner.job.fit.train[:1]), learner.convention
+    try:
+        convention.call(learner.module, convention.tensors(row, learner.device))
+    except ValueError as error:
+        raise InputError(f"The module cannot train on single rows ({error}). Raise batch_size.") from error
 
 
 def check_untrained(learner: Learner, settings: Settings) -> None:

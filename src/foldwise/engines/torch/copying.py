@@ -41,6 +41,8 @@ def fresh_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
 
 
 def private_copy(model: Torch) -> Torch:
+    if any(isinstance(part, torch.jit.ScriptModule) for part in model.module.modules()):
+        raise InputError("A TorchScript module cannot be copied for each fit. Pass the plain module.")
     # deepcopy refuses computed tensors, such as weight_norm leaves in a module.
     memo: dict[int, Any] = {
         id(value): value.detach().clone()

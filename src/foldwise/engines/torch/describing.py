@@ -28,7 +28,10 @@ def describe_learning(learner: Learner, patience: int | None) -> str:
         for group in learner.optimizer.param_groups
         if group.get("lr") is not None
     )
-    words = [learner.objective.name, " at ".join([type(learner.optimizer).__name__, *["/".join(rates)]])]
+    words = [
+        learner.objective.name,
+        type(learner.optimizer).__name__ + f" at {'/'.join(rates)}" * bool(rates),
+    ]
     if learner.pace.scheduler is not None:
         words.append(f"{type(learner.pace.scheduler).__name__} each {learner.model.scheduler_step}")
     return ", ".join([*words, describe_duration(learner.epochs, learner.batch_size, patience)])
@@ -37,6 +40,10 @@ def describe_learning(learner: Learner, patience: int | None) -> str:
 def digest_tensors(tensors: Iterable[Tensor]) -> str:
     dense = (tensor.detach().to_dense().cpu().contiguous().flatten() for tensor in tensors)
     return digest(*(tensor.view(torch.uint8).numpy() for tensor in dense))
+
+
+def _digest_text(text: str) -> str:
+    return digest(np.frombuffer(text.encode(), np.uint8))
 
 
 def attributes_of(module: nn.Module) -> dict[str, Any]:
@@ -54,22 +61,22 @@ def layout_of(module: nn.Module) -> str:
     return "\n".join(lines)
 
 
-def code_of(module: nn.Module) -> str:
-    """The methods that the user wrote."""
+def digest_module(module: nn.Module, *more: Any) -> str:
+    """Of its layout and of the methods that the user wrote."""
     kinds = dict.fromkeys(kind for part in module.modules() for kind in type(part).__mro__[:-1])
     written = [kind for kind in kinds if not kind.__module__.startswith("torch.")]
-    return spell([[f for f in vars(kind).values() if inspect.isfunction(f)] for kind in written])
+    methods = [[f for f in vars(kind).values() if inspect.isfunction(f)] for kind in written]
+    return _digest_text(layout_of(module) + spell([methods, more]))
 
 
-def training_of(learner: Learner) -> str:
+def digest_training(learner: Learner) -> str:
     """All about the loss, optimiser and scheduler."""
     places = {parameter: place for place, parameter in enumerate(learner.parameters)}
     groups = [g | {"params": [places[p] for p in g["params"]]} for g in learner.optimizer.param_groups]
     held = [part in learner.held for part in learner.module.modules()]
     pace = learner.pace
-    return spell(
-        [learner.objective.loss, type(learner.optimizer), groups, pace.scheduler, pace.by_batch, held]
-    )
+    facts = [learner.objective.loss, type(learner.optimizer), groups, pace.scheduler, pace.by_batch, held]
+    return _digest_text(spell(facts))
 
 
 def spell(value: Any, depth: int = 0) -> str:
@@ -95,7 +102,7 @@ def _contents(value: Any) -> list[Any] | None:
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, nn.Module):
-        return [layout_of(value), code_of(value), digest_tensors(value.buffers())]
+        return [digest_module(value), digest_tensors(value.buffers())]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if inspect.isfunction(value):

@@ -27,11 +27,12 @@ class TorchEngine:
         with borrowed(sample.fit.seed, self._device):
             learner = self._learner(sample)
             check_untrained(learner, settings)
+            training = describing.describe_learning(learner, settings.patience)
             self._identity = {
-                "layers": describing.layout_of(learner.module) + describing.code_of(learner.module),
+                "layers": describing.digest_module(learner.module),
                 "initial weights": describing.digest_tensors(tensors_of(learner.module).values()),
-                "training settings": describing.training_of(learner)
-                + describing.spell([learner.epochs, learner.batch_size, settings.patience, settings.shuffle]),
+                "training": training + ("" if settings.shuffle else ", unshuffled"),
+                "loss, optimiser or scheduler": describing.digest_training(learner),
             }
             self.fits_at_once = 1 if settings.augment else count_stackable(learner)
         self.stopping_share = Stopping.share if settings.patience or learner.pace.watches else 0.0
@@ -46,7 +47,7 @@ class TorchEngine:
         self.recipe = Recipe(
             "torch",
             describing.describe_module(learner.module),
-            describing.describe_learning(learner, settings.patience),
+            training,
             shared_weights=is_instance(source),
             confidence=None if sample.data.target.task == "regression" else "probabilities",
             epochs=learner.epochs,
@@ -71,11 +72,11 @@ class TorchEngine:
     def _train_alone(self, job: Job, watcher: Watcher) -> Trained:
         try:
             learner = self._learner(job)
-            with borrowed(job.fit.seed + 1, self._device):
-                return train_alone(learner, self._settings, watcher)
         except InputError as error:
             # The first fit's model passed every check, so this is the failure of one fit.
             raise ValueError(str(error)) from error
+        with borrowed(job.fit.seed + 1, self._device):
+            return train_alone(learner, self._settings, watcher)
 
     def _stacks(self, jobs: Sequence[Job]) -> list[dict[Job, Learner]]:
         """Sets of fits that differ only in their rows and weights, and take as many steps in an epoch."""
@@ -85,8 +86,8 @@ class TorchEngine:
                 learner = self._learner(job)
             except Exception:  # It will fail again when its turn comes, and be named.
                 continue
-            layout = describing.layout_of(learner.module) + describing.code_of(learner.module)
-            alike[layout, describing.training_of(learner), learner.steps_per_epoch][job] = learner
+            digests = describing.digest_module(learner.module), describing.digest_training(learner)
+            alike[*digests, learner.steps_per_epoch][job] = learner
         return [stack for stack in alike.values() if len(stack) > 1]
 
     def _train_stack(self, stack: dict[Job, Learner], watcher: Watcher) -> dict[Job, Trained]:

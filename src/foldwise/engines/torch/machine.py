@@ -36,7 +36,7 @@ def free_bytes(device: torch.device) -> int:
 @contextlib.contextmanager
 def borrowed(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """Seed every generator, and compute on one thread, since the number of threads changes the rounding."""
-    with seeded(seed), torch.enable_grad(), contextlib.ExitStack() as restore:
+    with seeded(seed), torch.inference_mode(False), torch.enable_grad(), contextlib.ExitStack() as restore:
         restore.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         if device.type != "cpu":

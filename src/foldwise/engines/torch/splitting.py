@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import hashlib
 import itertools
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +15,7 @@ from foldwise.engines.choosing import ModelSource
 from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.torch.calling import Convention, main_output
 from foldwise.engines.torch.copying import fresh_model, is_instance, offer_for, private_copy
-from foldwise.engines.torch.describing import code_of, digest_tensors, layout_of
+from foldwise.engines.torch.describing import digest_module, digest_tensors
 from foldwise.engines.torch.fitting import tensors_of
 from foldwise.engines.torch.learner import FEW_ROWS, Learner, few_rows, held_parts
 from foldwise.engines.torch.machine import CPU, borrowed, choose_device
@@ -103,8 +102,7 @@ def _behead(model: Torch, stages: tuple[Stage, ...]) -> Torch:
 
 def _fingerprint(body: nn.Module) -> str:
     modes = [part.training for part in body.modules()]
-    account = f"{layout_of(body)}{code_of(body)}{modes}{digest_tensors(tensors_of(body).values())}"
-    return hashlib.sha256(account.encode()).hexdigest()[:32]
+    return digest_module(body, modes, digest_tensors(tensors_of(body).values()))
 
 
 def _build_head(source: ModelSource, offered: dict[str, Any], stages: tuple[Stage, ...], body: str) -> Torch:

@@ -109,6 +109,9 @@ def _translate(learner: Learner, settings: Settings) -> Blueprint:
         layers = layers[:-1]
     elif objective.ending == "sigmoid" or training.ends_in_softmax != ("softmax" in objective.ending):
         raise Untranslatable("the module has layers after its last sigmoid, or an unclear last layer")
+    encoding = learner.job.data.inputs.encoding
+    if training.channels_first and encoding and len(encoding.slots):
+        raise Untranslatable("the module makes channels out of encoded categories")
     shape, offered = training.input_shape, offer_for(learner.job)
     network = TranslatedNetwork(shape, tuple(layers), training.channels_first, offered)
     return Blueprint(network, translate_training(learner, settings.patience, settings.shuffle))
@@ -126,7 +129,7 @@ def _check_plain(learner: Learner) -> None:
         base = next(kind for kind in type(part).__mro__ if kind.__module__.startswith("torch.nn."))
         if base is not type(part) and base not in _CONTAINERS:
             raise Untranslatable(f"{type(part).__name__} is a subclass of {base.__name__}")
-        if isinstance(part, torch.jit.ScriptModule) or "forward" in attributes_of(part):
+        if "forward" in attributes_of(part):
             raise Untranslatable(f"the forward method of {type(part).__name__} was replaced")
     places = [parameter.untyped_storage().data_ptr() for parameter in learner.used]
     if len(set(places)) < len(places):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from foldwise.errors import InputError
 from foldwise.models.network import Network, Parameter
 
 
@@ -33,5 +34,9 @@ class TranslatedNetwork(Network):
 def load_weights(module: nn.Module, network: Network) -> None:
     named = [parameter for parameter in network.parameters() if isinstance(parameter, NamedParameter)]
     state = {parameter.name: parameter.in_torch_layout() for parameter in named}
-    if unknown := module.load_state_dict(state, strict=False).unexpected_keys:
-        raise ValueError(f"This module has no {unknown[0]}, so it is not the one that was trained.")
+    try:
+        unknown = module.load_state_dict(state, strict=False).unexpected_keys
+    except RuntimeError as error:
+        raise InputError(f"The weights do not fit ({error}). Pass a module like the one trained.") from error
+    if unknown:
+        raise InputError(f"This module has no {unknown[0]}. Pass a module like the one trained.")
