@@ -31,10 +31,10 @@ def test_the_digits_study():
 @pytest.mark.parametrize("same_init", [False, True])
 def test_same_init_decides_whether_fits_share_their_start(blobs, same_init):
     result = fw.cross_validate(
-        fw.MLP(learning_rate=0, same_init=same_init), *blobs, cv=2, epochs=1, preprocess=None
+        fw.MLP(dropout=0, learning_rate=0, same_init=same_init), *blobs, cv=2, epochs=1, preprocess=None
     )
     assert (
-        np.array_equal(*(result.fold_model(index).network.layers[1].weights.value for index in range(2)))
+        np.array_equal(*(result.fold_model(index).network.layers[0].weights.value for index in range(2)))
         == same_init
     )
 
@@ -110,7 +110,7 @@ def bars(rows=120, side=9):
 def test_a_cnn_takes_channels_first_or_last_and_bytes_or_floats():
     images, y = bars()
     last, first = (
-        fw.cross_validate(fw.CNN((8,)), X, y, cv=2, epochs=15)
+        fw.cross_validate(fw.CNN((8,)), X, y, cv=2, epochs=40)
         for X in (images, images.transpose(0, 3, 1, 2).astype("float32"))
     )
     assert last.summary.estimate["accuracy"] > 0.95

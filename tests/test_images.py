@@ -46,7 +46,7 @@ def test_a_folder_of_mixed_images(folder, tmp_path):
     for stray in "notes.txt", "down/Thumbs.db", "down/._1.png":
         (folder / stray).write_text("not an image")
 
-    result = run(folder)
+    result = run(folder, epochs=None)
     text = " ".join(str(result).split())
     assert "64 rows; colour images at 16×16" in text and "3 other files were passed over" in text
     assert result.summary.estimate["accuracy"] > 0.95
@@ -75,7 +75,7 @@ def test_a_large_set_is_mapped_from_disk(folder, monkeypatch):
     expected = run(folder, epochs=1).predictions
     monkeypatch.setattr("foldwise.data.samples.MOST_BYTES_IN_MEMORY", 100)
     result = run(folder, epochs=1)
-    assert isinstance(result.run.setup.reader.read(folder), np.ndarray | np.memmap)
+    assert isinstance(result.run.setup.reader.pictures.read([folder / "down" / "0.png"]), np.memmap)
     assert result.predictions.equals(expected)
 
 

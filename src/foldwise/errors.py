@@ -12,6 +12,9 @@ class InputError(ValueError):
 class FitError(RuntimeError):
     """One fit failed, so there is no score. The message names the fit."""
 
+    outcomes: tuple = ()
+    """The fits that finished."""
+
 
 class DivergenceError(FitError):
     """A fit's loss or weights blew up. The message names the fit and the epoch."""

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from foldwise.data.preparation import Preparation
-from foldwise.runs.storage.fingerprints import fingerprint
+from foldwise.engines.fingerprints import fingerprint
 from foldwise.study import Study
 
 # A search's candidates share their features, which may be gigabytes.

@@ -84,7 +84,7 @@ class _Recording(Watcher):
     def run(self) -> Run | FitError:
         if (error := self.work.error) is not None:
             error.args = (f"{error} {self.whereabouts()}".rstrip(),)
-            vars(error)["outcomes"] = tuple(self.outcomes[index] for index in sorted(self.outcomes))
+            error.outcomes = tuple(self.outcomes[index] for index in sorted(self.outcomes))
             return error
         refit = self.outcomes[self._fits].model if self._study.options.refit else None
         return Run(self._study.setup, tuple(self.outcomes[index] for index in range(self._fits)), refit)

@@ -10,7 +10,7 @@ import foldwise as fw
 from foldwise.data.sources import gather
 from foldwise.engines.protocol import Settings
 from foldwise.recording import train_together
-from foldwise.runs.storage.fingerprints import fingerprint
+from foldwise.engines.fingerprints import fingerprint
 from foldwise.splits import make_plan
 from foldwise.study import Options, make_study, understand
 
@@ -82,7 +82,7 @@ def test_anything_else_is_refused_by_name(tmp_path, blobs, first, second, named)
 def test_fingerprints_agree_between_processes_and_see_edits(tmp_path):
     source = """
         import pandas as pd
-        from foldwise.runs.storage.fingerprints import fingerprint
+        from foldwise.engines.fingerprints import fingerprint
         from sklearn.compose import make_column_transformer
         from sklearn.preprocessing import FunctionTransformer
         NOISE, rng = 1, np.random.default_rng()

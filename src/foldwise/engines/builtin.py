@@ -9,9 +9,10 @@ from foldwise.data.task import Predicts
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.protocol import Engine, Job, Predictor, Settings
+from foldwise.engines.tuning import TunedEngine
 from foldwise.errors import InputError
 from foldwise.models.builtin import CNN, BuiltIn
-from foldwise.models.recipe import Problem
+from foldwise.models.recipe import MOST_ROWS_TRIED, Problem
 from foldwise.models.training import Blueprint
 
 
@@ -50,12 +51,15 @@ def export(model: BuiltIn, trained: Predictor) -> Predictor:
 class _Designer:
     source: ModelSource
     settings: Settings
+    cautious: bool
 
     def __call__(self, job: Job) -> Blueprint:
         model, data, settings = self.source.for_job(job), job.data, self.settings
         problem = Problem(data.inputs.shape, data.target.task, data.target.n_outputs, len(data.inputs))
         rng = np.random.default_rng(settings.seed if model.same_init else job.fit.seed)
-        blueprint = model.design(problem, settings.epochs, settings.batch_size, settings.patience, rng)
+        blueprint = model.design(
+            problem, settings.epochs, settings.batch_size, settings.patience, rng, self.cautious
+        )
         training = replace(blueprint.training, shuffle=settings.shuffle)
         if data.weights is not None and (usual_weight := data.weights[job.fit.train].mean()):
             # The unit in which weights are given must not act as a learning rate.
@@ -65,6 +69,13 @@ class _Designer:
 
 def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
     model = source.example
-    return CompiledEngine(
-        _Designer(source, settings), sample, type(model).__name__, model.same_init, settings.augment
-    )
+
+    def engine(cautious: bool) -> Engine:
+        design = _Designer(source, settings, cautious)
+        return CompiledEngine(design, sample, type(model).__name__, model.same_init, settings.augment)
+
+    is_open = model.leaves_caution_open and settings.epochs is None and settings.patience is None
+    if not is_open or len(sample.data.inputs) > MOST_ROWS_TRIED:
+        return engine(cautious=False)
+    note = "each fit uses less L2 and dropout if that does better on inner folds"
+    return TunedEngine([engine(cautious=True), engine(cautious=False)], note)

@@ -53,12 +53,13 @@ class BodyAndHead:
 
 class FrozenEngine:
     def __init__(self, body: Body, outputs: Inputs, head: Engine) -> None:
-        self._body, self._outputs, self._head = body, outputs, head
+        self.body, self._outputs, self._head = body, outputs, head
         self.stopping_share, self.concurrency, self.fits_at_once = (
             head.stopping_share,
             head.concurrency,
             head.fits_at_once,
         )
+        self.model_bytes = head.model_bytes
         model, note = (
             f"{body.description}, frozen, then {head.recipe.model}",
             "the frozen part ran once for all fits",
@@ -67,7 +68,7 @@ class FrozenEngine:
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
         for trained in self._head.train([for_head(job, self._outputs) for job in jobs], watcher):
-            yield replace(trained, model=BodyAndHead(self._body, trained.model))
+            yield replace(trained, model=BodyAndHead(self.body, trained.model))
 
     def identity(self) -> dict[str, str]:
-        return self._head.identity() | {"frozen weights": self._body.fingerprint}
+        return self._head.identity() | {"frozen weights": self.body.fingerprint}

@@ -48,3 +48,12 @@ def loss_targets(target: Target, width: int, as_codes: bool) -> np.ndarray:
     if target.task == "classification" and width > 1 and not as_codes:
         return (target.values[:, None] == np.arange(width)).astype(np.float32)
     return np.ascontiguousarray(target.values.reshape(len(target.values), -1), np.float32)
+
+
+def squared_errors(prediction: Prediction, target: Target, rows: np.ndarray) -> np.ndarray:
+    """For each row, of the values or, for classes and labels, of the probabilities."""
+    truth = target.values[rows]
+    if target.task == "classification":
+        truth = truth[:, None] == np.arange(target.n_outputs)
+    guess = prediction.predicted if prediction.confidence is None else prediction.confidence
+    return ((guess - truth) ** 2).sum(axis=1)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from foldwise.data.target import Target
+from foldwise.engines.outputs import squared_errors
 from foldwise.engines.protocol import Job, Prediction
 from foldwise.errors import InputError
 
@@ -55,8 +56,6 @@ def scrambled(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _skill(prediction: Prediction, target: Target, rows: np.ndarray) -> float:
     """R² of the values or, for classes, of the probabilities."""
     truth = target.values[rows]
-    if target.task == "classification":
-        truth = truth[:, None] == np.arange(target.n_outputs)
-    guess = prediction.predicted if prediction.confidence is None else prediction.confidence
-    spread = truth.var(axis=0).sum()
-    return 1 - ((guess - truth) ** 2).mean(axis=0).sum() / spread if spread else 0.0
+    is_classes = target.task == "classification"
+    spread = 1 - ((np.bincount(truth) / len(truth)) ** 2).sum() if is_classes else truth.var(axis=0).sum()
+    return 1 - squared_errors(prediction, target, rows).mean() / spread if spread else 0.0

@@ -106,6 +106,8 @@ class Engine(Protocol):
     """How fits can run side by side on one machine."""
     fits_at_once: int
     """How many jobs `train` would like to be given together."""
+    model_bytes: int
+    """The size of one trained model, or zero if that cannot be known beforehand."""
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
         """Train these fits, and yield what came of each, in order."""

@@ -64,6 +64,12 @@ class BuiltIn:
         settings = ", ".join(f"{field.name}={getattr(self, field.name)!r}" for field in changed)
         return f"{type(self).__name__}({settings})"
 
+    @property
+    def leaves_caution_open(self) -> bool:
+        """Whether the recipe may try how strongly to regularise."""
+        chosen = (self.dropout, self.l2, self.weight_decay)
+        return isinstance(self, MLP) and self.optimizer == "auto" and chosen == (None, None, None)
+
     def design(
         self,
         problem: Problem,
@@ -71,12 +77,13 @@ class BuiltIn:
         batch_size: int | None,
         patience: int | None,
         rng: np.random.Generator,
+        cautious: bool,
     ) -> Blueprint:
         """One fit's network, with weights drawn from `rng`, and its training."""
         if self.loss is not None and problem.task != "regression":
             raise InputError(f"loss={self.loss!r} is for regression, but the task is {problem.task}.")
         if self.optimizer == "auto":
-            choices = tuned_choices(problem, epochs, batch_size, images=isinstance(self, CNN))
+            choices = tuned_choices(problem, epochs, batch_size, isinstance(self, CNN), cautious)
         else:
             choices = plain_choices(self.optimizer, epochs, batch_size)
         if self.batch_norm and choices.batch_size == 1:

@@ -7,6 +7,9 @@ from typing import Any
 from foldwise.data.task import Task
 from foldwise.models.training import Optimizer
 
+MOST_ROWS_TRIED = 20_000
+"""Beyond this the light recipe is used without trying the cautious one."""
+
 OPTIMIZERS = {
     "sgd": Optimizer("sgd", 0.01),
     "adam": Optimizer("adam", 0.001, momentum=0.9),
@@ -57,34 +60,37 @@ def plain_choices(optimizer: str, epochs: int | None, batch_size: int | None) ->
     )
 
 
-def tuned_choices(problem: Problem, epochs: int | None, batch_size: int | None, images: bool) -> Choices:
+def tuned_choices(
+    problem: Problem, epochs: int | None, batch_size: int | None, images: bool, cautious: bool
+) -> Choices:
     """A penalty in place of early stopping, which on small data wastes rows and stops at random.
 
     The penalty acts like a prior, so it fades as rows are added. GELU is nearly linear for small weights:
-    where the data are mostly noise the network shrinks to a linear model, and elsewhere it bends.
+    under the cautious penalty, a network on noisy data shrinks to a linear model. Exact data need the
+    light one, and only trying tells which is which.
     """
     rows = problem.rows
     batch_size = batch_size or (
         32 if rows < 2_000 else 64 if rows < 10_000 else 128 if rows < 100_000 else 256
     )
     # Enough steps for a small table to converge; fewer passes over a large one, which repeats itself.
-    epochs = epochs or round(
-        min(max(600 * min(batch_size, rows) / rows, 20 * min(1, 20_000 / rows) ** 0.4), 300)
-    )
+    passes = max(600 * min(batch_size, rows) / rows, 20 * min(1, 20_000 / rows) ** 0.4)
+    epochs = epochs or round(min(passes, 300))
     if images:
         adam = Optimizer("adam", 0.003, momentum=0.9)
         return Choices(adam, epochs, batch_size, schedule="warm_cosine", dropout=0.4, weight_decay=0.1)
+    rate, dropout, penalty = (0.005, 0.1, 2.5) if cautious else (0.01, 0.02, 0.075)
     is_regression = problem.task == "regression"
     # A loss that is a mean over outputs gives each a smaller share, and the penalty must follow.
     outputs = 1 if problem.task == "classification" else problem.n_outputs
     return Choices(
-        Optimizer("adam", 0.005, momentum=0.9),
+        Optimizer("adam", rate, momentum=0.9),
         epochs,
         batch_size,
         schedule="warm_cosine",
         activation="gelu",
-        dropout=0.1,
+        dropout=dropout,
         # Only many columns can stand in for each other, and a missing one would bias a quantity.
-        input_dropout=0.0 if is_regression else round(min(0.2, problem.width / 300), 2),
-        l2=(5 if is_regression else 2.5) / rows / outputs,
+        input_dropout=0.0 if is_regression else round(dropout * min(2, problem.width / 30), 2),
+        l2=penalty * (2 if is_regression else 1) / rows / outputs,
     )

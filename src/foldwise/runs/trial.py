@@ -62,7 +62,7 @@ class Trial:
     @property
     def body(self) -> Body | None:
         """The frozen part that all the fits' models share."""
-        return self.engine._body if isinstance(self.engine, FrozenEngine) else None
+        return self.engine.body if isinstance(self.engine, FrozenEngine) else None
 
     def run(self, indices: Sequence[int], watcher: Watcher) -> Iterator[Outcome]:
         """Train these fits of the plan. Whatever goes wrong, the error names the fit."""

@@ -1,17 +1,19 @@
 """The outer splits of a run, and the fits that they give."""
 
+import contextlib
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from foldwise.data.target import Target
 from foldwise.errors import InputError
-from foldwise.splits.dealing import hold_out, strata_of
+from foldwise.splits.dealing import deal_folds, hold_out, strata_of
 from foldwise.splits.forward import past_of, period_starts
 
 NO_ROWS = np.empty(0, np.int64)
+INNER_FOLDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,13 @@ class Fit:
     stop: np.ndarray
     """Rows set aside from training to decide when to stop."""
     test: np.ndarray
+    plan: "Plan | None" = field(default=None, repr=False)
+
+    def inner_fits(self, enough_rows: int) -> list["Fit"]:
+        """Fits within this one's training rows that together test enough of them, or all. None may exist."""
+        folds = self.plan.inner_folds(self.train, self.seed) if self.plan else []
+        needed = np.searchsorted(np.cumsum([len(test) for _, test in folds]), enough_rows) + 1
+        return [replace(self, train=train, test=test) for train, test in folds[:needed]]
 
     def __str__(self) -> str:
         return f"repeat {self.repeat}, fold {self.fold}"
@@ -75,7 +84,19 @@ class Plan:
         train, stop = self.train_rows(split), NO_ROWS
         if stopping_share:
             train, stop = self._split_again(train, stopping_share, seed)
-        return Fit(index, split.repeat, split.fold, seed, train, stop, split.test)
+        return Fit(index, split.repeat, split.fold, seed, train, stop, split.test, self)
+
+    def inner_folds(self, rows: np.ndarray, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Three folds of these rows, or one forward in time; none if the rows are too few."""
+        clusters = None if self.clusters is None else self.clusters[rows]
+        if self.time is not None:
+            with contextlib.suppress(InputError):
+                return [self._split_again(rows, 1 / INNER_FOLDS, seed)]
+            return []
+        if len(rows if clusters is None else np.unique(clusters)) < INNER_FOLDS:
+            return []
+        folds = deal_folds(strata_of(self.target, rows), clusters, INNER_FOLDS, np.random.default_rng(seed))
+        return [(rows[folds != fold], rows[folds == fold]) for fold in range(INNER_FOLDS)]
 
     def _split_again(self, rows: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """An inner split that obeys the same rules as the outer ones."""

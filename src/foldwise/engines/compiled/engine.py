@@ -55,6 +55,7 @@ class CompiledEngine:
         """`design` gives each fit's blueprint. It is called on the training threads."""
         self._design, self._augment = design, augment
         self._example = blueprint = design(sample)
+        self.model_bytes = sum(parameter.value.nbytes for parameter in blueprint.network.parameters())
         stopping = blueprint.training.stopping
         self.stopping_share = stopping.share if stopping and stopping.watch != "loss" else 0.0
         self.recipe = Recipe(

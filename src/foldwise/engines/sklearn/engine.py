@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import joblib
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
@@ -14,6 +13,7 @@ from foldwise.data.inputs import Inputs
 from foldwise.data.task import Task
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.divergence import check_losses, check_weights
+from foldwise.engines.fingerprints import fingerprint
 from foldwise.engines.protocol import HISTORY, Job, Prediction, Recipe, Trained, Watcher
 from foldwise.engines.seeding import seeded
 from foldwise.splits import Fit
@@ -90,6 +90,7 @@ class SklearnEngine:
     concurrency: Literal["threads", "processes", "none"] = "processes"
     stopping_share = 0.0
     fits_at_once = 1
+    model_bytes = 0
 
     def __init__(self, source: ModelSource, sample: Job) -> None:
         self._source, model = source, source.example
@@ -129,15 +130,10 @@ class SklearnEngine:
 
 
 def estimator_identity(model: Any) -> dict[str, str]:
-    """Plain settings by name, so that a difference can be named. Arrays among them are hashed."""
+    """Each setting by name, so that a difference can be named."""
     settings = {"estimator": type(model).__name__}
-    for name, value in model.get_params().items():
-        if isinstance(value, str | int | float | tuple | None):
-            settings[name] = repr(value)
-        elif hasattr(value, "get_params") or callable(value):
-            settings[name] = getattr(value, "__qualname__", type(value).__name__)
-        elif not name.endswith(("steps", "transformers", "transformer_list", "estimators")):
-            settings[name] = joblib.hash(value)
+    for name, value in clone(model).get_params().items():
+        settings[name] = repr(value) if isinstance(value, str | int | float | None) else fingerprint(value)
     return settings
 
 

@@ -73,6 +73,7 @@ class PipelineEngine:
             network.concurrency,
             1,
         )
+        self.model_bytes = network.model_bytes
         before = ", ".join(describe(step) for _, step in steps.steps)
         self.recipe = replace(network.recipe, model=f"{before}, then {network.recipe.model}")
 

@@ -15,8 +15,10 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data import schema
+from foldwise.data.backbone import Backbone
 from foldwise.data.encoding import Encoding
 from foldwise.data.inputs import Preprocessor
+from foldwise.data.pictures import Pictures
 from foldwise.data.reading import Reader
 from foldwise.data.target import Target
 from foldwise.engines.compiled.engine import TrainedNetwork
@@ -37,6 +39,8 @@ STRUCTURES: dict[str, type] = {
     "target": Target,
     "recipe": Recipe,
     "reader": Reader,
+    "pictures": Pictures,
+    "backbone": Backbone,
     "schema": schema.Schema,
     "number column": schema.Number,
     "date column": schema.Date,
