@@ -9,6 +9,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from foldwise.checks import Finding as Finding
+    from foldwise.comparison import Comparison as Comparison
+    from foldwise.comparison import compare as compare
     from foldwise.data.backbone import Backbone as Backbone
     from foldwise.data.sources import Part as Part
     from foldwise.data.tables import read_table as read_table
@@ -24,12 +26,14 @@ if TYPE_CHECKING:
 _HOMES = {
     "Backbone": "data.backbone",
     "CNN": "models.builtin",
+    "Comparison": "comparison",
     "Finding": "checks",
     "MLP": "models.builtin",
     "Part": "data.sources",
     "Result": "result",
     "Torch": "models.torch",
     "load": "loading",
+    "compare": "comparison",
     "cross_validate": "validation",
     "metric": "stats",
     "read_table": "data.tables",

@@ -7,6 +7,7 @@ import sys
 
 import typer
 
+from foldwise.cli.compare import compare
 from foldwise.cli.demo import demo
 from foldwise.cli.predict import predict
 from foldwise.cli.report import report
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in demo, run, predict, report:
+for command in demo, run, compare, predict, report:
     app.command()(command)
 
 

@@ -15,6 +15,7 @@ from foldwise.data.backbone import Backbone
 from foldwise.data.pictures import read_path
 from foldwise.data.sources import Part, column_named
 from foldwise.errors import InputError, missing_extra
+from foldwise.loading import load
 
 Parsed = Mapping[str, Any]
 """A command's options by name."""
@@ -64,7 +65,7 @@ def study_arguments(options: Parsed) -> dict[str, Any]:
         name: options[name] for name in ("repeats", "gap", "task", "epochs", "batch_size", "patience", "seed")
     }
     return same | {
-        "cv": _folds(options["folds"]),
+        "cv": _folds(options["folds"]) if options["folds_from"] is None else _earlier(options),
         "class_weight": "balanced" if options["balance"] else None,
         "refit": options["refit"],
         "pretrained": options["pretrained"],
@@ -96,6 +97,11 @@ def cluster(address: str | None) -> Iterator[Any]:
         raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
     with client:
         yield client
+
+
+def _earlier(options: Parsed) -> Any:
+    refuse_given(options, ("folds", "repeats"), "--folds-from")
+    return load(options["folds_from"])
 
 
 def _folds(text: str | None) -> Any:

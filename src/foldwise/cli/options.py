@@ -30,6 +30,9 @@ Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbo
 Folds = Annotated[
     str | None, Option(metavar="K|SHARE|loo", help="Folds, a hold-out share, or leave-one-out. [default: 10]")
 ]
+FoldsFrom = Annotated[
+    Path | None, Option(metavar="RUN", help="Use the folds of this run, so that the two can be compared.")
+]
 Repeats = Annotated[
     int | None,
     Option(
@@ -89,3 +92,7 @@ Out = Annotated[
     Path | None, Option(metavar="FOLDER", help="Where to store the run. [default: a new folder under runs/]")
 ]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder of a finished run or search.")]
+Trust = Annotated[
+    bool, Option("--trust", help="Load the run's pickles, which can run code. Only for a folder you trust.")
+]

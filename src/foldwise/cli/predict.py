@@ -7,21 +7,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from foldwise.cli import options as o
-from foldwise.cli.report import RunFolder
 from foldwise.errors import InputError
-
-Trust = Annotated[
-    bool, Option("--trust", help="Load the run's pickles, which can run code. Only for a folder you trust.")
-]
 
 
 def predict(
-    run: RunFolder,
+    run: o.RunFolder,
     data: Annotated[Path, Argument(metavar="DATA", help="A table file, or a folder of images.")],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Where to write. [default: standard output]")
     ] = None,
-    trust: Trust = False,
+    trust: o.Trust = False,
     header: o.Header = None,
     decimal: o.Decimal = None,
     day_first: o.DayFirst = None,

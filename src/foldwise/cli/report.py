@@ -3,18 +3,18 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder of a finished run.")]
+from foldwise.cli import options as o
 
 
 def report(
-    run: RunFolder,
+    run: o.RunFolder,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Where to write. [default: RUN/report.html]")
     ] = None,
 ) -> None:
-    """Write a run's report again, without training.
+    """Write a run's or search's report again, without training.
 
     \b
     Examples:

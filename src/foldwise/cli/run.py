@@ -13,6 +13,7 @@ def run(
     task: o.Task = None,
     weight: o.Weight = None,
     folds: o.Folds = None,
+    folds_from: o.FoldsFrom = None,
     repeats: o.Repeats = None,
     group: o.Group = None,
     group_pattern: o.GroupPattern = None,

@@ -1,0 +1,118 @@
+"""`compare`: whether one recipe beats another on the same folds."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import pandas as pd
+
+from foldwise.checks import Finding
+from foldwise.errors import InputError, require_number
+from foldwise.pairing import Entrant, entrants_of, paired
+from foldwise.presenting import Presented, plain_records
+from foldwise.runs.tables import summary_table
+from foldwise.stats import Metric, MetricLike, choose_metrics, difference, estimate, holm
+from foldwise.views import comparing
+from foldwise.views.brief import Brief
+
+
+def compare(
+    results: Mapping[str, Any] | Sequence[Any], metric: MetricLike | None = None, tie: float | None = None
+) -> "Comparison":
+    """Set results against each other, fit by fit. Nothing is trained.
+
+    Args:
+        results: Two or more results, searches or their folders; in a dict, to name them.
+        metric: A name or a function. By default the first result's first metric.
+        tie: The largest difference that does not matter. By default 0.01 for a score between 0 and 1,
+            and otherwise 1% of the better score.
+
+    Raises:
+        InputError: If the results differ in their targets, groups, weights or folds.
+    """
+    if tie is not None:
+        require_number("tie", tie, 0)
+    entrants = paired(entrants_of(results))
+    return Comparison(entrants, _metric_for(entrants, metric), tie)
+
+
+def _metric_for(entrants: Mapping[str, Entrant], wanted: MetricLike | None) -> Metric:
+    known = [metric for entrant in entrants.values() for metric in entrant.metrics]
+    if wanted is None:
+        wanted = known[0]
+    elif isinstance(wanted, str):
+        wanted = next((metric for metric in known if metric.name == wanted), wanted)
+    for name, entrant in entrants.items():
+        oof = entrant.out_of_fold
+        try:
+            (chosen,) = choose_metrics(
+                [wanted],
+                oof.task,
+                has_confidence=oof.confidence is not None,
+                is_probability=oof.is_probability,
+            )
+        except InputError as error:
+            raise InputError(f"{name} cannot be scored. {error}") from None
+    return chosen
+
+
+class Comparison(Presented):
+    """Results side by side, and the difference between each two."""
+
+    def __init__(self, entrants: Mapping[str, Entrant], metric: Metric, tie: float | None) -> None:
+        self.entrants, self.metric = entrants, metric
+        estimates = {name: estimate(metric, entrant.out_of_fold) for name, entrant in entrants.items()}
+        self.summary = summary_table(estimates).rename_axis("result")
+        """For each result, best first: `estimate`, `low`, `high` and `baseline` on the compared metric."""
+        self.summary = self.summary.sort_values(
+            "estimate", ascending=not metric.higher_is_better, kind="stable"
+        )
+        self.pairs = self._pairs(tie)
+        """For each pair: the `difference` a − b with `low` and `high`; its `p_value`, Holm-adjusted; and the
+        probabilities that a is `worse`, in a `tie` or `better`, where a tie is within ±`margin`."""
+
+    def _pairs(self, tie: float | None) -> pd.DataFrame:
+        rows = []
+        for (a, first), (b, second) in combinations(self.entrants.items(), 2):
+            found = difference(self.metric, first.out_of_fold, second.out_of_fold, tie)
+            rows.append({"a": a, "b": b, **vars(found)})
+        pairs = pd.DataFrame(rows).rename(columns={"equal": "tie", "tie": "margin"})
+        return pairs.assign(p_value=holm(pairs["p_value"].to_numpy()))
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Those of all the results. One that not all of them share says whose it is."""
+        owners: dict[Finding, list[str]] = {}
+        for name, entrant in self.entrants.items():
+            for finding in entrant.findings:
+                owners.setdefault(finding, []).append(name)
+        return [
+            finding
+            if len(names) == len(self.entrants)
+            else Finding(finding.code, f"({', '.join(names)}) {finding.message}")
+            for finding, names in owners.items()
+        ]
+
+    @property
+    def verdict(self) -> str:
+        """The answer, in one sentence."""
+        return comparing.verdict(self)
+
+    @property
+    def methods(self) -> str:
+        """A paragraph for a paper, written from what was run."""
+        return comparing.methods(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The headline facts, ready for JSON."""
+        return {
+            "metric": self.metric.name,
+            "verdict": self.verdict,
+            "summary": dict(zip(self.summary.index, plain_records(self.summary), strict=True)),
+            "pairs": plain_records(self.pairs),
+            "findings": [vars(finding) for finding in self.findings],
+        }
+
+    def brief(self) -> Brief:
+        return comparing.brief(self)
