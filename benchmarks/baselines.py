@@ -49,9 +49,9 @@ def torch_model(w: Workload):
     return nn.Sequential(*body, nn.Linear(width, w.classes))
 
 
-def keras_loop(w: Workload) -> Run:
+def keras_loop(w: Workload, model=None) -> Run:
     """The loop that tutorials teach: one model, its weights restored before each fold."""
-    model = keras_model(w)
+    model = model or keras_model(w)
     initial = model.get_weights()
 
     def fit(train: np.ndarray, test: np.ndarray) -> float:
@@ -128,7 +128,7 @@ def jax_tuned(w: Workload) -> Run:
         for m, n in pairwise(sizes)
     ]
     optimizer = getattr(optax, w.optimizer)(w.learning_rate)
-    activation = jax.nn.relu if w.activation == "relu" else jax.nn.identity
+    activation = getattr(jax.nn, {"linear": "identity"}.get(w.activation, w.activation))
     splits = w.splits()
     steps = min(len(train) for train, _ in splits) // w.batch_size
     tested = min(len(test) for _, test in splits)

@@ -1,7 +1,6 @@
 """Keras models: translated, left to Keras, and with a frozen backbone."""
 
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 
@@ -38,8 +37,7 @@ def recurrent(w: Workload) -> Run:
 
 def recurrent_loop(w: Workload) -> Run:
     model, w = _recurrent(w)
-    with mock.patch.object(baselines, "keras_model", return_value=model):
-        return baselines.keras_loop(w)
+    return baselines.keras_loop(w, model)
 
 
 def _inception() -> tuple[object, Workload]:

@@ -71,3 +71,14 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "wide": lambda: Workload(*synthetic(20_000, 784, 10), (512, 256), 6, 2, 128),
     "conv": lambda: Workload(*digit_images(3), (16, 32), 6, 4, 32),
 }
+
+UNUSUAL: dict[str, Callable[[], Workload]] = {
+    "100 rows, 500 epochs": lambda: Workload(*synthetic(100, 13, 2), (50, 25), 10, 500, 16),
+    "odd widths, 7 folds": lambda: Workload(*synthetic(7_777, 37, 3), (101, 53, 19), 7, 10, 50),
+    "3 folds, tanh": lambda: Workload(*synthetic(20_000, 40, 4), (128, 64), 3, 10, 64, "tanh"),
+    "batches of 1": lambda: Workload(*synthetic(2_000, 20, 5), (64,), 4, 5, 1),
+    "batches of 1,024": lambda: Workload(*synthetic(50_000, 100, 10), (300, 200), 4, 3, 1024),
+    "500 classes": lambda: Workload(*synthetic(30_000, 64, 500), (128,), 4, 3, 64),
+    "a million rows": lambda: Workload(*synthetic(1_000_000, 20, 2), (64, 32), 4, 2, 256),
+}
+WORKLOADS |= UNUSUAL

@@ -133,3 +133,10 @@ def test_overfitting_is_noticed_unless_training_stops_in_time(noise, rng):
     model, y = fw.MLP(optimizer="adam", learning_rate=0.01), rng.integers(2, size=300)
     assert messages(fw.cross_validate(model, noise, y, cv=3, epochs=100), "overfitting")
     assert not messages(fw.cross_validate(model, noise, y, cv=3, epochs=100, patience=30), "overfitting")
+
+
+def test_a_number_that_stands_for_missing(noise):
+    marked = noise.assign(b=noise.b.where(noise.index % 20 > 0, -999), c=noise.c.round() * 10)
+    assert "-999 recurs in 'b'," in messages(run(marked, np.arange(300) % 2), "placeholder-value")
+    assert "-999 recurs in 'b'," in messages(run(marked, "b"), "placeholder-value")
+    assert not messages(run(marked.drop(columns="b"), "a"), "placeholder-value")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,18 +73,23 @@ def time_dependence(dataset: Dataset) -> Iterator[Finding]:
     if len(dataset) < 2 * FEWEST_ROWS:
         return
     schema, rows = dataset.schema, np.arange(len(dataset))
-    for date in schema.dates if schema else ():
-        assert schema is not None
-        days = dataset.matrix[:, schema.sources.index(date.name)]
+    dates = {date: schema.sources.index(date.name) for date in schema.dates} if schema else {}
+    for date, index in dates.items():
+        days = dataset.matrix[:, index]
         order = np.lexsort((np.random.default_rng(0).random(len(days)), days))[: np.isfinite(days).sum()]
         alike = _likeness_of_pairs(dataset, order[:-1], order[1:]) if len(order) > FEWEST_ROWS else 0
         if alike > ALIKE_IN_TIME or (_is_sorted(days) and _follows_on(dataset, rows)):
             yield _time_finding(f"Rows that are close in {date.name!r}", f"time={date.name!r} (--time)")
             return
-    if _follows_on(dataset, rows):
+    if _follows_on(dataset, rows) and not _is_designed(dataset.matrix):
         yield _time_finding(
             "Rows that are next to each other", "time= (--time), if they are in order of time"
         )
+
+
+def _is_designed(matrix: np.ndarray) -> bool:
+    """An experiment that steps through a few levels of each factor is in order too, but not of time."""
+    return all(len(set(column)) <= FEWEST_ROWS for column in matrix[:MOST_ROWS_READ].T)
 
 
 def _is_sorted(values: np.ndarray) -> bool:
@@ -100,7 +104,7 @@ def _follows_on(dataset: Dataset, rows: np.ndarray) -> bool:
     return _likeness_of_pairs(dataset, rows[:-1], rows[1:]) > ALIKE_IN_FILE
 
 
-def _time_finding(rows: str, remedy: Any) -> Finding:
+def _time_finding(rows: str, remedy: str) -> Finding:
     return Finding(
         "time-dependence",
         f"{rows} have like targets, so shuffled folds let the model fill gaps instead of forecasting. "

@@ -44,7 +44,10 @@ def _decisive_columns(matrix: np.ndarray, y: np.ndarray, rows: np.ndarray) -> np
         return likeness(ordered[:, :-1], ordered[:, 1:], y[rows], forced=True)
 
     columns, glance = np.arange(matrix.shape[1]), rows[:GLANCE_ROWS]
-    if y.dtype.kind != "f":
+    if y.dtype.kind == "f":
+        # Ranks, or a column that merely singled out a few extreme targets would pass.
+        y = np.searchsorted(np.sort(y[rows]), y).astype(float)
+    else:
         # As many rows of the commonest class as of the others, so that a glance sees rare classes too.
         usual = y[rows] == np.bincount(y[rows]).argmax()
         others = np.flatnonzero(~usual)[:GLANCE_ROWS]

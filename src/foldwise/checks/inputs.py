@@ -7,6 +7,7 @@ import numpy as np
 from foldwise.checks.dependence import possible_groups, time_dependence
 from foldwise.checks.finding import Finding, column_names, listed
 from foldwise.checks.giveaways import possible_leaks
+from foldwise.checks.placeholders import placeholders
 from foldwise.data.dataset import Dataset
 from foldwise.data.reading import Reader
 from foldwise.splits import Plan
@@ -23,7 +24,7 @@ def check_inputs(dataset: Dataset, plan: Plan, reader: Reader) -> list[Finding]:
         findings.append(Finding("useless-groups", message))
     if plan.time is None:
         findings += time_dependence(dataset)
-    return [*findings, *_identifiers(dataset, reader), *_rare_classes(dataset)]
+    return [*findings, *_identifiers(dataset, reader), *_rare_classes(dataset), *placeholders(dataset)]
 
 
 def _target_copies(dataset: Dataset, reader: Reader) -> Iterator[Finding]:

@@ -34,8 +34,11 @@ def refuse_if_trained(
     if not skill > FAR_BETTER:
         return
     deadline = time.monotonic() + SECONDS_OF_DRAWS
+    near_misses = 0
     for draw in range(MOST_DRAWS):
-        if _skill(predict(rows, rng), target, rows) > skill / 2:
+        luck = _skill(predict(rows, rng), target, rows) / skill
+        near_misses += luck > 0.5
+        if luck > 0.85 or near_misses == 3:
             return
         if draw >= FEWEST_DRAWS and time.monotonic() > deadline:
             break

@@ -16,7 +16,7 @@ _BORROWING = threading.RLock()
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators of Python, NumPy and, if it is loaded, torch on the CPU."""
+    """Seed the global generators of Python, NumPy and, if they are loaded, Keras and torch on the CPU."""
     with _BORROWING, contextlib.ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())
@@ -25,6 +25,12 @@ def seeded(seed: int) -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             restore.callback(torch.set_rng_state, torch.get_rng_state())
             torch.default_generator.manual_seed(seed)
+        if keras_state := sys.modules.get("keras.src.backend.common.global_state"):
+            for name in "global_seed_generator", "global_random_seed":
+                restore.callback(
+                    keras_state.set_global_attribute, name, keras_state.get_global_attribute(name)
+                )
+                keras_state.set_global_attribute(name, None)  # Keras then makes a generator from Python's.
         yield
 
 

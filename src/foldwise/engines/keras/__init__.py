@@ -19,7 +19,7 @@ __all__ = ["appetite", "check", "compiled_engine", "export", "own_engine", "pred
 
 
 def appetite(model: Any) -> Appetite:
-    return Appetite("numbers")
+    return Appetite("numbers", images="bytes")
 
 
 def check(source: ModelSource, sample: Job, settings: Settings) -> None:

@@ -30,10 +30,8 @@ class Surroundings:
     @contextlib.contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
         """One thread at a time, which also keeps a builder's `clear_session` away from the other fits."""
-        # Without a generator, Keras makes one from Python's when it needs one.
-        state = {"global_seed_generator": None, "global_random_seed": None} | self.state
         with seeded(seed), self.placed(), contextlib.ExitStack() as restore:
-            for name, value in state.items():
+            for name, value in self.state.items():
                 before = global_state.get_global_attribute(name)
                 restore.callback(global_state.set_global_attribute, name, before)
                 global_state.set_global_attribute(name, copy.copy(value))
