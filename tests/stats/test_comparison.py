@@ -38,7 +38,7 @@ def test_few_groups_widen_a_difference_beyond_its_floor():
     a, b = (with_hits(right, 10, clusters=clusters) for right in (np.ones(200), clusters % 5 > 0))
     floor = np.var(np.arange(50) % 5 > 0, ddof=1) / 50
     found = difference(ACCURACY, a, b)
-    assert found.high - found.difference == pytest.approx(stats.t.ppf(0.975, 9) * np.sqrt(1.5 * floor))
+    assert found.high - found.difference == pytest.approx(stats.t.ppf(0.975, 9) * np.sqrt(1.8 * floor))
 
 
 def test_classifiers_that_never_disagree():

@@ -147,6 +147,17 @@ def test_f1_without_a_hit_is_as_open_as_the_binomial_behind_it():
     assert found.high == pytest.approx(2 * share_of_hits / (1 + share_of_hits), rel=0.02)
 
 
+def test_a_rare_class_widens_recall_beyond_the_binomial():
+    """Half of 500 positives are found, and equally many in every fold."""
+
+    def recall_width(every):
+        rows = np.arange(500 * every)
+        oof = in_order((rows % every == 0).astype(int), (rows % (2 * every) == 0).astype(int), 50)
+        return width(estimate(BUILT_IN["recall"], oof))
+
+    assert recall_width(10) / recall_width(2) == pytest.approx(np.sqrt(2 - 4 * 0.1 * 0.9), rel=0.02)
+
+
 def test_notes_say_where_the_intervals_may_not_hold():
     def notes(name, oof):
         return " ".join(estimate(BUILT_IN[name], oof).notes)
@@ -157,6 +168,7 @@ def test_notes_say_where_the_intervals_may_not_hold():
     assert "too narrow" in notes("rmse", heavy) == notes("r2", heavy)
     assert "drift" in notes("mae", replace(normal, forward_in_time=True))
     assert "one group" in notes("mae", replace(normal, clusters=np.zeros(300, int)))
+    assert "only 6 groups" in notes("mae", replace(normal, clusters=np.arange(300) % 6))
 
     oof = with_hits(np.ones(40), 4, confidence=np.full((40, 2), 0.5))
     assert "within their own group" in notes("roc_auc", replace(oof, clusters=np.arange(40) // 10))

@@ -10,14 +10,10 @@ from scipy.special import stdtr
 from foldwise.errors import InputError
 from foldwise.stats.definition import Metric
 from foldwise.stats.estimation import UNSEEN_EVENTS, check_level
+from foldwise.stats.inflation import for_few_units, for_rare_classes
 from foldwise.stats.measurement import Measurement, measure
 from foldwise.stats.out_of_fold import OutOfFold
-from foldwise.stats.trials import of_rarest_class
 from foldwise.stats.variance import Spread, spread_of
-
-# Both were set by simulating recipes that are equally good: see docs/statistics.md.
-_FEW_UNITS = 25
-_MOST_FLOOR_FACTOR = 3
 
 
 @dataclass(frozen=True)
@@ -58,7 +54,7 @@ def difference(
     if tie is None:
         tie = 0.01 if span <= 2 else 0.01 * best
 
-    spread = spread_of(paired, a, _floor_factor(metric, a))
+    spread = spread_of(paired, a, max(for_few_units(metric, a), for_rare_classes(metric, a)))
     # Models that never disagreed on these rows may yet disagree on a few others.
     if metric.scale == "proportion":
         unseen = UNSEEN_EVENTS / min(metric.most_trials(a), metric.most_trials(b))
@@ -106,15 +102,6 @@ def check_paired(a: OutOfFold, b: OutOfFold) -> None:
                 f"The results have different {what}, so their fits cannot be paired. "
                 "Run both on the same targets, and pass the first result as `cv` to the second."
             )
-
-
-def _floor_factor(metric: Metric, oof: OutOfFold) -> float:
-    """How far a difference varies beyond its floor, because the rows that test one fit train the others.
-
-    A chance pattern among few groups, or in a rare class, is both learned and confirmed.
-    """
-    few = oof.n_units if metric.trials is None else min(oof.n_units, of_rarest_class(oof))
-    return min(1 + _FEW_UNITS / few, _MOST_FLOOR_FACTOR)
 
 
 def _subtract(a: Measurement, b: Measurement) -> Measurement:

@@ -9,6 +9,7 @@ from foldwise.errors import InputError
 from foldwise.stats.baselines import constant_predictions
 from foldwise.stats.custom import Calls
 from foldwise.stats.definition import Metric
+from foldwise.stats.inflation import for_rare_classes
 from foldwise.stats.intervals import clopper_pearson, loss_interval, proportion_interval, root_loss_interval
 from foldwise.stats.measurement import Measurement, measure, score
 from foldwise.stats.notes import notes_on
@@ -72,7 +73,7 @@ def _interval_of_proportion(
         # One test set of independent rows is exactly binomial: there is no variance to estimate.
         variance, freedom = sampling_floor(measured, oof).variance * (1 - 1 / oof.n_tested), inf
     else:
-        variance, freedom = spread_of(measured, oof)
+        variance, freedom = spread_of(measured, oof, for_rare_classes(metric, oof))
     low, high = proportion_interval(share, Spread(variance / span**2, freedom), trials, level)
     # Groups that were not seen may fail as a whole, so G of them show no more than G perfect trials do.
     surest = clopper_pearson(1, oof.n_units, level)[0]
