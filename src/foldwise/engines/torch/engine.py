@@ -34,6 +34,7 @@ class TorchEngine:
                 "training": training + ("" if settings.shuffle else ", unshuffled"),
                 "loss, optimiser or scheduler": describing.digest_training(learner),
             }
+            self.model_bytes = sum(t.numel() * t.element_size() for t in tensors_of(learner.module).values())
             self.fits_at_once = 1 if settings.augment else count_stackable(learner)
         self.stopping_share = Stopping.share if settings.patience or learner.pace.watches else 0.0
         self.concurrency: Literal["threads", "processes", "none"] = (
