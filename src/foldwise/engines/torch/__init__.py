@@ -16,7 +16,7 @@ __all__ = ["appetite", "check", "compiled_engine", "export", "own_engine", "pred
 
 
 def appetite(model: Any) -> Appetite:
-    return Appetite("numbers")
+    return Appetite("numbers", images="torch")
 
 
 def predicts(model: Any) -> Predicts:
