@@ -126,3 +126,45 @@ def test_bad_input_exits_with_a_message_and_stores_nothing(foldwise, tmp_path, a
     assert (code, out) == (2, "")
     assert message in " ".join(errors.split())
     assert not (tmp_path / "runs").exists()
+
+
+def test_runs_are_compared_once_they_share_folds(foldwise, tmp_path):
+    run = "run data.csv --drop visit --jobs 1"
+    foldwise(f"{run} --folds 3 --epochs 5 --out network")
+    foldwise(f"{run} --folds 4 --model linear --out other")
+    code, _, errors = foldwise("compare network other")
+    assert code == 2 and "--folds-from" in errors
+    foldwise(f"{run} --folds-from network --model linear --out linear")
+    code, out, _ = foldwise("compare network linear --metric f1 --json --out both.html")
+    answer = json.loads(out)
+    assert (code, answer["metric"], answer["pairs"][0]["b"]) == (0, "f1", "linear")
+    assert answer["verdict"] in (tmp_path / "both.html").read_text(encoding="utf-8")
+
+
+def test_a_search_is_stored_for_predict_and_report(foldwise, tmp_path):
+    search = "search data.csv --drop visit --folds 3 --epochs 10"
+    code, out, _ = foldwise(
+        f"{search} --try hidden=8/16,8 --try learning-rate=1e-3..0.1 --candidates 4 --out s --json"
+    )
+    tried = [candidate["params"] for candidate in json.loads(out)["candidates"]]
+    assert code == 0 and len({params["learning_rate"] for params in tried}) == 4
+    assert all(
+        params["hidden"] in ([8], [16, 8]) and 1e-3 <= params["learning_rate"] <= 0.1 for params in tried
+    )
+    assert len(foldwise("predict s data.csv")[1].splitlines()) == 151
+    foldwise("report s --out again.html")
+    assert (tmp_path / "again.html").read_bytes() == (tmp_path / "s/report.html").read_bytes()
+    for mistake in (
+        "",
+        "--try dropout",
+        "--try droput=0",
+        "--try dropout=0.5..0.1",
+        "--try dropout=0 --dropout 0.1",
+    ):
+        assert foldwise(f"{search} {mistake}")[0] == 2
+
+
+@pytest.mark.parametrize(("command", "lines"), [("learning-curve", 4), ("variability --draws 3", 2)])
+def test_the_diagnoses_have_commands(foldwise, command, lines):
+    code, out, _ = foldwise(f"{command} data.csv --drop visit --folds 3 --epochs 2 --json")
+    assert code == 0 and len(json.loads(out)["table"]) == lines

@@ -14,11 +14,15 @@ if TYPE_CHECKING:
     from foldwise.data.backbone import Backbone as Backbone
     from foldwise.data.sources import Part as Part
     from foldwise.data.tables import read_table as read_table
+    from foldwise.diagnosing.seeds import variability as variability
+    from foldwise.diagnosing.sizes import learning_curve as learning_curve
     from foldwise.loading import load as load
     from foldwise.models.builtin import CNN as CNN
     from foldwise.models.builtin import MLP as MLP
     from foldwise.models.torch import Torch as Torch
     from foldwise.result import Result as Result
+    from foldwise.searching.outcome import Search as Search
+    from foldwise.searching.running import search as search
     from foldwise.stats import metric as metric
     from foldwise.validation import cross_validate as cross_validate
 
@@ -31,12 +35,16 @@ _HOMES = {
     "MLP": "models.builtin",
     "Part": "data.sources",
     "Result": "result",
+    "Search": "searching.outcome",
     "Torch": "models.torch",
     "load": "loading",
     "compare": "comparison",
     "cross_validate": "validation",
+    "learning_curve": "diagnosing.sizes",
     "metric": "stats",
     "read_table": "data.tables",
+    "search": "searching.running",
+    "variability": "diagnosing.seeds",
 }
 
 __all__ = ["DivergenceError", "FitError", "InputError"]

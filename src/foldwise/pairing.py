@@ -14,6 +14,7 @@ from foldwise.errors import InputError
 from foldwise.loading import load
 from foldwise.result import Result
 from foldwise.runs.run import Setup
+from foldwise.searching.outcome import Search
 from foldwise.splits import Plan
 from foldwise.stats import Metric, OutOfFold
 
@@ -56,6 +57,8 @@ def default_names(results: Sequence[Any]) -> list[str]:
 
 
 def _entrant(result: Any) -> Entrant:
+    if isinstance(result, Search):
+        return _search_entrant(result)
     if not isinstance(result, Result):
         raise InputError(
             f"compare takes results, searches or their folders, not a {type(result).__name__}. "
@@ -64,6 +67,24 @@ def _entrant(result: Any) -> Entrant:
     setup = result.run.setup
     recipe = "; ".join(filter(None, [setup.recipe.model, setup.recipe.training]))
     return Entrant(setup, result.run.out_of_fold, result.metrics, result.findings, recipe)
+
+
+def _search_entrant(search: Search) -> Entrant:
+    """The winner's own predictions helped it to win, so they would flatter it."""
+    selection = search.selection
+    if selection.fair is None:
+        raise InputError(
+            "This search chose its winner on its only test rows, which leaves none to compare it on. "
+            "Search again with nested=True (--nested), or with several folds."
+        )
+    predicted, confidence = selection.fair
+    oof = replace(search.run.out_of_fold, predicted=predicted, confidence=confidence)
+    chooser = "inner folds of its training rows" if selection.nested else "the other folds' rows"
+    note = (
+        f"each fold is scored with the candidate that did best on {chooser}, so that choosing gains nothing"
+    )
+    recipe = f"a search over {len(selection.params):,} candidates, won by {search.run.setup.recipe.model}"
+    return Entrant(search.run.setup, oof, search.metrics, search.findings, recipe, (note,))
 
 
 def paired(entrants: Mapping[str, Entrant]) -> dict[str, Entrant]:

@@ -1,7 +1,7 @@
 """Everything that is settled, and every refusal that is made, before training starts."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,10 @@ class Study:
     source: ModelSource
     options: Options
 
+    def on(self, plan: Plan) -> "Study":
+        """The same model and data, on other splits."""
+        return replace(self, trial=replace(self.trial, plan=plan), setup=replace(self.setup, plan=plan))
+
 
 def understand(model: Any, given: Given, options: Options) -> tuple[Dataset, ModelSource]:
     """The data and the model, together, since a model's loss may settle what the targets mean."""
@@ -88,11 +92,17 @@ def source_for(model: Any, dataset: Dataset, options: Options) -> ModelSource:
     return ModelSource(example(appetite) if dataset.pictures and appetite.images == "torch" else first, model)
 
 
-def make_study(source: ModelSource, dataset: Dataset, plan: Plan, options: Options) -> Study:
+def make_study(
+    source: ModelSource, dataset: Dataset, plan: Plan, options: Options, siblings: Sequence[Study] = ()
+) -> Study:
+    """`siblings` differ only in model and training. One with the same appetite lends its prepared data."""
     framework = _framework(source.example)
-    preparation = Preparation(
-        dataset, framework.appetite(source.example), options.preprocess, options.class_weight
-    )
+    appetite = framework.appetite(source.example)
+    twin = next((study for study in siblings if study.trial.preparation.appetite == appetite), None)
+    if twin is None:
+        preparation = Preparation(dataset, appetite, options.preprocess, options.class_weight)
+    else:
+        preparation = twin.trial.preparation
     engine, obstacle = choose_engine(framework, source, make_job(preparation, plan.fit(0)), options.settings)
     recipe, reader = engine.recipe, preparation.reader
     metrics = choose_metrics(
@@ -118,7 +128,7 @@ def make_study(source: ModelSource, dataset: Dataset, plan: Plan, options: Optio
         Trial(plan, preparation, engine),
         setup,
         metrics,
-        tuple(check_inputs(dataset, plan, reader)),
+        tuple(check_inputs(dataset, plan, reader)) if twin is None else twin.findings,
         source,
         options,
     )

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from os import PathLike
+from types import SimpleNamespace
 from typing import Any
 
 from foldwise.data.backbone import Backbone
-from foldwise.data.pictures import Pictures
-from foldwise.data.sources import gather
-from foldwise.engines.protocol import Settings
-from foldwise.models.builtin import LONGEST_SIDE, BuiltIn
+from foldwise.errors import InputError
 from foldwise.provenance import command
 from foldwise.recording import train
+from foldwise.request import Request, suggestion
 from foldwise.result import Result
-from foldwise.splits import make_plan
 from foldwise.stats import WantedMetrics
-from foldwise.study import Options, make_study, understand
 
 
 def cross_validate(
@@ -93,23 +90,25 @@ def cross_validate(
         InputError: Before any training, if the data, model or settings cannot be used.
         FitError: If a fit fails or diverges.
     """
-    call = command(cross_validate, locals())
-    settings = Settings(
-        epochs, batch_size, patience, shuffle, tuple(callbacks), augment, pretrained, engine, device, seed
-    )
-    options = Options(
-        settings,
-        task,
-        preprocess,
-        [keep] if isinstance(keep, str) else keep,
-        class_weight,
-        metrics,
-        refit,
-        call,
-    )
-    pictures = Pictures.of(
-        image_size, backbone, LONGEST_SIDE if isinstance(model, BuiltIn) else Pictures.longest_side
-    )
-    dataset, source = understand(model, gather(X, y, groups, time, sample_weight, pictures), options)
-    plan = make_plan(dataset, cv.run.setup.plan if isinstance(cv, Result) else cv, repeats, gap, seed)
-    return train(make_study(source, dataset, plan, options), n_jobs, executor, out, progress)
+    arguments = locals().copy()
+    request = Request.of(model, X, y, arguments, command(cross_validate, arguments))
+    return train(request.study(), n_jobs, executor, out, progress)
+
+
+def with_defaults(caller: str, given: Mapping[str, Any], refused: Collection[str] = ()) -> dict[str, Any]:
+    """All the keyword arguments of `cross_validate`, for another function that takes them too."""
+    defaults = cross_validate.__kwdefaults__ or {}
+    for name in given:
+        if name in refused:
+            raise InputError(f"{name} does not apply to {caller}. Leave it out.")
+        if name not in defaults:
+            raise InputError(f"{caller} has no argument {name!r}.{suggestion(name, defaults)}")
+    return defaults | dict(given)
+
+
+def spelled_call(function: Any, own: Mapping[str, Any]) -> str:
+    """The call of a function that takes those of `cross_validate` as `**arguments`, from its `locals()`."""
+    defaults = (function.__kwdefaults__ or {}) | (cross_validate.__kwdefaults__ or {})
+    given = {name: value for name, value in own.items() if name != "arguments"} | own["arguments"]
+    defaults = {name: default for name, default in defaults.items() if name in given}
+    return command(SimpleNamespace(__name__=function.__name__, __kwdefaults__=defaults), given)

@@ -11,6 +11,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
+import foldwise as fw
+
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = [
     "--headless",
@@ -48,6 +50,13 @@ def complaints(page):
 @pytest.mark.parametrize("kind", ["images", "awkward", "targets"])
 def test_a_report_opens_without_errors_or_requests(result_of, kind, tmp_path):
     assert complaints(result_of(kind).report(tmp_path / "report.html")) == ([], set())
+
+
+def test_a_comparison_and_a_search_open_without_errors_or_requests(blobs, tmp_path):
+    search = fw.search(fw.MLP(optimizer="sgd"), {"learning_rate": [0.01, 0.1, 1e9]}, *blobs, cv=3, epochs=3)
+    comparison = fw.compare([search, fw.cross_validate(fw.MLP(), *blobs, cv=search, epochs=3)])
+    for name, outcome in ("search", search), ("comparison", comparison):
+        assert complaints(outcome.report(tmp_path / f"{name}.html")) == ([], set())
 
 
 def test_errors_and_requests_would_be_noticed(result_of, tmp_path):

@@ -9,9 +9,11 @@ import typer
 
 from foldwise.cli.compare import compare
 from foldwise.cli.demo import demo
+from foldwise.cli.diagnose import learning_curve, variability
 from foldwise.cli.predict import predict
 from foldwise.cli.report import report
 from foldwise.cli.run import run
+from foldwise.cli.search import search
 from foldwise.errors import FitError, InputError
 from foldwise.provenance import command_line
 
@@ -22,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in demo, run, compare, predict, report:
+for command in demo, run, compare, search, learning_curve, variability, predict, report:
     app.command()(command)
 
 

@@ -29,6 +29,14 @@ def load_digits() -> tuple[np.ndarray, np.ndarray]:
     return (X / 16).astype(np.float32), y
 
 
+@contextlib.contextmanager
+def for_library(options: Parsed) -> Iterator[dict[str, Any]]:
+    """The shared options, other than the model, while any cluster is connected."""
+    settings = study_arguments(options)
+    with cluster(options["cluster"]) as client:
+        yield settings | data_arguments(options) | {"executor": client}
+
+
 def data_arguments(options: Parsed) -> dict[str, Any]:
     """X, y and whatever else comes from the data's columns."""
     if options["group_pattern"] and not options["group"]:
@@ -67,7 +75,6 @@ def study_arguments(options: Parsed) -> dict[str, Any]:
     return same | {
         "cv": _folds(options["folds"]) if options["folds_from"] is None else _earlier(options),
         "class_weight": "balanced" if options["balance"] else None,
-        "refit": options["refit"],
         "pretrained": options["pretrained"],
         "device": options["device"],
         "image_size": options["image_size"],

@@ -1,12 +1,12 @@
 """`foldwise compare`."""
 
-import json as json_module
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from foldwise.cli import options as o
+from foldwise.cli.printing import show
 
 
 def compare(
@@ -18,7 +18,7 @@ def compare(
         float | None,
         Option(metavar="X", help="The largest difference that does not matter. [default: 0.01, or 1%]"),
     ] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML report.")] = None,
+    out: o.ReportFile = None,
     trust: o.Trust = False,
     json: o.Json = False,
 ) -> None:
@@ -36,6 +36,4 @@ def compare(
         name: foldwise.load(run, trust=trust) for name, run in zip(default_names(runs), runs, strict=True)
     }
     comparison = foldwise.compare(results, metric, tie)
-    if out is not None:
-        comparison.report(out)
-    print(json_module.dumps(comparison.to_dict()) if json else comparison)
+    show(comparison, json, report=out)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from foldwise.cli.arguments import Parsed, refuse_given
-from foldwise.errors import InputError, missing_extra
+from foldwise.errors import InputError, missing_extra, require_number
 from foldwise.models.builtin import CNN, MLP
 
 BUILT_IN: dict[str, Any] = {"mlp": MLP, "cnn": CNN}
@@ -46,26 +46,41 @@ def widths(option: str, text: str) -> tuple[int, ...]:
         ) from None
 
 
-def linear(task: str) -> Any:
+def linear(task: str, l2: float = 1.0) -> Any:
     """Logistic or ridge regression."""
     from sklearn.linear_model import LogisticRegression, Ridge
     from sklearn.multioutput import MultiOutputClassifier
 
+    require_number("l2", l2, 1e-12)
     if task == "regression":
-        return Ridge()
-    logistic = LogisticRegression(max_iter=1000)
+        return Ridge(alpha=l2)
+    logistic = LogisticRegression(C=1 / l2, max_iter=1000)
     return MultiOutputClassifier(logistic) if task == "multilabel" else logistic
 
 
-def trees(task: str, n_outputs: int) -> Any:
+def trees(
+    task: str,
+    n_outputs: int,
+    learning_rate: float = 0.1,
+    max_iter: int = 100,
+    max_depth: int | None = None,
+    min_samples_leaf: int = 20,
+) -> Any:
     """Gradient-boosted trees. Their own early stopping is off, because its split ignores groups and time."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
     from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 
+    settings = {
+        "learning_rate": learning_rate,
+        "max_iter": max_iter,
+        "max_depth": max_depth,
+        "min_samples_leaf": min_samples_leaf,
+        "early_stopping": False,
+    }
     if task == "regression":
-        regressor = HistGradientBoostingRegressor(early_stopping=False)
+        regressor = HistGradientBoostingRegressor(**settings)
         return MultiOutputRegressor(regressor) if n_outputs > 1 else regressor
-    classifier = HistGradientBoostingClassifier(early_stopping=False)
+    classifier = HistGradientBoostingClassifier(**settings)
     return MultiOutputClassifier(classifier) if task == "multilabel" else classifier
 
 

@@ -91,6 +91,7 @@ Pretrained = Annotated[bool, Option("--pretrained", help="Accept a model that wa
 Out = Annotated[
     Path | None, Option(metavar="FOLDER", help="Where to store the run. [default: a new folder under runs/]")
 ]
+ReportFile = Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML report.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder of a finished run or search.")]
 Trust = Annotated[

@@ -56,7 +56,7 @@ def _verdict_on_two(pair: Any, leader: str, metric: str) -> str:
     evidence = f"the difference is {gap} (95% interval {interval}, {_p(pair.p_value)})"
     return {
         "better": f"{leader} is better than {other} on {metric}: {evidence}.",
-        "equal": f"{leader} and {other} are practically equal on {metric}, within ±{pair.margin:.2g}: {evidence}.",
+        "equal": f"{leader} and {other} are practically equal on {metric} (±{pair.margin:.2g}): {evidence}.",
         "open": f"These data cannot tell {leader} and {other} apart on {metric}: {evidence}.",
     }[_standing(pair)]
 
@@ -87,7 +87,7 @@ def methods(comparison: Compared) -> str:
         f"The target was {plan.target.name}, and the task {plan.target.describe()}.",
         *(f"The recipe “{name}” was {entrant.recipe}." for name, entrant in entrants.items()),
         *_notes(comparison),
-        f"Differences in {spoken(comparison.metric.name)} were tested with a two-sided t test on paired fits, "
+        f"Differences in {spoken(comparison.metric.name)} were given a two-sided t test on paired fits, "
         "corrected for overlapping training sets (Nadeau and Bengio, 2003), with a variance no smaller than "
         "that from sampling the test rows.",
     ]

@@ -1,0 +1,1 @@
+"""Where a score's uncertainty comes from, and what more data would do to it."""

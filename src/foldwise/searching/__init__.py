@@ -1,0 +1,1 @@
+"""Trying many settings on shared folds, and scoring the choice fairly."""
