@@ -32,6 +32,8 @@ def cells(setting: Setting, seed: int, folder: Path) -> Iterator[dict[str, objec
             "bias": value.mean() - truth,
             "coverage": np.mean((low <= truth) & (truth <= high)),
             "noted": np.mean([any("interval" in note for note in each.notes) for each in estimates]),
+            "usual": np.nan,
+            "width": np.nan,
         }
         if setting.has_ten_folds:
             mean, half_width = usual.t_interval(np.array([each.scores for each in estimates]))

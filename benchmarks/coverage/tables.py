@@ -31,14 +31,13 @@ def print_coverage(cells: pd.DataFrame) -> None:
     ]
     print_table(["Population", "Metric", "Cells missed", "Coverage", "Results with a note"], rows)
 
-    width = cells.width[cells.design == "10 × 5"].median()
-    print_verdicts(
-        [
-            verdict(f"Mean coverage of {len(cells)} cells", 100 * cells.coverage.mean(), 95),
-            verdict(f"Cells below {LOWEST_COVERAGE:.1%}", len(misses), 0, at_most=True),
-            verdict("Median width at 10 × 5, over the usual t interval's", width, 1.3, at_most=True),
-        ]
-    )
+    verdicts = [
+        verdict(f"Mean coverage of {len(cells)} cells", 100 * cells.coverage.mean(), 95),
+        verdict(f"Cells below {LOWEST_COVERAGE:.2%}", len(misses), 0, at_most=True),
+    ]
+    if len(widths := cells.width[cells.design == "10 × 5"]):
+        verdicts.append(verdict("Median width at 10 × 5", widths.median(), 1.3, at_most=True))
+    print_verdicts(verdicts)
     print(f"The truth's standard error is at most {cells.truth_error.max():.2f} of an estimate's.\n")
 
 

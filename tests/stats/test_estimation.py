@@ -119,6 +119,14 @@ def test_a_loss_allows_for_a_group_of_blunders():
     )
 
 
+def test_few_groups_widen_an_error_even_if_they_look_alike():
+    targets, clusters = np.zeros((200, 1)), np.arange(10).repeat(20)
+    oof = in_order(targets, np.tile([1.0, 2.0], 100)[:, None], 10)
+    by_group = replace(oof, clusters=clusters)
+    ratio = width(estimate(BUILT_IN["mae"], by_group)) / width(estimate(BUILT_IN["mae"], oof))
+    assert ratio == pytest.approx(np.sqrt(3 * 10 / 9), rel=0.06)
+
+
 def test_one_fit_allows_for_other_training_rows():
     oof = simulated("one target", folds=1)
     errors = np.abs(oof.predicted - oof.actual)

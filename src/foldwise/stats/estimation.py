@@ -9,7 +9,7 @@ from foldwise.errors import InputError
 from foldwise.stats.baselines import constant_predictions
 from foldwise.stats.custom import Calls
 from foldwise.stats.definition import Metric
-from foldwise.stats.inflation import for_rare_classes
+from foldwise.stats.inflation import for_few_units, for_rare_classes
 from foldwise.stats.intervals import clopper_pearson, loss_interval, proportion_interval, root_loss_interval
 from foldwise.stats.measurement import Measurement, measure, score
 from foldwise.stats.notes import notes_on
@@ -83,7 +83,9 @@ def _interval_of_proportion(
 def _interval_of_amount(
     metric: Metric, oof: OutOfFold, measured: Measurement, value: float, baseline: float, level: float
 ) -> tuple[float, float]:
-    spread = spread_of(measured, oof)
+    # Shares and probability losses have their own allowance for a group that fails as a whole.
+    needs_allowance = oof.clusters is not None and not metric.blunder
+    spread = spread_of(measured, oof, for_few_units(metric, oof) if needs_allowance else 1.0)
     lowest, highest = metric.range_for(oof)
     # Where every row agrees, the data give no width; allow for rows that are as far off as the baseline.
     is_flat = spread.variance <= 1e-24 * value**2

@@ -17,6 +17,6 @@ def for_rare_classes(metric: Metric, oof: OutOfFold) -> float:
 
 
 def for_few_units(metric: Metric, oof: OutOfFold) -> float:
-    """For a difference: a chance pattern in few groups, or in a rare class, is both learned and confirmed."""
+    """From 1 to 3: a chance pattern in few groups, or in a rare class, is both learned and confirmed."""
     few = oof.n_units if metric.trials is None else min(oof.n_units, trials.of_rarest_class(oof))
     return min(1 + 40 / few, 3.0)
