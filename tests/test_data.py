@@ -1,11 +1,14 @@
 """How targets and columns are understood."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, PredefinedSplit
 
 import foldwise as fw
 
@@ -28,6 +31,8 @@ def words(result):
         (RNG.poisson(RNG.gamma(2, 10, 600)), "regression"),
         (RNG.normal(45, 12, 600).round(), "regression"),
         (np.arange(600) % 3 / 2, "regression"),
+        (pd.Categorical(np.arange(600) % 3 / 2), "classification"),
+        ((np.arange(600) % 30).astype(str), "classification"),
         (pd.Categorical(list("abc") * 200), "classification"),
         (pd.array([True, False, None] * 200), "classification"),
         (pd.get_dummies(list("abc") * 200), "classification"),
@@ -77,7 +82,7 @@ def customers():
 
 
 def test_a_table_needs_no_cleaning(customers):
-    result = run(customers, "left", epochs=None)
+    result = run(customers, "left", cv=5, epochs=None)
     assert "2 number, 1 date and 1 category columns (1 with gaps)" in words(result)
     assert "row (row counter); customer (identifier); comment (free text); country (constant)" in words(
         result
@@ -136,3 +141,99 @@ def test_the_users_data_is_left_alone(customers):
     before = customers.copy()
     run(customers.assign(gone=customers.left), "left", groups="row")
     pd.testing.assert_frame_equal(customers, before)
+
+
+def test_a_frames_labels_are_read_like_a_files(customers):
+    marked = customers.plan.mask(customers.index < 10, "?").mask(customers.index >= 190, customers.plan + " ")
+    result = run(customers.assign(plan=marked), "plan")
+    assert result.predictions.y_true.tolist() == customers.plan[10:].tolist()
+
+
+@pytest.mark.parametrize("store", [lambda value: f"${value:.2f}", lambda value: Decimal(f"{value:.2f}")])
+def test_quantities_held_as_text_are_a_regression_target(customers, store):
+    prices = np.arange(200) % 40 * 1.25
+    result = run(customers, [store(price) for price in prices])
+    assert result.task == "regression"
+    assert result.predictions.y_true.tolist() == prices.tolist()
+
+
+def test_numbered_columns_can_be_named_and_are_screened(blobs):
+    X, y = blobs
+    frame = pd.DataFrame(np.column_stack([X, np.arange(150), y]))
+    assert run(frame, 6).predictions.y_pred.tolist() == run(X, y).predictions.y_pred.tolist()
+
+
+def test_arrays_in_unusual_forms_give_the_same_result(blobs):
+    X, y = blobs
+    expected = run(X, y).predictions
+    assert run(pd.Series(list(X)), y.astype(">i8")).predictions.equals(expected)
+    masked, gappy = np.ma.masked_greater(X, 3), np.where(X > 3, np.nan, X)
+    assert run(masked, y).predictions.equals(run(gappy, y).predictions)
+    with pytest.raises(fw.InputError, match="list of records"):
+        run(pd.DataFrame(X).to_dict("records"), y)
+    with pytest.raises(fw.InputError, match="holds lists"):
+        run(X, pd.Series([["a"], ["a", "b"]] * 75))
+
+
+def test_features_are_not_mistaken_for_codes_or_free_text():
+    jobs = [f"works in trade number {job}" for job in [*np.arange(390) % 5, *range(5, 15)]]
+    frame = pd.DataFrame({"Id": RNG.normal(size=400), "job": jobs, "tags": [["a"], ["a", "b"]] * 200})
+    assert "1 number and 2 category columns" in words(run(frame, RNG.integers(2, size=400)))
+
+
+def test_an_index_in_another_order_is_pointed_out(customers):
+    X = customers[["spend", "plan"]]
+    assert "matched by position" in words(run(X[::-1], customers.left))
+    assert "matched by position" not in words(run(X[::-1], customers.left[::-1]))
+
+
+@pytest.mark.parametrize(
+    ("trained", "new"),
+    [
+        (["a", "b", "?"], ["a", "b", "?"]),
+        (["'a'", "'b'", "'c'"], ["'a'", "'b'", "'c'"]),
+        (["001", "002", "010"], [1, 2, 10]),
+        (["true", "false", "maybe"], [True, False, "maybe"]),
+        (["EU", "NA", "AS"], ["EU", None, "AS"]),
+    ],
+)
+def test_categories_are_recognised_however_new_rows_store_them(trained, new):
+    frame = pd.DataFrame({"kind": trained * 20, "size": 1.0})
+    result = run(frame, [0, 1, 2] * 20, keep="kind", epochs=None)
+    new_rows = pd.DataFrame({"kind": new, "size": 1.0})
+    for rows in new_rows, new_rows.to_numpy():
+        assert np.diag(result.predict_proba(rows)).min() > 0.8
+
+
+def test_dates_and_numbers_are_not_taken_for_each_other(customers):
+    result = run(customers, "left")
+    with pytest.raises(fw.InputError, match="'joined' held dates in training, but row 0 has '20200101'"):
+        result.predict(customers.assign(joined=20200101))
+    with pytest.raises(fw.InputError, match="'spend' held numbers"):
+        result.predict(customers.assign(spend=customers.joined))
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        np.repeat(["2023-11", "2023-12", "2024-01"], 50),
+        pd.Categorical(np.repeat(["May", "June", "July"], 50), ["May", "June", "July"], ordered=True),
+        np.repeat([[1], [2], [3]], 50, axis=0),
+    ],
+)
+def test_times_in_other_forms_keep_their_order(blobs, time):
+    assert run(*blobs, time=time).predictions.groupby("fold").row.min().tolist() == [50, 100]
+
+
+def test_a_guessed_target_that_cannot_be_one_says_so(customers, tmp_path):
+    customers.assign(source="web").to_csv(tmp_path / "customers.csv", index=False)
+    with pytest.raises(fw.InputError, match=r"only one class.*last column.*--target"):
+        run(tmp_path / "customers.csv", None)
+
+
+def test_predefined_folds_count_rows_without_a_target(blobs):
+    X, y = blobs
+    result = run(X, np.where(np.arange(150) < 5, np.nan, y), cv=PredefinedSplit(np.arange(150) // 75))
+    assert result.predictions.groupby("fold").row.min().tolist() == [5, 75]
+    with pytest.raises(fw.InputError, match="Call it"):
+        run(X, y, cv=KFold)

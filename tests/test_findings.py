@@ -140,3 +140,64 @@ def test_a_number_that_stands_for_missing(noise):
     assert "-999 recurs in 'b'," in messages(run(marked, np.arange(300) % 2), "placeholder-value")
     assert "-999 recurs in 'b'," in messages(run(marked, "b"), "placeholder-value")
     assert not messages(run(marked.drop(columns="b"), "a"), "placeholder-value")
+
+
+def test_an_oversampled_rare_class_stays_together(noise):
+    rows = np.concatenate([np.arange(200), 200 + np.arange(200) % 8])
+    result = memoriser(noise.iloc[rows], rows >= 200)
+    assert result.summary.estimate["accuracy"] < 0.7
+    assert "192 of 400 rows" in messages(result, "duplicate-rows")
+
+
+@pytest.mark.parametrize("drop_first", [False, True])
+def test_the_target_in_one_hot_form_is_named(noise, rng, drop_first):
+    y = rng.choice(list("wxyz"), 300)
+    X = noise.join(pd.get_dummies(y, drop_first=drop_first))
+    assert "'x', 'y' and 'z' each mark one class" in messages(run(X, y), "target-leak")
+    assert not messages(run(X.drop(columns=["x", "y"]), y), "target-leak")
+
+
+def test_a_sum_of_small_counts_is_named(noise, rng):
+    X = noise.assign(boys=rng.integers(4, size=300), girls=rng.integers(4, size=300))
+    assert "linear function of 'boys' and 'girls'" in messages(run(X, X.boys + X.girls), "target-leak")
+
+
+def test_subjects_whose_rows_lie_far_apart(rng):
+    frame = pd.DataFrame({"patient_nbr": np.arange(30_000) % 25_000, "a": rng.normal(size=30_000)})
+    result = run(frame, rng.integers(2, size=30_000))
+    assert "25,000 values have about 1.2 rows each" in messages(result, "possible-groups")
+
+
+def test_dates_written_as_text_are_not_subjects(noise, rng):
+    days = pd.date_range("2023-01-01", periods=30).astype(str).repeat(10)
+    result = run(noise.assign(day=days), rng.normal(size=30).repeat(10))
+    assert messages(result, "time-dependence")
+    assert not messages(result, "possible-groups")
+
+
+def test_copies_are_found_among_yes_or_no_columns(rng):
+    X, y = rng.integers(2, size=(300, 12)), rng.integers(2, size=300)
+    assert not messages(memoriser(X, y), "duplicate-rows")
+    assert memoriser(np.tile(X, (2, 1)), np.tile(y, 2)).summary.estimate["accuracy"] < 0.6
+
+
+@pytest.mark.parametrize("kind", ["text", "codes", "values", "only gaps"])
+def test_a_copy_of_the_target_with_gaps_is_left_out(noise, rng, kind):
+    y = pd.Series(rng.normal(size=300) if kind == "values" else rng.integers(2, size=300))
+    copy = y.map({0: "no", 1: "yes"}) if kind == "text" else y
+    gaps = y == 0 if kind == "only gaps" else rng.random(300) < 0.3
+    result = run(noise.assign(town=rng.choice(list("AB"), 300), copy=copy.mask(gaps)), y)
+    assert messages(result, "target-leak").startswith("'copy' gives the answer away")
+    assert "Left out  copy (target)\n" in str(result)
+
+
+def test_stray_spaces_do_not_cut_a_group(noise):
+    names = [f"S{row % 5}" + " " * (row % 2) for row in range(300)]
+    assert len(run(noise.assign(name=names), noise.index < 99, groups="name", cv="loo").scores) == 5
+
+
+def test_one_hot_columns_do_not_make_natural_repeats_look_like_copies(rng):
+    X = pd.get_dummies(pd.DataFrame(rng.choice(list("abc"), (500, 6))))
+    y = pd.Series(rng.integers(2, size=500))
+    assert not messages(run(X, y), "duplicate-rows")
+    assert messages(run(pd.concat([X[:150]] * 2), pd.concat([y[:150]] * 2)), "duplicate-rows")

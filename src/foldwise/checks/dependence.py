@@ -17,25 +17,26 @@ MOST_ROWS_READ = 20_000
 ALIKE_IN_GROUP, ALIKE_IN_TIME, ALIKE_IN_FILE = 0.5, 0.3, 0.7
 
 _SUBJECT_NAME = re.compile(
-    r"(?i)^(subject|patient|participant|person|user|speaker|customer|session)[\W_]?(id|no|number|name)?$"
+    r"(?i)^(subject|patient|participant|person|user|speaker|customer|session)[\W_]?(id|no|nr|nbr|num|number|code|name)?$"
 )
 _WITHOUT_LAST_PART = r"^(.+)[-_./ ][^-_./ ]+$"
 
 
 def possible_groups(dataset: Dataset) -> Iterator[Finding]:
-    if not isinstance(dataset.features, pd.DataFrame):
+    if dataset.table is None or not isinstance(dataset.features, pd.DataFrame):
         return
-    frame = dataset.features.head(MOST_ROWS_READ)
+    frame = dataset.table.head(MOST_ROWS_READ)
     identifiers = {found.column for found in dataset.unusable if found.kind == "identifier"}
     for name, dtype in frame.dtypes.items():
         is_named = is_named_like_identifier(name) or bool(_SUBJECT_NAME.match(str(name)))
         if not (is_named or kind_of(dtype) == "category"):
             continue
-        if evidence := _evidence_of_groups(frame[name], dataset, is_named):
+        evidence = _repeats_in(dataset.table[name]) if is_named else _evidence_of_groups(frame[name], dataset)
+        if evidence:
             yield _groups_finding(f"{name!r}", evidence, f"groups={name!r} (--group)")
         elif name in identifiers and kind_of(dtype) == "category":
             stems = frame[name].astype(str).str.extract(_WITHOUT_LAST_PART, expand=False)
-            if evidence := _evidence_of_groups(stems, dataset, is_named=False):
+            if evidence := _evidence_of_groups(stems, dataset):
                 remedy = f"groups=fw.Part({name!r}, r'{_WITHOUT_LAST_PART}') (--group with --group-pattern)"
                 yield _groups_finding(
                     f"{name!r} without its last part, as in {stems.dropna().iloc[0]!r},", evidence, remedy
@@ -50,15 +51,26 @@ def _groups_finding(what: str, evidence: str, remedy: str) -> Finding:
     )
 
 
-def _evidence_of_groups(column: pd.Series, dataset: Dataset, is_named: bool) -> str | None:
+def _repeats_in(column: pd.Series) -> str | None:
+    """All rows are read, since a subject's may lie far apart in a large file."""
+    rows, values = column.count(), column.nunique()
+    if values < 3 or rows - values < len(column) / 20:
+        return None
+    return _sizes(values, rows)
+
+
+def _sizes(values: int, rows: int) -> str:
+    each = rows / values
+    return f"its {values:,} values have about {each:,.{1 if each < 10 else 0}f} rows each"
+
+
+def _evidence_of_groups(column: pd.Series, dataset: Dataset) -> str | None:
     codes, values = pd.factorize(column)
     order = np.argsort(codes, kind="stable")[(codes < 0).sum() :]
     paired = codes[order[:-1]] == codes[order[1:]]
-    if len(values) < (3 if is_named else FEWEST_GROUPS) or paired.sum() < len(codes) / 4:
+    if len(values) < FEWEST_GROUPS or paired.sum() < len(codes) / 4:
         return None
-    evidence = f"its {len(values):,} values have about {len(order) / len(values):.2g} rows each"
-    if is_named:
-        return evidence
+    evidence = _sizes(len(values), len(order))
     # Shuffled within each group, so that a file sorted by its target shows nothing.
     order = order[np.lexsort((np.random.default_rng(0).random(len(order)), codes[order]))]
     alike = _likeness_of_pairs(dataset, order[:-1][paired], order[1:][paired])
@@ -89,7 +101,7 @@ def time_dependence(dataset: Dataset) -> Iterator[Finding]:
 
 def _is_designed(matrix: np.ndarray) -> bool:
     """An experiment that steps through a few levels of each factor is in order too, but not of time."""
-    return all(len(set(column)) <= FEWEST_ROWS for column in matrix[:MOST_ROWS_READ].T)
+    return all(len(np.unique(column)) <= FEWEST_ROWS for column in matrix[:MOST_ROWS_READ].T)
 
 
 def _is_sorted(values: np.ndarray) -> bool:

@@ -19,12 +19,19 @@ def possible_leaks(dataset: Dataset) -> Iterator[Finding]:
     if dataset.schema is None or len(dataset) < 2 * ENOUGH_CHANGES or not dataset.matrix.size:
         return
     rows, sources = sample_rows(len(dataset), SAMPLE_ROWS), dataset.schema.sources
+    numbers, target = dataset.matrix[rows, : len(dataset.schema.numbers)], dataset.target
     alone, together = [], []
-    for y in target_series(dataset.target):
+    for y in target_series(target):
         alone += [sources[index] for index in _decisive_columns(dataset.matrix, y, rows)]
-        if dataset.target.task == "regression":
-            numbers = dataset.matrix[rows, : len(dataset.schema.numbers)]
+        if target.task == "regression":
             together += [sources[index] for index in _terms_of_sum(numbers, y[rows])]
+    if target.task == "classification" and target.n_outputs > 2:
+        classes = target.values[rows]
+        if marks := [sources[index] for index in _class_marks(numbers, classes)]:
+            evidence = f"{column_names(marks)} each mark one class, and together spell out the target."
+            yield Finding("target-leak", f"{evidence} {_REMEDY}")
+        elif target.labels.dtype.kind in "iuf":  # Small counts are taken for classes.
+            together += [sources[index] for index in _terms_of_sum(numbers, target.labels[classes] * 1.0)]
     if together:
         terms = column_names(dict.fromkeys(together))
         evidence = f"The target is a linear function of {terms}, with nothing left over."
@@ -55,6 +62,16 @@ def _decisive_columns(matrix: np.ndarray, y: np.ndarray, rows: np.ndarray) -> np
         glance = np.random.default_rng(0).permutation(rows[picked])
     columns = columns[neighbour_likeness(glance, columns) > WORTH_A_LOOK]
     return columns[neighbour_likeness(rows, columns) > SUSPICIOUS] if len(columns) else columns
+
+
+def _class_marks(numbers: np.ndarray, classes: np.ndarray) -> list[int]:
+    """The columns, if any, that are the target in one-hot form, perhaps without one of its classes."""
+    marks, counts = {}, np.bincount(classes)
+    for index in np.flatnonzero(np.isin(numbers.sum(axis=0), counts[counts > 0])):
+        marked = classes[numbers[:, index].argmax()]
+        if np.array_equal(numbers[:, index], classes == marked):
+            marks[marked] = int(index)
+    return list(marks.values()) if len(marks) >= max(2, len(counts.nonzero()[0]) - 1) else []
 
 
 def _terms_of_sum(numbers: np.ndarray, y: np.ndarray) -> np.ndarray:

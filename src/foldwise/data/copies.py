@@ -3,31 +3,41 @@
 A model scores perfectly on a test row whose copy it trained on, so copies must stay in one fold.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
-UNLIKELY = 0.01
-"""A row is copied if fewer than this many repeats of it are to be expected."""
+UNLIKELY, LIKELY = 0.01, 0.5
+"""A row is copied if fewer repeats of it are to be expected than the first, and never above the second."""
+TIMES_CHANCE = 3
+"""Repeats that are this much commoner than chance would make them are mostly copies."""
 
+MOST_USUAL_ROWS = 2
 BLOCK_VALUES = 1 << 18
 GLANCE_COLUMNS = 8
 MOST_COLUMNS_WEIGHED = 2000
 WIDEST_NATURAL = 64
+ONE_HOT_SAMPLE_ROWS = 2000
 
 
 def find_copies(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
     """For each row the first row that it is a copy of, or itself. None if no row is copied."""
-    targets = targets.reshape(len(matrix), -1).astype(np.float32)
+    with np.errstate(over="ignore"):
+        targets = targets.reshape(len(matrix), -1).astype(np.float32)
     first = _first_equal_rows(matrix, targets)
     sizes = np.bincount(first, minlength=len(first))
     distinct, repeated = np.flatnonzero(sizes), np.flatnonzero(sizes > 1)
     # A row that fills half a fold is a usual value, such as "nothing measured", and would wreck the folds.
-    repeated = repeated[sizes[repeated] <= max(len(first) / 20, 10 * np.median(sizes[distinct]))]
+    # Several such rows are a rare class that was oversampled.
+    is_heavy = sizes[repeated] > max(len(first) / 20, 10 * np.median(sizes[distinct]))
+    if is_heavy.sum() <= MOST_USUAL_ROWS:
+        repeated = repeated[~is_heavy]
     if len(repeated) == 0:
         return None
-    columns = [*targets.T, *matrix.T[:: -(-matrix.shape[1] // MOST_COLUMNS_WEIGHED)]]
+    columns = [*targets.T, *_without_one_hot(matrix[:, :: -(-matrix.shape[1] // MOST_COLUMNS_WEIGHED)])]
     copied = repeated[_are_unlikely(columns, distinct, repeated, len(first))]
-    if len(copied) == 0 or len(repeated) <= 3 * _expected_repeats(columns, distinct):
+    if len(copied) == 0 or len(repeated) <= TIMES_CHANCE * _expected_repeats(columns, distinct):
         return None
     return np.where(np.isin(first, copied), first, np.arange(len(first)))
 
@@ -56,18 +66,35 @@ def _first_equal_rows(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return first
 
 
+def _without_one_hot(matrix: np.ndarray) -> Iterator[np.ndarray]:
+    """The columns, with each run of one-hot ones as a single code. Apart they would make rows look rare."""
+    sample = matrix[:: -(-len(matrix) // ONE_HOT_SAMPLE_ROWS)]
+    is_binary = ((sample == 0) | (sample == 1)).all(axis=0)
+    start = 0
+    while start < matrix.shape[1]:
+        end, is_set = start + 1, sample[:, start] == 1
+        while end < len(is_binary) and is_binary[start] and is_binary[end] and not sample[is_set, end].any():
+            end, is_set = end + 1, is_set | (sample[:, end] == 1)
+        codes = np.arange(1, end - start + 1, dtype=np.float32)
+        yield matrix[:, start] if len(codes) == 1 else matrix[:, start:end] @ codes
+        start = end
+
+
 def _are_unlikely(
     columns: list[np.ndarray], distinct: np.ndarray, repeated: np.ndarray, rows: int
 ) -> np.ndarray:
     """Whether each repeated row would hardly recur if its values were drawn from their columns one by one."""
     expected = np.full(len(repeated), float(rows))
+    # Where many rows recur, a row's recurring needs to be less of a surprise.
+    recurring, rows_each = len(repeated) / len(distinct), rows / len(distinct)
+    limit = np.clip(recurring * rows_each / TIMES_CHANCE, UNLIKELY, LIKELY)
     among_distinct = np.searchsorted(distinct, repeated)
     for column in columns:
         codes = pd.factorize(column[distinct], use_na_sentinel=False)[0]
         expected *= np.bincount(codes)[codes[among_distinct]] / len(distinct)
-        if expected.max() < UNLIKELY:
+        if expected.max() < limit:
             break
-    return expected < UNLIKELY
+    return expected < limit
 
 
 def _expected_repeats(columns: list[np.ndarray], distinct: np.ndarray) -> float:

@@ -12,12 +12,15 @@ from foldwise.data.copies import find_copies
 from foldwise.data.features import Features, as_array, as_matrix, count_rows, is_numeric, take
 from foldwise.data.pictures import Pictures
 from foldwise.data.schema import Schema
-from foldwise.data.screening import Unusable, find_target_copies, is_named_like_identifier, screen_columns
+from foldwise.data.screening import Unusable, find_target_copies, numeric_codes, screen_columns
 from foldwise.data.sources import Given, column_named
 from foldwise.data.tables import tidy
 from foldwise.data.target import Target, make_target
 from foldwise.data.task import Predicts
 from foldwise.errors import InputError
+
+_PERIOD = r"\d{4}(-\d\d|-?Q\d|-?W\d\d)"
+"""Months, quarters and weeks that sort as text."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,8 @@ class Dataset:
     pictures: Pictures | None = None
     paths: list[Path] | None = None
     """The image file of each row of X."""
+    table: pd.DataFrame | None = None
+    """The features with their text typed, if they are a table."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -61,24 +66,22 @@ def make_dataset(
         raise InputError("X has no rows.")
     if (found := len(next(iter(given.targets.values())))) != rows:
         raise InputError(f"X has {rows:,} rows but y has {found:,}. Give one target for each row.")
-    known = ~np.any([pd.isna(column) for column in given.targets.values()], axis=0)
-    positions, features, notes = np.flatnonzero(known), given.features, given.notes
-    if len(positions) < 2:
-        raise InputError(f"Only {len(positions)} of the {rows:,} rows has a target. At least two are needed.")
+    positions, target = _known_target(given, task, predicts)
+    features, notes = given.features, given.notes
     if len(positions) < rows:
         features = take(features, positions)
         notes += (f"{rows - len(positions):,} rows without a target were left out.",)
-    target = make_target({name: column[known] for name, column in given.targets.items()}, task, predicts)
 
-    schema = None
+    schema = table = None
     unusable: list[Unusable] = []
     if isinstance(features, pd.DataFrame) or (isinstance(features, np.ndarray) and features.ndim <= 2):
         table = pd.DataFrame(features, copy=False)
         if not given.from_file and not is_numeric(table):
             tidied = tidy(table.reset_index(drop=True))
             table, notes = tidied.frame, notes + tidied.notes
-        keep = {name if name in table.columns else column_named(str(name), table) for name in keep}
-        schema, matrix, unusable = _understand(table, target, keep)
+        is_frame = isinstance(features, pd.DataFrame)
+        keep = {column_named(name, table) for name in _as_names(keep)}
+        schema, matrix, unusable = _understand(table, target, keep, is_frame)
     elif is_numeric(features):
         matrix = as_matrix(features)
     else:
@@ -103,25 +106,45 @@ def make_dataset(
         time=time,
         weights=None
         if given.weights is None
-        else _weights(_per_row("sample_weight", given.weights, rows, positions)),
+        else as_weights("sample_weight", _per_row("sample_weight", given.weights, rows, positions)),
         from_file=given.from_file,
         notes=notes,
         pictures=given.pictures,
         paths=given.paths,
+        table=table,
     )
 
 
+def _known_target(given: Given, task: str | None, predicts: Predicts) -> tuple[np.ndarray, Target]:
+    """The rows that have a target, and their target."""
+    known = ~np.any([pd.isna(column) for column in given.targets.values()], axis=0)
+    columns = {name: column[known] for name, column in given.targets.items()}
+    try:
+        if (count := known.sum()) < 2:
+            raise InputError(
+                f"Only {count} of the {len(known):,} rows has a target. At least two are needed."
+            )
+        return np.flatnonzero(known), make_target(columns, task, predicts)
+    except InputError as error:
+        if not given.target_is_guessed:
+            raise
+        raise InputError(
+            f"{error} The last column was taken for the target; name another as y (--target)."
+        ) from None
+
+
 def _understand(
-    table: pd.DataFrame, target: Target, keep: Collection[Any]
+    table: pd.DataFrame, target: Target, keep: Collection[Any], is_frame: bool
 ) -> tuple[Schema, np.ndarray, list[Unusable]]:
     if table.shape[1] == 0:
         raise InputError("There are no feature columns. Give at least one column besides the target.")
     # A lone column is the feature, whatever it looks like.
-    unusable = [found for found in screen_columns(table) if found.column not in keep and table.shape[1] > 1]
+    screened = screen_columns(table) if table.shape[1] > 1 and is_frame else []
+    unusable = [found for found in screened if found.column not in keep]
 
     def code() -> tuple[Schema, np.ndarray]:
         usable = table.drop(columns=[found.column for found in unusable]) if unusable else table
-        schema = Schema.of(usable, categories=frozenset(filter(is_named_like_identifier, usable.columns)))
+        schema = Schema.of(usable, categories=numeric_codes(usable) if is_frame else frozenset())
         return schema, schema.matrix(usable)
 
     schema, matrix = code()
@@ -131,8 +154,17 @@ def _understand(
     return schema, matrix, unusable
 
 
+def _as_names(keep: Any) -> Collection[Any]:
+    return () if keep is None else keep if pd.api.types.is_list_like(keep) else [keep]
+
+
 def _per_row(name: str, values: Any, rows: int, positions: np.ndarray) -> np.ndarray:
+    if name == "time" and getattr(getattr(values, "dtype", None), "ordered", False):
+        codes = pd.Categorical(values).codes
+        values = np.where(codes < 0, np.nan, codes)
     array = as_array(values)
+    if array.shape == (rows, 1):
+        array = array[:, 0]
     if array.shape != (rows,):
         raise InputError(
             f"{name} needs one value for each of the {rows:,} rows, but has shape {array.shape}."
@@ -149,6 +181,8 @@ def _ranks(times: np.ndarray) -> np.ndarray:
     column = pd.Series(times).infer_objects()
     if column.dtype.kind == "O":
         column = tidy(column.to_frame("time")).frame["time"]
+    if column.dtype.kind == "O" and column.astype(str).str.fullmatch(_PERIOD).all():
+        return pd.factorize(column, sort=True)[0]
     if column.dtype.kind not in "iufmM" or column.hasnans:
         raise InputError(
             f"time must hold numbers or dates, which have an order, not values like {times[0]!r}."
@@ -156,12 +190,14 @@ def _ranks(times: np.ndarray) -> np.ndarray:
     return pd.factorize(column, sort=True)[0]
 
 
-def _weights(values: np.ndarray) -> np.ndarray:
+def as_weights(name: str, values: np.ndarray) -> np.ndarray:
+    if values.dtype == object:
+        values = pd.Series(values).infer_objects().to_numpy()
     if (
         values.dtype.kind not in "biuf"
         or not np.isfinite(values).all()
         or values.min() < 0
         or not values.any()
     ):
-        raise InputError("sample_weight must hold finite numbers that are not negative and not all zero.")
+        raise InputError(f"{name} must hold finite numbers that are not negative and not all zero.")
     return values.astype(np.float64)

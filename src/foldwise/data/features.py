@@ -24,10 +24,26 @@ def as_array(values: Any) -> np.ndarray:
                 "Reduce its columns, or make it inside a Pipeline."
             )
         values = values.toarray()
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        values = np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
     except ValueError as error:
         raise InputError("The rows differ in length. Pad or resize them to one shape.") from error
+    if _holds_rows_of_numbers(array):
+        return np.stack(array.tolist())
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _holds_rows_of_numbers(array: np.ndarray) -> bool:
+    """As a frame's column of embeddings does."""
+    return (
+        array.dtype == object
+        and array.ndim == 1
+        and all(isinstance(cell, list | np.ndarray) for cell in array)
+        and len({np.shape(cell) for cell in array}) == 1
+        and np.asarray(array[0]).dtype.kind in "biuf"
+    )
 
 
 def as_frame(values: Any) -> pd.DataFrame | None:
@@ -40,6 +56,10 @@ def as_frame(values: Any) -> pd.DataFrame | None:
     if hasattr(values, "get_columns"):  # Polars' own `to_pandas` would need pyarrow.
         return pd.DataFrame({column.name: column.to_numpy() for column in values.get_columns()})
     return None
+
+
+def holds_records(features: Features) -> bool:
+    return isinstance(features, np.ndarray) and isinstance(features[0], Mapping)
 
 
 def holds_several_inputs(X: Any, rows: int) -> bool:

@@ -7,11 +7,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from foldwise.data.dataset import Dataset
+from foldwise.data.dataset import Dataset, as_weights
 from foldwise.data.encoding import Encoding
 from foldwise.data.features import (
     Features,
     as_features,
+    holds_records,
     is_numeric,
     refuse_non_finite,
     sample_shape,
@@ -81,6 +82,8 @@ class Preparation:
             pictures=dataset.pictures,
             torch_images=torch_images,
         )
+        if encoded and holds_records(features):
+            raise InputError("X is a list of records. Make it a table with pandas.DataFrame(X).")
         if encoded and dataset.matrix.shape[1] == 0:
             reasons = "; ".join(f"{found.column}: {found.kind}" for found in dataset.unusable)
             raise InputError(f"No usable feature is left ({reasons}). Add a column, or name one in keep.")
@@ -161,14 +164,15 @@ def pixel_axes(shape: tuple[int, ...], sequences: bool) -> tuple[int, ...]:
 def _numbers_used(dataset: Dataset, encoded: bool) -> Features:
     if not isinstance(dataset.features, pd.DataFrame):
         return dataset.features if is_numeric(dataset.features) else dataset.matrix
+    table = dataset.table if encoded and dataset.table is not None else dataset.features
     ignored = [found.column for found in dataset.unusable if encoded]
-    return dataset.features.drop(columns=ignored).select_dtypes("number", exclude="timedelta")
+    return table.drop(columns=ignored).select_dtypes("number", exclude="timedelta")
 
 
 def _blanks(dataset: Dataset) -> tuple[tuple[Any, Any], ...]:
     table = pd.DataFrame(dataset.features, copy=False) if dataset.schema else pd.DataFrame()
     return tuple(
-        (found.column, table[found.column].iloc[:1].tolist()[0])
+        (found.column, table[found.column].dropna().iloc[:1].tolist()[0])
         for found in dataset.unusable
         if found.kind == "target"
     )
@@ -187,7 +191,4 @@ def _check_class_weight(class_weight: Any, target: Target) -> Any:
         raise InputError(
             f'class_weight must be "balanced" or a dict whose keys are among the classes {labels}.'
         )
-    weights = np.array([class_weight.get(label, 1.0) for label in labels], float)
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-        raise InputError("class_weight must hold finite numbers that are not negative and not all zero.")
-    return weights
+    return as_weights("class_weight", np.array([class_weight.get(label, 1.0) for label in labels]))

@@ -53,6 +53,8 @@ class Reader:
         features = as_features(X.frame if isinstance(X, Table) else X, isinstance(self.shape, list | dict))
         if count_rows(features) == 0:
             raise InputError("X has no rows.")
+        if isinstance(features, pd.DataFrame) and isinstance(X, np.ndarray | list | tuple):
+            features = features.to_numpy()  # Its columns have no names, so they are matched by place.
         features = self._align(features)
         if self.encoded and self.schema is not None:
             table = pd.DataFrame(features, copy=False)
@@ -85,12 +87,11 @@ class Reader:
         if isinstance(features, pd.DataFrame) and self.columns is not None:
             needed = [c.name for c in self.schema.columns] if self.encoded and self.schema else self.columns
             hidden = dict(self.blanked)
-            return pd.DataFrame(
-                {
-                    name: hidden[name] if name in hidden else features[column_named(str(name), features)]
-                    for name in needed
-                }
-            )
+            columns = {
+                name: hidden[name] if name in hidden else features[column_named(name, features)]
+                for name in needed
+            }
+            return pd.DataFrame(columns, index=features.index)
         if (
             isinstance(features, dict)
             and isinstance(self.shape, dict)
@@ -102,7 +103,7 @@ class Reader:
                 f"The run's rows have shape {self.shape}, but these have {sample_shape(features)}."
             )
         if self.columns is not None and isinstance(features, np.ndarray):
-            return pd.DataFrame(features, columns=list(self.columns))
+            return pd.DataFrame(features, columns=list(self.columns)).infer_objects()
         if isinstance(features, pd.DataFrame):
             return features.to_numpy()
         return features

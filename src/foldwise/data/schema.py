@@ -10,7 +10,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from foldwise.data.features import as_matrix, numbers_of
+from foldwise.data.features import as_matrix, is_numeric, numbers_of
+from foldwise.data.tables import cells
 from foldwise.errors import InputError
 
 DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
@@ -82,14 +83,21 @@ class Schema:
         """
         return tuple(1 + len(category.levels) for category in self.categories) + (2,) * len(self._gappy)
 
+    @cached_property
+    def gap_codes(self) -> np.ndarray:
+        """For each column of the matrix, the code of a missing category; NaN where there is none."""
+        codes = np.full(len(self.sources), np.nan, np.float32)
+        start, firsts = len(codes) - len(self.level_counts), np.cumsum([0, *self.level_counts])
+        for index, category in enumerate(self.categories):
+            if category.levels[0] == "":
+                codes[start + index] = firsts[index] + 1
+        return codes
+
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
-        numbers = _select(frame, [number.name for number in self.numbers]).copy(deep=False)
-        for name, dtype in numbers.dtypes.items():
-            if kind_of(dtype) != "number":
-                numbers[name] = _to_numbers(numbers[name])
-        for number in self.numbers:
-            if number.offset:
-                numbers[number.name] = numbers[number.name].astype(float) - number.offset
+        numbers = _select(frame, [number.name for number in self.numbers])
+        if not is_numeric(numbers) or any(number.offset for number in self.numbers):
+            columns = [_to_numbers(number, numbers[number.name]) for number in self.numbers]
+            numbers = pd.concat(columns, axis=1)
         if len(self.sources) == len(self.numbers):
             return as_matrix(numbers)
         matrix = np.empty((len(frame), len(self.sources)), np.float32)
@@ -127,23 +135,28 @@ def _describe_numbers(frame: pd.DataFrame) -> tuple[Number, ...]:
     return tuple(map(Number, frame.columns, offsets.tolist(), gaps.tolist()))
 
 
-def _to_numbers(column: pd.Series) -> pd.Series:
-    numbers = pd.to_numeric(column, errors="coerce")
-    if (wrong := numbers.isna() & column.notna()).any():
+def _to_numbers(number: Number, column: pd.Series) -> pd.Series:
+    if kind_of(column.dtype) != "number":
+        numbers = pd.to_numeric(column.astype(object), errors="coerce")
+        _refuse_values(column, numbers.isna(), "numbers")
+        column = numbers.astype(float)
+    return column.astype(float) - number.offset if number.offset else column
+
+
+def _refuse_values(column: pd.Series, unreadable: Any, kind: str) -> None:
+    if (wrong := column.notna() & unreadable).any():
         row = int(wrong.argmax())
         raise InputError(
-            f"Column {column.name!r} held numbers in training, but row {row} has {column[row]!r}."
+            f"Column {column.name!r} held {kind} in training, but row {row} has '{column.iloc[row]}'."
         )
-    return numbers.astype(float)
 
 
 def _days(column: pd.Series) -> np.ndarray:
     if column.dtype.kind != "m":
-        try:
-            # The clock on the wall, not UTC, is what habits follow.
-            column = pd.to_datetime(column).dt.tz_localize(None) - pd.Timestamp(0).as_unit("s")
-        except (ValueError, TypeError) as error:
-            raise InputError(f"Column {column.name!r} held dates in training, but does not here.") from error
+        is_number = kind_of(column.dtype) == "number"
+        dates = pd.to_datetime(column, errors="coerce", utc=True, format=None if is_number else "ISO8601")
+        _refuse_values(column, dates.isna() | is_number, "dates")
+        column = dates.dt.tz_localize(None) - pd.Timestamp(0).as_unit("s")
     return (column / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
 
 
@@ -164,17 +177,31 @@ def _date_features(date: Date, days: np.ndarray) -> list[np.ndarray]:
 
 def _levels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each row's index into the column's values as text. A missing value is the empty text."""
+    if column.dtype == object:  # Lists cannot be hashed.
+        column = column.map(cells.cell_text, na_action="ignore")
     indices, values = pd.factorize(column, use_na_sentinel=False)
     return indices, [_level_name(value) for value in values]
 
 
 def _level_name(value: Any) -> str:
-    if pd.isna(value) is True:
+    return "" if pd.isna(value) is True else cells.cleaned(cells.cell_text(value))
+
+
+def _respelled(name: str) -> str:
+    """The same for all the ways in which another program may have stored one value."""
+    name = name.strip("'")
+    if cells.marks_among_words([name]):
         return ""
-    # One missing value turns a column of whole numbers into floats; 7.0 is still the category 7.
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    if name.isdigit():
+        return name.lstrip("0") or "0"
+    return {"true": "1", "false": "0"}.get(name.lower(), name)
 
 
 def _codes(category: Category, column: pd.Series) -> np.ndarray:
     indices, names = _levels(column)
-    return (pd.Index(category.levels).get_indexer(names) + 1)[indices]
+    codes = pd.Index(category.levels).get_indexer(names) + 1
+    if not codes.all():
+        alike = {_respelled(level): code for code, level in enumerate(category.levels, start=1)}
+        for unseen in np.flatnonzero(codes == 0):
+            codes[unseen] = alike.get(_respelled(names[unseen]), 0)
+    return codes[indices]

@@ -14,7 +14,7 @@ from foldwise.data.features import Features, as_features, as_frame, holds_severa
 from foldwise.data.pictures import Pictures, image_paths, read_path
 from foldwise.data.samples import is_torch_dataset, read_samples
 from foldwise.data.tables import Table, find_column
-from foldwise.data.target import target_columns
+from foldwise.data.target import target_columns, tidy_labels
 from foldwise.errors import InputError
 
 
@@ -30,6 +30,7 @@ class Given:
     pictures: Pictures | None = None
     """How the features were made, if from image files."""
     paths: list[Path] | None = None
+    target_is_guessed: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ def gather(
         X = read_path(Path(X))
     from_file, folder, pictures = isinstance(X, Table), None, pictures or Pictures()
     notes: tuple[str, ...] = ()
+    is_guessed = from_file and y is None
     if isinstance(X, Table):
         X, notes, folder = X.frame, X.notes, X.folder
         if y is None:
@@ -80,21 +82,27 @@ def gather(
     if y is None:
         raise InputError("y is missing. Give the targets, or the name of their column.")
 
+    notes += _note_on_order(X, {"y": y, "groups": groups, "time": time, "sample_weight": weights})
     frame, used = as_frame(X), []
 
     def resolve(value: Any) -> Any:
-        if not isinstance(value, str | Part):
+        if not isinstance(value, str | int | Part):
             return value
         if frame is None:
             raise InputError(f"{value!r} names a column, but X is not a table.")
         used.append(column_named(value.column if isinstance(value, Part) else value, frame))
         return value.of(frame[used[-1]]) if isinstance(value, Part) else frame[used[-1]]
 
-    if isinstance(y, str) or (frame is not None and _are_names(y, frame)):
-        y = pd.concat([resolve(name) for name in ([y] if isinstance(y, str) else y)], axis=1)
+    if isinstance(y, str | int):
+        y = resolve(y).to_frame()
+    elif frame is not None and _are_names(y, frame):
+        y = pd.concat(map(resolve, y), axis=1)
     groups, time, weights = map(resolve, (groups, time, weights))
     targets = target_columns(y)
     if frame is not None:
+        if not from_file:
+            groups = tidy_labels(groups.to_numpy()) if isinstance(groups, pd.Series) else groups
+            targets = {name: tidy_labels(column) for name, column in targets.items()}
         X = frame.drop(columns=used)
         if found := image_paths(frame.drop(columns=[name for name in targets if name in used]), folder):
             name, paths = found
@@ -110,12 +118,38 @@ def gather(
             "image_size and backbone need image files: a folder, or a table with a column of paths."
         )
     several = holds_several_inputs(X, len(next(iter(targets.values()))))
-    return Given(as_features(X, several), targets, groups, time, weights, from_file, notes)
+    return Given(
+        as_features(X, several),
+        targets,
+        groups,
+        time,
+        weights,
+        from_file,
+        notes,
+        target_is_guessed=is_guessed,
+    )
 
 
-def column_named(name: str, frame: pd.DataFrame) -> Any:
+def _note_on_order(X: Any, others: dict[str, Any]) -> tuple[str, ...]:
+    """Those who know pandas may expect rows to be matched by their index."""
+    if not isinstance(X, pd.DataFrame | pd.Series):
+        return ()
+    return tuple(
+        f"The index of {name} has the labels of X's in another order; rows are matched by position."
+        for name, other in others.items()
+        if isinstance(other, pd.DataFrame | pd.Series)
+        and len(other) == len(X)
+        and not other.index.equals(X.index)
+        and other.index.nlevels == X.index.nlevels
+        and other.index.isin(X.index).all()
+    )
+
+
+def column_named(name: Any, frame: pd.DataFrame) -> Any:
+    if name in frame.columns and not isinstance(frame.columns.get_loc(name), slice | np.ndarray):
+        return name
     by_text = {str(column): column for column in frame.columns}
-    return by_text[find_column(name, list(by_text))]
+    return by_text[find_column(str(name), list(by_text))]
 
 
 def _are_names(y: Any, frame: pd.DataFrame) -> bool:

@@ -1,5 +1,6 @@
 """`y` becomes a task, and targets in one form for each task."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.features import as_array, as_frame
+from foldwise.data.tables import cells, tidy
 from foldwise.data.task import Predicts, Task
 from foldwise.errors import InputError, require_choice
 
@@ -43,10 +45,12 @@ class Target:
         return "regression" + (f", {count} targets" if count > 1 else "")
 
 
-def target_columns(y: Any) -> dict[Any, np.ndarray]:
+def target_columns(y: Any) -> dict[Any, Any]:
     """The columns of `y` by name; nameless ones are numbered."""
     if (frame := as_frame(y)) is not None:
-        return {name: column.to_numpy() for name, column in frame.items()}
+        return {name: _values_of(column) for name, column in frame.items()}
+    if isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype):
+        return {getattr(y, "name", None) or "y": _values_of(pd.Series(y))}
     # NumPy would turn a list's NaN among words into the word "nan".
     array = pd.Series(y).to_numpy() if isinstance(y, list) and y and np.ndim(y[0]) == 0 else as_array(y)
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
@@ -58,18 +62,56 @@ def target_columns(y: Any) -> dict[Any, np.ndarray]:
     return dict(enumerate(array.T))
 
 
-def make_target(columns: dict[Any, np.ndarray], task: str | None, predicts: Predicts) -> Target:
+def _values_of(column: pd.Series) -> Any:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.array
+    # As objects, whole numbers with gaps do not turn into floats.
+    return column.to_numpy(object if column.dtype.kind in "iu" and column.hasnans else None)
+
+
+def tidy_labels(column: Any) -> Any:
+    """Missing marks become missing, and labels that differ only by stray spaces become the first of them."""
+    if not isinstance(column, np.ndarray) or pd.api.types.infer_dtype(column) != "string":
+        return column
+    codes, labels = pd.factorize(column)
+    words = [cells.cleaned(label) for label in labels]
+    spellings: dict[str, Any] = dict.fromkeys(cells.marks_among_words(words))
+    tidied = [spellings.setdefault(word, label) for word, label in zip(words, labels, strict=True)]
+    return np.array([*tidied, None], object)[codes]
+
+
+def _typed(column: Any, task: str | None) -> np.ndarray:
+    """Numbers that are held as text or as objects become numbers, unless they could be class codes."""
+    array = np.asarray(column)
+    if array.dtype.kind not in "OU":
+        return array
+    if not pd.api.types.is_hashable(array[0]):
+        raise InputError("y holds lists or records. For several labels, give a column of 0 and 1 for each.")
+    series = pd.Series(array).infer_objects()
+    wants_values = task == "regression"
+    if series.dtype.kind == "O" and (wants_values or (task is None and series.nunique() > ALWAYS_CLASSES)):
+        with contextlib.suppress(InputError):
+            typed = tidy(series.to_frame()).frame[0]
+            is_quantity = typed.dtype.kind in "iuf" and not typed.hasnans
+            if is_quantity and (wants_values or (typed % 1).any() or typed.nunique() > len(typed) / 2):
+                return typed.to_numpy()
+    return series.to_numpy()
+
+
+def make_target(columns: dict[Any, Any], task: str | None, predicts: Predicts) -> Target:
     """From columns with no missing values."""
     if task is not None:
         require_choice("task", task, get_args(Task))
     names = np.array(list(columns))
-    arrays = [pd.Series(a).infer_objects().to_numpy() if a.dtype == object else a for a in columns.values()]
+    if task is None and predicts:
+        task = "regression" if predicts == "values" else "classification" if len(columns) == 1 else None
+    if task is None and [type(column) for column in columns.values()] == [pd.Categorical]:
+        task = "classification"
+    arrays = [_typed(column, task) for column in columns.values()]
     name = "y" if len(names) > 1 and names.dtype.kind == "i" else ", ".join(map(str, names))
     is_numeric = all(array.dtype.kind in "biuf" for array in arrays)
     if is_numeric and not all(np.isfinite(array).all() for array in arrays):
         raise InputError(f"The target {name} holds infinity. Correct those rows or leave them out.")
-    if task is None and predicts:
-        task = "regression" if predicts == "values" else "classification" if len(arrays) == 1 else None
     if len(arrays) == 1 and task in (None, "classification"):
         codes, labels = pd.factorize(arrays[0], sort=True)
         if task or not is_numeric or _are_classes(labels, np.bincount(codes)):

@@ -16,6 +16,10 @@ Pair = tuple[np.ndarray, np.ndarray]
 
 
 def from_splitter(splitter: Any, dataset: Dataset, seed: int) -> list[Split]:
+    if isinstance(splitter, type):
+        raise InputError(f"cv is the class {splitter.__name__}. Call it, as in {splitter.__name__}(5).")
+    if hasattr(splitter, "test_fold"):  # A PredefinedSplit counts the rows that lack a target too.
+        return from_indices(splitter.split(), dataset)
     splitter = copy.deepcopy(splitter)
     if getattr(splitter, "random_state", 0) is None:  # It would draw on NumPy's global state.
         splitter.random_state = seed

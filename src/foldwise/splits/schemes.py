@@ -27,6 +27,8 @@ def make_plan(
     require_count("gap", gap, least=0)
     if repeats is not None:
         require_count("repeats", repeats)
+    if isinstance(cv, np.floating):
+        cv = float(cv)
     is_random = cv is None or isinstance(cv, Real)
     if gap and (dataset.time is None or not is_random):
         raise InputError("gap applies only with time, and a number of folds or a hold-out share as cv.")
