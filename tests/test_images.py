@@ -154,3 +154,14 @@ def test_a_backbone_runs_once_for_each_image_and_keeps_its_features(folder, tmp_
     assert not backbone.features([folder / "down" / "3.png"]).any(), "it should have read what was stored"
     with pytest.raises(fw.InputError, match="cannot be loaded"):
         fw.cross_validate(fw.MLP(), folder, backbone=str(folder))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "message"), [("float32", "values from 10 to 10"), ("uint16", "look the same")]
+)
+def test_images_that_would_lose_all_their_shades_are_refused(tmp_path, dtype, message):
+    for shade in range(10, 18):
+        (folder := tmp_path / "ab"[shade % 2]).mkdir(exist_ok=True)
+        Image.fromarray(np.full((8, 8), shade, dtype)).save(folder / f"{shade}.tif")
+    with pytest.raises(fw.InputError, match=message):
+        run(tmp_path)

@@ -12,6 +12,8 @@ from foldwise.data.samples import allocate
 from foldwise.errors import InputError
 
 MOST_PIXELS = 120_000_000
+OVERSHOOT = 0.1
+"""Resampling leaves values a little beyond black and white."""
 _GREY_MODES = ("1", "L", "LA", "I", "F")
 _UNREADABLE = (OSError, SyntaxError, ValueError, EOFError)
 
@@ -51,11 +53,21 @@ def open_image(path: Path, at_least: int | None = None) -> Image.Image:
         except _UNREADABLE as error:
             raise _broken(path, error) from error
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white or black.
-        scale = 255 if image.mode == "F" else 1 / 257
-        return Image.fromarray(np.clip(np.asarray(image) * scale, 0, 255).round().astype(np.uint8))
+        return _as_bytes(np.asarray(image), path)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("L" if image.mode in _GREY_MODES else "RGB")
+
+
+def _as_bytes(pixels: np.ndarray, path: Path) -> Image.Image:
+    white = 1 if pixels.dtype.kind == "f" else 65535
+    shades = pixels / white
+    if not -OVERSHOOT <= shades.min() <= shades.max() <= 1 + OVERSHOOT:
+        raise InputError(
+            f"The image {path} has values from {pixels.min():g} to {pixels.max():g}, but black is 0 "
+            f"and white is {white}. Rescale the images, or pass them as an array."
+        )
+    return Image.fromarray((shades.clip(0, 1) * 255).round().astype(np.uint8))
 
 
 def _header(path: Path) -> tuple[int, int, int]:

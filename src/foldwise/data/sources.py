@@ -110,6 +110,11 @@ def gather(
                 notes += (f"Only the images are used, not {', '.join(others)}.",)
             pictures = pictures.settled_for(paths)
             features = pictures.read(paths)
+            if len(features) > 1 and all(np.array_equal(row, features[0]) for row in features):
+                raise InputError(
+                    "All the images look the same at 8 bits and on white. "
+                    "Brighten dim 16-bit images, and give white shapes an opaque background."
+                )
             return Given(
                 features, targets, groups, time, weights, True, notes, pictures.without_cache(), paths
             )
