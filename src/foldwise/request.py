@@ -47,7 +47,8 @@ def plan_for(dataset: Dataset, arguments: Mapping[str, Any]) -> Plan:
 
 
 def _options(arguments: Mapping[str, Any], call: str) -> Options:
-    settings = {name: arguments[name] for name in _SETTINGS} | {"callbacks": tuple(arguments["callbacks"])}
+    settings = {name: arguments[name] for name in _SETTINGS}
+    settings["callbacks"] = tuple(settings["callbacks"])
     keep = arguments["keep"]
     return Options(
         Settings(**settings),

@@ -70,14 +70,19 @@ class Brief:
 
 
 def forest_of(
-    table: pd.DataFrame, across: str, references: Mapping[str, float], highlight: int | None = 0
+    table: pd.DataFrame,
+    across: str,
+    references: Mapping[str, float],
+    highlight: int | None = 0,
+    is_terse: bool = False,
 ) -> Draw:
-    """The first lines of a table as intervals. Matplotlib is loaded only if they are drawn."""
+    """The first lines of a table as intervals. Terse ones leave their room to long names."""
 
     def draw() -> "Figure":
-        from foldwise.views.forest import forest
+        from foldwise.views.forest import forest  # Text has no use for matplotlib.
 
         known = {name: value for name, value in references.items() if pd.notna(value)}
-        return forest(table[:MOST_LINES_DRAWN], across, known, highlight=highlight)
+        shown = table[:MOST_LINES_DRAWN]
+        return forest(shown, across, known, [""] * len(shown) if is_terse else None, highlight)
 
     return draw

@@ -40,7 +40,7 @@ def verdict(comparison: Compared) -> str:
         for standing, claim in (("better", "better than"), ("equal", "practically equal to"))
         if rivals[standing]
     ]
-    sentence = f"{leader} has the best {metric}" + (f" and is {', and '.join(claims)}" if claims else "")
+    sentence = f"{leader} has the best {metric}" + (f": it is {' and '.join(claims)}" if claims else "")
     return sentence + (
         f", but these data cannot tell it from {listed(rivals['open'])}." if rivals["open"] else "."
     )

@@ -54,7 +54,7 @@ def spread_method(table: pd.DataFrame, draws: int, setup: Setup) -> str:
     splits = f", and with {draws} random splits under one training seed" if "split" in table.index else ""
     return (
         f"We cross-validated {setup.recipe.model} with {setup.plan.description}, under {draws} "
-        f"training seeds on one split{splits}. Standard deviations of the estimates have chi-squared intervals."
+        f"training seeds on one split{splits}. Their standard deviations have chi-squared intervals."
     )
 
 
@@ -65,8 +65,8 @@ def curve_answer(table: pd.DataFrame, metric: Metric, step: Difference) -> str:
         f"going from {fewer:,} to {more:,} training rows changed {spoken(metric.name)} by {change} "
         f"(95% interval {interval})"
     )
-    if step.better < SIGNIFICANT:
-        return f"More data of this kind is unlikely to gain this recipe more than {step.tie:.2g}: {evidence}."
+    if step.better < SIGNIFICANT / 2:  # The whole interval lies below a gain that matters.
+        return f"Somewhat more data is unlikely to gain this recipe as much as {step.tie:.2g}: {evidence}."
     if step.p_value < SIGNIFICANT and (step.difference > 0) == metric.higher_is_better:
         return f"More data would probably help: {evidence}."
     return f"These data cannot tell whether more would help: {evidence}."

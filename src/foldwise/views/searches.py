@@ -131,12 +131,12 @@ def _candidates(winner: Scored, candidates: pd.DataFrame) -> Panel:
         for name, *figures in table.itertuples()
     ]
     caption = "Each candidate's own score. The top ones are partly luck, so do not report them."
-    fair = {"the search": winner.summary["estimate"].iloc[0]}
+    fair = {"corrected score": winner.summary["estimate"].iloc[0]}
     return Panel(
         "candidates",
         "Candidates",
         ["", metric, "95% interval"],
         lines,
         caption,
-        forest_of(table.dropna(), metric, fair),
+        forest_of(table.dropna(), metric, fair, is_terse=True),
     )
