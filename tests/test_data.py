@@ -237,3 +237,10 @@ def test_predefined_folds_count_rows_without_a_target(blobs):
     assert result.predictions.groupby("fold").row.min().tolist() == [5, 75]
     with pytest.raises(fw.InputError, match="Call it"):
         run(X, y, cv=KFold)
+
+
+def test_the_baseline_for_several_labels_is_their_commonest_set():
+    y = np.repeat([[1, 0, 0], [0, 1, 1], [0, 1, 0], [0, 0, 1]], [40, 20, 20, 20], axis=0)
+    result = run(RNG.normal(size=(100, 2)), y)
+    assert result.summary.baseline["accuracy"] == pytest.approx(0.4)
+    assert "Use more folds" in words(result)

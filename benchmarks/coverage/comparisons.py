@@ -9,14 +9,14 @@ import foldwise as fw
 from benchmarks.coverage import populations as of
 from benchmarks.coverage import usual
 from benchmarks.coverage.training import ALL_COLUMNS, DATA_SETS, DESIGNS, Setting, cross_validate
-from foldwise.stats import Metric, difference
+from foldwise.stats import Metric
 
 FIRST_HALF, SECOND_HALF = slice(3), slice(3, 6)
 
 
 def compare(a: fw.Result, b: fw.Result, metric: Metric) -> tuple[float, float]:
     """The difference and its p-value."""
-    found = difference(metric, a.run.out_of_fold, b.run.out_of_fold)
+    found = fw.compare([a, b], metric=metric.name).pairs.iloc[0]
     return found.difference, found.p_value
 
 

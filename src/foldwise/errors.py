@@ -14,6 +14,11 @@ class FitError(RuntimeError):
 
     outcomes: tuple = ()
     """The fits that finished."""
+    whereabouts = ""
+    """Where those are kept."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} {self.whereabouts}".rstrip()
 
 
 class DivergenceError(FitError):

@@ -83,7 +83,7 @@ class _Recording(Watcher):
 
     def run(self) -> Run | FitError:
         if (error := self.work.error) is not None:
-            error.args = (f"{error} {self.whereabouts()}".rstrip(),)
+            error.whereabouts = self.whereabouts()
             error.outcomes = tuple(self.outcomes[index] for index in sorted(self.outcomes))
             return error
         refit = self.outcomes[self._fits].model if self._study.options.refit else None

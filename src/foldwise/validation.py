@@ -52,7 +52,7 @@ def cross_validate(
 
     Args:
         model: `MLP`, `CNN`, a Keras, torch or scikit-learn model, or a function that builds one. The
-            function is given `input_shape` and `n_outputs` if it declares them.
+            function is given `input_shape`, `n_outputs` and `task` if it declares them.
         X: Arrays, tensors, a data frame, a list or dict of arrays, a torch Dataset, or the path of a
             table file or of a folder with a sub-folder of images for each class.
         y: The targets. If X is a table, this, `groups`, `time` and `sample_weight` may name its columns.

@@ -170,7 +170,7 @@ def test_notes_say_where_the_intervals_may_not_hold():
     def notes(name, oof):
         return " ".join(estimate(BUILT_IN[name], oof).notes)
 
-    normal = simulated("targets", 300)
+    normal = simulated("targets", 300, folds=5)
     heavy = replace(normal, predicted=normal.actual + np.random.default_rng(0).standard_t(2, (300, 3)))
     assert notes("rmse", normal) == notes("mae", heavy) == ""
     assert "too narrow" in notes("rmse", heavy) == notes("r2", heavy)
@@ -198,7 +198,7 @@ def test_a_loss_interval_reaches_further_on_the_bad_side(name):
 
 
 def test_auc_averages_over_folds_and_pools_under_leave_one_out():
-    by_fold = estimate(AUC, simulated("binary"))
+    by_fold = estimate(AUC, simulated("binary", folds=4))
     assert by_fold.estimate == pytest.approx(by_fold.scores.mean())
     assert by_fold.notes == ()
 

@@ -10,7 +10,7 @@ from foldwise.data.dataset import Dataset
 
 GLANCE_ROWS, SAMPLE_ROWS = 128, 4000
 WORTH_A_LOOK, SUSPICIOUS = 0.7, 0.97
-MOST_TERMS, MOST_COLUMNS_COMBINED = 4, 200
+MOST_TERMS, UNEXPLAINED = 4, 4e-6
 
 _REMEDY = "If that is not known at the time of predicting, the score is too good: remove it (--drop)."
 
@@ -75,15 +75,26 @@ def _class_marks(numbers: np.ndarray, classes: np.ndarray) -> list[int]:
 
 
 def _terms_of_sum(numbers: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The few columns, if any, of which the target is an exact linear function."""
-    columns = np.flatnonzero((~np.isfinite(numbers)).mean(axis=0) < 0.1)
-    complete = np.isfinite(numbers[:, columns]).all(axis=1)
-    if not 0 < len(columns) <= MOST_COLUMNS_COMBINED or complete.sum() < 2 * len(columns) + ENOUGH_CHANGES:
+    """The few columns, if any, of which the target is an exact linear function.
+
+    Columns are taken greedily, each time the one that best explains what is left.
+    """
+    numbers, y = numbers[:GLANCE_ROWS], y[:GLANCE_ROWS]
+    known = np.isfinite(numbers)
+    columns = np.flatnonzero(known.mean(axis=0) > 0.9)
+    complete = known[:, columns].all(axis=1)
+    if len(columns) == 0 or complete.sum() < ENOUGH_CHANGES:
         return columns[:0]
-    table = np.column_stack([numbers[complete][:, columns], y[complete]])[: 4 * len(columns) + 100]
+    table = np.column_stack([numbers[complete][:, columns], y[complete]])
     table -= table.mean(axis=0)
-    table /= np.maximum(table.std(axis=0), 1e-30)
-    slopes = np.linalg.lstsq(table[:, :-1], table[:, -1], rcond=1e-6)[0]
-    terms = columns[np.abs(slopes) > 0.01]
-    is_exact = (table[:, :-1] @ slopes - table[:, -1]).std() < 2e-3
-    return terms if is_exact and len(terms) <= MOST_TERMS else columns[:0]
+    table /= np.maximum(np.sqrt(np.einsum("ij,ij->j", table, table)), 1e-30)
+    left, taken = table.copy(), []
+    for _ in range(min(MOST_TERMS + 1, len(columns))):  # One early choice may prove needless.
+        sizes = np.einsum("ij,ij->j", left, left) + 1e-12
+        taken.append(best := (np.einsum("ij,i->j", left, left[:, -1]) ** 2 / sizes)[:-1].argmax())
+        left -= np.outer(left[:, best], np.einsum("ij,i->j", left, left[:, best]) / sizes[best])
+    if (left[:, -1] ** 2).sum() > UNEXPLAINED:
+        return columns[:0]
+    slopes = np.linalg.lstsq(table[:, taken], table[:, -1], rcond=1e-6)[0]
+    terms = np.unique(columns[taken][np.abs(slopes) > 0.01])
+    return terms if len(terms) <= MOST_TERMS else columns[:0]

@@ -1,6 +1,5 @@
 """From every candidate's fits to a winner, and an honest score for the choice."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -32,11 +31,7 @@ def survivors(
         return {i: run for i, run in enumerate(runs) if isinstance(run, Run) and i not in errors}
 
     # A failure's own advice on resuming, or on its `outcomes`, is for a single run.
-    return finished(outer), finished(inner), {i: _cause(errors[i]) for i in sorted(errors)}
-
-
-def _cause(error: FitError) -> str:
-    return re.split(r" This error's `outcomes`| [\d,]+ of [\d,]+ fits are stored in ", str(error))[0]
+    return finished(outer), finished(inner), {i: errors[i].args[0] for i in sorted(errors)}
 
 
 def select(

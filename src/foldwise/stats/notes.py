@@ -12,6 +12,7 @@ from foldwise.stats.out_of_fold import OutOfFold
 # Normal errors have a kurtosis of 3, and Laplace's have 6.
 _HEAVY_KURTOSIS = 5
 _FEW_GROUPS = 20
+_FEW_FITS = 3
 
 
 def notes_on(metric: Metric, oof: OutOfFold, measured: Measurement) -> tuple[str, ...]:
@@ -35,6 +36,8 @@ def _on_scoring(metric: Metric, oof: OutOfFold, measured: Measurement) -> Iterat
 
 def _on_coverage(metric: Metric, oof: OutOfFold) -> Iterator[str]:
     """These name no metric, so that a result can show each once."""
+    if 1 < len(oof.repeats) <= _FEW_FITS:
+        yield "So few fits say little about their spread, which makes the intervals wide. Use more folds."
     if oof.forward_in_time:
         yield "The intervals do not allow for drift, or for swings in time that outlast a test period."
     if oof.clusters is not None and oof.n_units == 1:
