@@ -1,6 +1,8 @@
 """The same small network, written for every engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 import foldwise as fw
 
@@ -55,6 +57,106 @@ def sklearn_builder(hidden, rate, kind, epochs, batch_size, patience):
     return build
 
 
+class KerasParts:
+    """For tests that put a model together themselves. `TorchParts` offers the same."""
+
+    def __init__(self):
+        import keras
+
+        self.keras, self.layers = keras, keras.layers
+
+    def dense(self, weights):
+        initializer = self.keras.initializers.Constant(np.float32(weights))
+        return self.layers.Dense(weights.shape[1], kernel_initializer=initializer)
+
+    def activation(self, name):
+        return self.layers.Activation(name)
+
+    def batch_norm(self, width):
+        return self.layers.BatchNormalization()
+
+    def model(self, inputs, *layers, loss="categorical", from_logits=True, rate=0.02):
+        """With Adam and a schedule, both as objects."""
+        keras = self.keras
+        kinds = {
+            "categorical": keras.losses.SparseCategoricalCrossentropy,
+            "binary": keras.losses.BinaryCrossentropy,
+        }
+        schedule = keras.optimizers.schedules.ExponentialDecay(rate, 3, 0.9)
+        model = keras.Sequential([keras.Input((inputs,)), *layers])
+        model.compile(keras.optimizers.Adam(schedule), kinds[loss](from_logits=from_logits))
+        return model
+
+    def rebuilt(self, model):
+        """A new model around the same layers and optimiser."""
+        twin = self.keras.Sequential([self.keras.Input(model.input_shape[1:]), *model.layers])
+        twin.compile(model.optimizer, model.loss)
+        return twin
+
+    def weights(self, model):
+        return [weights.tolist() for weights in model.get_weights()]
+
+    def two_inputs(self, names):
+        starts = [self.keras.Input((1,), name=name) for name in ("left", "right")]
+        output = self.layers.Dense(1)(self.layers.Subtract()(starts))
+        model = self.keras.Model(dict(zip(names, starts, strict=True)) if names else starts, output)
+        model.compile(self.keras.optimizers.SGD(0.1), "mse")
+        return model
+
+
+class TorchParts:
+    def __init__(self):
+        import torch
+
+        self.torch, self.nn = torch, torch.nn
+
+    def dense(self, weights):
+        layer = self.nn.Linear(*weights.shape)
+        layer.weight.data = self.torch.tensor(weights.T).float().contiguous()
+        layer.bias.data.zero_()
+        return layer
+
+    def activation(self, name):
+        nn = self.nn
+        return {
+            "relu": nn.ReLU(),
+            "sigmoid": nn.Sigmoid(),
+            "softmax": nn.Softmax(1),
+            "log_softmax": nn.LogSoftmax(1),
+        }[name]
+
+    def batch_norm(self, width):
+        return self.nn.BatchNorm1d(width)
+
+    def model(self, inputs, *layers, loss="categorical", from_logits=True, rate=0.02):
+        nn, optim = self.nn, self.torch.optim
+        losses = {
+            "categorical": (None, nn.CrossEntropyLoss()),
+            "binary": (nn.BCELoss(), nn.BCEWithLogitsLoss()),
+        }
+        optimizer = optim.Adam((module := nn.Sequential(*layers)).parameters(), rate)
+        return fw.Torch(
+            module, losses[loss][from_logits], optimizer, optim.lr_scheduler.StepLR(optimizer, 1, 0.9)
+        )
+
+    def rebuilt(self, model):
+        return replace(model, module=self.nn.Sequential(*model.module))
+
+    def weights(self, model):
+        return [weights.tolist() for weights in model.module.state_dict().values()]
+
+    def two_inputs(self, names):
+        class Difference(self.nn.Linear):
+            def forward(self, left, right):
+                return super().forward(left - right)
+
+        return fw.Torch(Difference(1, 1), optimizer=lambda weights: self.torch.optim.SGD(weights, 0.1))
+
+
+def glorot(rng, inputs, outputs):
+    return rng.uniform(-1, 1, (inputs, outputs)) * np.sqrt(6 / (inputs + outputs))
+
+
 @dataclass(frozen=True)
 class Contestant:
     family: str
@@ -77,7 +179,17 @@ class Contestant:
             model = {"keras": keras_builder, "torch": torch_builder}[self.family](
                 hidden, rate, stateful, kind
             )
-        result = fw.cross_validate(model, X, y, engine=self.engine, **options)
+        return self._checked(fw.cross_validate(model, X, y, engine=self.engine, **options))
+
+    def run_model(self, model, X, y, **options):
+        options = {"cv": 2, "epochs": 3, "batch_size": 25, "n_jobs": 1} | options
+        return self._checked(fw.cross_validate(model, X, y, engine=self.engine, **options))
+
+    @property
+    def parts(self):
+        return {"keras": KerasParts, "torch": TorchParts}[self.family]()
+
+    def _checked(self, result):
         assert result.engine == ("compiled" if self.engine == "compiled" else self.family)
         return result
 

@@ -6,7 +6,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
@@ -151,3 +151,16 @@ def test_a_regressor_settles_that_whole_numbers_are_quantities(blobs):
 def test_what_cannot_apply_is_refused(blobs, options, message):
     with pytest.raises(fw.InputError, match=message):
         fw.cross_validate(KNeighborsClassifier(), *blobs, **options)
+
+
+def test_a_search_gets_the_groups_and_weights_of_its_training_rows(blobs):
+    (X, y), groups, weights = blobs, np.arange(150) // 10, np.linspace(0.1, 2, 150)
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+    search = GridSearchCV(pipeline, {"logisticregression__C": [0.01, 1]}, cv=GroupKFold(3))
+    with pytest.raises(fw.InputError, match="needs groups"):
+        fw.cross_validate(search, X, y)
+    result = fw.cross_validate(search, X, y, cv=2, groups=groups, sample_weight=weights, n_jobs=1)
+    train, ours = result.folds[0][0], result.fold_model(0)
+    search.fit(X[train], y[train], groups=groups[train], logisticregression__sample_weight=weights[train])
+    np.testing.assert_allclose(ours.cv_results_["mean_test_score"], search.cv_results_["mean_test_score"])
+    np.testing.assert_allclose(ours.predict_proba(X), search.predict_proba(X), atol=1e-5)

@@ -11,3 +11,9 @@ def contestant(request):
 def network(request):
     """Those that have BatchNorm, Dropout and augmentation."""
     return request.param
+
+
+@pytest.fixture(params=[each for each in CONTESTANTS if each.family in ("keras", "torch")], ids=str)
+def assembled(request):
+    """Those whose layers, loss and optimiser the user puts together."""
+    return request.param

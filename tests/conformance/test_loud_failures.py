@@ -1,7 +1,9 @@
 """What is wrong is said, and never scored."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.base import BaseEstimator, TransformerMixin
 
 import foldwise as fw
 
@@ -38,3 +40,52 @@ def test_divergence_names_the_fit_and_epoch(contestant, blobs, kind, rate, quant
     X, y = blobs
     with pytest.raises(fw.FitError, match=r"repeat 0, fold 0 diverged in epoch \d"):
         contestant.run(X, X.sum(axis=1) if quantity else y, kind=kind, rate=rate)
+
+
+def test_a_model_that_does_not_fit_the_data_or_its_loss_is_refused(assembled, blobs):
+    (X, y), parts = blobs, assembled.parts
+    for shape, endings, loss, message in (
+        ((5, 4), [], "categorical", "has 4 outputs.* needs 2"),
+        ((4, 2), [], "categorical", r"cannot take rows of shape \(5,\)"),
+        ((5, 2), ["softmax"], "categorical", "does not fit"),
+        ((5, 1), ["sigmoid"], "binary", "does not fit"),
+        ((5, 1), [], "categorical", "does not fit"),
+    ):
+        model = parts.model(
+            shape[0], parts.dense(np.zeros(shape)), *map(parts.activation, endings), loss=loss
+        )
+        with pytest.raises(fw.InputError, match=message):
+            assembled.run_model(model, X, y == 0)
+
+
+class NeedsRows(TransformerMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        if len(X) < 75:
+            raise RuntimeError("too few rows")
+        self.is_fitted_ = True
+        return self
+
+    def transform(self, X):
+        return X
+
+
+def test_a_fit_that_raises_is_named_and_the_finished_ones_are_kept(contestant, blobs):
+    rows = np.arange(150)
+    cv = [(rows[:75], rows[75:100]), (rows[:50], rows[100:])]
+    with pytest.raises(fw.FitError, match=r"fold 1 failed.*too few rows") as raised:
+        contestant.run(*blobs, cv=cv, epochs=1, preprocess=NeedsRows())
+    assert [outcome.index for outcome in raised.value.outcomes] == [0]
+
+
+def test_a_run_folder_takes_only_the_run_that_it_holds(contestant, blobs, tmp_path):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    (X, y), options = blobs, {"cv": 2, "epochs": 1, "out": tmp_path / "run"}
+    first, again = (contestant.run(X, y, **options) for _ in range(2))
+    pd.testing.assert_frame_equal(first.predictions, again.predictions, check_exact=True)
+    before = contents()
+    for features, changes in (X + 1, {}), (X, {"rate": 0.03}), (X, {"epochs": 2}):
+        with pytest.raises(fw.InputError, match=r"another run|differ"):
+            contestant.run(features, y, **options | changes)
+    assert contents() == before

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from contestants import Contestant, glorot
 
 
 def probabilities(result):
@@ -86,3 +87,34 @@ def test_weights_steer_training(contestant, blobs):
     X, y = blobs
     result = contestant.run(X, y, cv=2, epochs=15, class_weight={0: 1e-3})
     assert (result.predictions.y_pred == 0).mean() < 0.1
+
+
+@pytest.mark.parametrize(("units", "ending"), [(1, "sigmoid"), (2, "softmax"), (2, "log_softmax")])
+def test_every_kind_of_head_scores_as_its_logits_do(assembled, blobs, units, ending):
+    (X, y), parts = blobs, assembled.parts
+    head, loss = (
+        parts.dense(glorot(np.random.default_rng(0), 5, units)),
+        "binary" if units == 1 else "categorical",
+    )
+    ended = parts.model(5, head, parts.activation(ending), loss=loss, from_logits=ending == "log_softmax")
+    # Keras's log-softmax is not translated.
+    runner = (
+        Contestant("keras", "framework")
+        if (assembled.family, ending) == ("keras", "log_softmax")
+        else assembled
+    )
+    of_logits = assembled.run_model(parts.model(5, head, loss=loss), X, y == 0, epochs=25, shuffle=False)
+    result = runner.run_model(ended, X, y == 0, epochs=25, shuffle=False)
+    assert result.summary.estimate["roc_auc"] > 0.9
+    np.testing.assert_allclose(probabilities(result), probabilities(of_logits), atol=1e-4)
+
+
+@pytest.mark.parametrize("names", [None, ("left", "right")], ids=["list", "dict"])
+@pytest.mark.parametrize("family", ["keras", "torch"])
+def test_two_inputs_are_each_sliced_by_row(family, names, blobs):
+    contestant, columns = Contestant(family, "framework"), [blobs[0][:, 3:4], blobs[0][:, 4:]]
+    X = dict(zip(names, columns, strict=True)) if names else columns
+    result = contestant.run_model(
+        contestant.parts.two_inputs(names), X, (columns[0] - columns[1])[:, 0], epochs=8
+    )
+    assert result.summary.estimate["r2"] > 0.999

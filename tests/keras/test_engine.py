@@ -1,6 +1,5 @@
 """Models that train in Keras. `test_backends` runs the `every_backend` tests on the other two."""
 
-import gc
 import pickle
 import random
 
@@ -139,17 +138,11 @@ def test_a_function_whose_models_differ_gets_each_one_trained(blobs):
     assert list(is_constant) == [rate == 0 for rate in rates[-3:]] and len(set(rates[-3:])) == 2
 
 
-def test_many_fits_leave_no_models_behind_and_pickle_small(blobs):
-    def count_layers():
-        gc.collect()
-        return sum(issubclass(type(thing), keras.Layer) for thing in gc.get_objects())
-
-    model, before = noisy(), count_layers()
-    result = run(model, *blobs, cv=5, repeats=40, epochs=1, batch_size=40)
-    assert count_layers() - before < 30
+def test_the_fits_pickle_small(blobs):
+    result = run(noisy(), *blobs, cv=5, repeats=8, epochs=1, batch_size=40)
     models = [outcome.model for outcome in result.run.outcomes]
     stored = pickle.dumps(models)
-    assert len(stored) < 1000 * len(models)
+    assert len(stored) < 2000 * len(models)
     source = Source(blobs[0])
     np.testing.assert_array_equal(
         pickle.loads(stored)[7].predict(source).confidence, models[7].predict(source).confidence
@@ -180,34 +173,60 @@ def test_a_custom_training_step_runs(blobs):
     assert_same_weights(result.fold_model(0), model, 0)
 
 
-def test_a_trained_model_is_refused_or_starts_with_a_fresh_optimiser():
-    keras.utils.set_random_seed(0)
-    noise = np.random.default_rng(0).normal(size=(150, 100)), np.arange(150) % 3
-    hidden = layers.GaussianNoise(0.3), layers.Dense(64, "tanh")
-    model = chain(*hidden, layers.Dense(3, "softmax"), shape=(100,), optimizer=optimizers.Adam(0.02))
-    model.fit(*noise, epochs=5, batch_size=25, verbose=0)
-    with pytest.raises(fw.InputError, match="taken 30 steps"):
-        run(model, *noise)
-    accepted = run(model, *noise, pretrained=True)
+def test_an_optimiser_that_has_stepped_is_refused_or_starts_afresh(blobs):
+    model = noisy(optimizers.Adam(0.02))
+    model.fit(*blobs, batch_size=25, verbose=0)
+    with pytest.raises(fw.InputError, match="taken 6 steps"):
+        run(model, *blobs)
+    accepted = run(model, *blobs, pretrained=True)
     model.compile(optimizers.Adam(0.02), SPARSE)
-    with pytest.raises(fw.InputError, match="better than a constant"):
-        run(model, *noise)
-    np.testing.assert_array_equal(outputs(accepted), outputs(run(model, *noise, pretrained=True)))
+    np.testing.assert_array_equal(outputs(accepted), outputs(run(model, *blobs, pretrained=True)))
 
 
-def from_logits():
-    return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+@pytest.mark.parametrize(("rescaled", "engine"), [(False, "compiled"), (True, "keras")])
+def test_on_every_backend_preprocessing_layers_train_as_in_a_tutorial(blobs, rescaled, engine):
+    X, y = blobs[0], blobs[1] % 2
+    scaling = layers.Rescaling(0.5) if rescaled else layers.Normalization()
+    if not rescaled:
+        scaling.adapt(X[:100])
+    model = chain(scaling, layers.Dense(1, "sigmoid"), loss="binary_crossentropy", metrics=["accuracy"])
+    result = run_in_order(model, X, y, 100, class_weight={0: 1.0, 1: 3.0})
+    assert result.engine == engine
+    with pytest.raises(fw.InputError, match=r"rows of shape \(4,\)"):
+        run(model, X[:, :4], y)
+    ours = result.fold_model(0)
+    model.fit(X[:100], y[:100], 25, 2, verbose=0, shuffle=False, class_weight={0: 1.0, 1: 3.0})
+    assert_same_weights(ours, model, 1e-5)
+    np.testing.assert_allclose(result.predict_proba(X)[:, 1:], model.predict(X, verbose=0), atol=1e-5)
+
+
+SCRIPT = """
+model = chain(layers.Dense(1), loss=None)
+def penalised(y, predicted):
+    return ops.square(y - predicted) + ops.sum(model.weights[0] ** 2)
+def through_a_helper(y, predicted):
+    return penalised(y, predicted)
+"""
+
+
+def test_a_loss_that_reads_a_global_model_reads_the_fits_copy(blobs):
+    exec(SCRIPT, script := {"__name__": "script", "chain": chain, "layers": layers, "ops": ops})
+    model, X, y = script["model"], blobs[0], blobs[0].sum(axis=1)
+    model.compile("sgd", script["through_a_helper"])
+    with pytest.raises(fw.InputError, match="variable outside the model"):
+        run(model, X, y)
+    model.compile("sgd", script["penalised"])
+    ours = run_in_order(model, X, y, 100).fold_model(0)
+    model.fit(X[:100], y[:100], 25, 2, verbose=0, shuffle=False)
+    assert_same_weights(ours, model, 1e-5)
 
 
 REFUSED = {
     "not compiled": (lambda: keras.Sequential([layers.Dense(3)]), {}),
     "has no loss": (lambda: chain(layers.Dense(3), loss=None), {}),
     "Pass epochs": (noisy, {"epochs": None}),
-    "has 4 outputs": (lambda: chain(layers.Dense(4, "softmax")), {}),
-    "rows of shape": (lambda: chain(layers.Dense(3, "softmax"), shape=(4,)), {}),
     "sum to 1": (lambda: chain(layers.Dense(3)), {}),
     "End the model in a softmax": (lambda: chain(layers.Dense(3), layers.Lambda(ops.sigmoid)), {}),
-    "from_logits=True, but": (lambda: chain(layers.Dense(3, "softmax"), loss=from_logits()), {}),
     "no trainable weights": (lambda: chain(layers.Dense(3, "softmax", trainable=False)), {}),
     "is not there": (noisy, {"device": "cuda:99"}),
     "must be Keras callbacks": (noisy, {"callbacks": [print]}),

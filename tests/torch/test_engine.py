@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn, optim
+from torch.nn import functional as F
 from torch.optim.lr_scheduler import ReduceLROnPlateau, StepLR
 
 import foldwise as fw
@@ -161,8 +162,6 @@ REFUSALS = {
     "needs epochs": (small, {"epochs": None}),
     "for Keras": (small, {"callbacks": [object()]}),
     "cannot use device": (small, {"device": "cuda:99"}),
-    "has 4 outputs": (lambda: small(4), {}),
-    r"cannot take rows of shape \(5,\)": (lambda: nn.Linear(4, 3), {}),
     "Drop the softmax": (lambda: fw.Torch(small(3, nn.Softmax(1)), nn.CrossEntropyLoss()), {}),
     "Use CrossEntropyLoss": (lambda: fw.Torch(small(), nn.functional.nll_loss), {}),
     "Use BCELoss": (lambda: fw.Torch(small(3, nn.Sigmoid()), nn.BCEWithLogitsLoss), {}),
@@ -188,11 +187,44 @@ def test_refusals(loop, message):
         loop.run(make(), *loop.rows(5), **options)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_trained_module_is_refused(loop, engine):
-    X, y = loop.rows(100, classes=10)
-    model = fw.Torch(nn.Sequential(nn.Linear(100, 64), nn.Tanh(), nn.Linear(64, 10)), optimizer=SGD)
-    trained = loop.run(model, X, y).fold_model(0)
-    with pytest.raises(fw.InputError, match="pretrained=True"):
-        loop.run(trained, X, y, engine=engine)
-    assert loop.run(trained, X, y, engine=engine, pretrained=True).history["accuracy"][0] > 0.9
+OWN_LOSSES = {
+    "flat values": (1, lambda outputs, y: ((outputs.squeeze() - y) ** 2).mean(), nn.MSELoss()),
+    "flat values for torch's loss": (1, lambda outputs, y: F.mse_loss(outputs[:, 0], y), nn.MSELoss()),
+    "unsqueezed values": (1, lambda outputs, y: (outputs - y.unsqueeze(1)).abs().mean(), nn.L1Loss()),
+    "a column of values": (1, lambda outputs, y: ((outputs - y) ** 2).mean(), nn.MSELoss()),
+    "flat labels": (
+        1,
+        lambda o, y: F.binary_cross_entropy_with_logits(o.view(-1), y),
+        nn.BCEWithLogitsLoss(),
+    ),
+    "one-hot labels": (3, lambda o, y: -(y * o.log_softmax(1)).sum(1).mean(), nn.CrossEntropyLoss()),
+}
+
+
+@pytest.mark.parametrize("form", OWN_LOSSES)
+def test_a_loss_gets_targets_in_the_form_that_it_was_written_for(loop, form):
+    outputs, own, stock = OWN_LOSSES[form]
+    module, (X, y) = small(outputs), loop.rows(5, classes=max(outputs, 2))
+    y = X.sum(axis=1) if "values" in form else y
+    ours, theirs = (loop.run(fw.Torch(module, loss, SGD), X, y) for loss in (own, stock))
+    loop.assert_same_weights(ours.fold_model(0), theirs.fold_model(0))
+
+
+class Penalised(nn.Module):
+    def __init__(self, module):
+        super().__init__()
+        self.module = module
+
+    def forward(self, outputs, y):
+        return F.cross_entropy(outputs, y) + 0.05 * sum((p**2).sum() for p in self.module.parameters())
+
+
+def test_a_penalty_on_the_weights_reaches_the_fits_copy_or_is_refused(loop):
+    module, rows = small(), loop.rows(5)
+    penalised = Penalised(module)
+    with pytest.raises(fw.InputError, match="reads the weights of a module other than"):
+        loop.run(fw.Torch(module, lambda outputs, y: penalised(outputs, y)), *rows)
+    assert all(p.grad is None for p in module.parameters())
+    ours = loop.run(fw.Torch(module, penalised, SGD), *rows)
+    decayed = loop.run(fw.Torch(module, optimizer=partial(SGD, weight_decay=0.1)), *rows)
+    loop.assert_same_weights(ours.fold_model(0), decayed.fold_model(0))

@@ -2,32 +2,31 @@
 
 import hashlib
 import random
-import sys
-import sysconfig
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from foldwise.data.features import as_array
+from foldwise.engines.closures import enclosed, globals_used, is_installed
 
 VALUES_AT_ONCE = 1 << 18
 DEEPEST = 40
 """Only an object that is tied into a framework's internals leads this far."""
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
-_EMPTY_CELL = types.CellType()
 
 
-def fingerprint(value: Any) -> str:
-    return _Walk().hash(value, 0)
+def fingerprint(value: Any, own_parts: Callable[[Any], Any] = lambda value: None) -> str:
+    """`own_parts` lists what matters about a framework's objects, and gives None for any other."""
+    return _Walk(own_parts).hash(value, 0)
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, own_parts: Callable[[Any], Any]) -> None:
+        self._own_parts = own_parts
         # Each value is held, or else its id could pass to another.
         self._seen: dict[int, tuple[Any, str]] = {}
 
@@ -42,7 +41,7 @@ class _Walk:
             for block in _blocks(value):
                 hasher.update(block)
         elif depth < DEEPEST:
-            hashes = [self.hash(part, depth + 1) for part in _parts(value)]
+            hashes = [self.hash(part, depth + 1) for part in self._own_parts(value) or _parts(value)]
             hasher.update("".join(sorted(hashes) if isinstance(value, set | frozenset) else hashes).encode())
         self._seen[id(value)] = value, hasher.hexdigest()[:32]
         return self._seen[id(value)][1]
@@ -74,7 +73,7 @@ def _parts(value: Any) -> Any:
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, type):
-        methods = [] if _is_installed(value) else [*value.__bases__, *filter(callable, vars(value).values())]
+        methods = [] if is_installed(value) else [*value.__bases__, *filter(callable, vars(value).values())]
         return value.__qualname__, methods
     if isinstance(value, _GENERATORS):  # Its state moves with every use.
         return []
@@ -96,23 +95,7 @@ def _object_parts(value: Any) -> Any:
 
 
 def _function_parts(function: types.FunctionType) -> Any:
-    enclosed = [cell.cell_contents for cell in function.__closure__ or () if cell != _EMPTY_CELL]
-    if _is_installed(function):
-        return function.__qualname__, enclosed
-    names = sorted(set(_names_used(function.__code__)) & function.__globals__.keys())
-    used = {name: function.__globals__[name] for name in names}
-    return function.__code__, function.__defaults__, function.__kwdefaults__, enclosed, used
-
-
-def _names_used(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_used(constant)
-
-
-def _is_installed(definition: Any) -> bool:
-    """Library code is known by its name; the user's own may have been edited."""
-    module = str(definition.__module__)
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module.partition(".")[0] in {"foldwise", *sys.stdlib_module_names} or file.startswith(_INSTALLED)
+    if is_installed(function):
+        return function.__qualname__, enclosed(function)
+    outside = enclosed(function), globals_used(function)
+    return function.__code__, function.__defaults__, function.__kwdefaults__, outside

@@ -26,7 +26,7 @@ def model_for(source: ModelSource, job: Job, settings: Settings, surroundings: S
         model = source.for_job(job)
         check_model(model, settings)
         model = with_weights(model, job.data.inputs.shape, dtypes_of(job.data.inputs))
-    _check_input(model, job.data.inputs)
+    check_input(model, job.data.inputs)
     if not model.trainable_weights:
         raise InputError("The model has no trainable weights. Set trainable=True on the layers to train.")
     return model
@@ -88,7 +88,7 @@ def same_weights(one: Any, other: Any) -> bool:
     )
 
 
-def _check_input(model: Any, inputs: Inputs) -> None:
+def check_input(model: Any, inputs: Inputs) -> None:
     """Keras adds or drops a last axis of one, and has its own rules for matching several inputs."""
     graph = graph_of(model)
     if graph is None or len(graph.inputs) != 1 or not isinstance(inputs.shape, tuple):

@@ -19,8 +19,10 @@ from keras.src.backend import Variable
 from keras.src.ops.node import Node
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.saving.keras_saveable import KerasSaveable
+from keras.src.utils.backend_utils import DynamicBackend
 from keras.src.utils.tracking import TrackedDict, TrackedList, Tracker
 
+from foldwise.engines.closures import enclosed, globals_used, reached_from, rebound
 from foldwise.engines.keras.attributes import attributes_of, restore_links
 from foldwise.errors import InputError
 
@@ -99,6 +101,7 @@ def take_mould(root: Any, detached: Sequence[Any] = ()) -> tuple[Mould, Values]:
         attributes = attributes_of(part, weights)
         writer.dump((part, attributes | {"_inbound_nodes": []} if id(part) in cut_off else attributes))
     writer.dump(None)
+    _refuse_ties_to_original(writer)
 
     variables = [part for part in writer.linked if isinstance(part, Variable)]
     place = {id(variable): index for index, variable in enumerate(variables)}
@@ -109,6 +112,18 @@ def take_mould(root: Any, detached: Sequence[Any] = ()) -> tuple[Mould, Values]:
             values[steps] = np.zeros_like(values[steps])
     seeds = tuple((place[id(generator.state)], generator._initial_seed) for generator in writer.generators)
     return Mould(file.getvalue(), tuple(writer.shared), seeds), values
+
+
+def _refuse_ties_to_original(writer: "_Writer") -> None:
+    """Code that copies share would go on reading the weights that no fit trains."""
+    copied = set(map(id, writer.linked))
+    for value in reached_from(writer.shared):
+        if id(value) in copied and any(w.trainable for w in getattr(value, "weights", ())):
+            raise InputError(
+                f"A method or helper function reaches {value.name!r} through a variable outside the model, "
+                "so it would not see the copy that a fit trains. Keep it in an attribute of the object that "
+                "uses it or, for a penalty on the weights, give the layers a kernel_regularizer."
+            )
 
 
 def copy_of(root: Any, detached: Sequence[Any] = ()) -> Any:
@@ -151,6 +166,8 @@ class _Writer(pickle.Pickler):
             return plain, (plain(value),)
         if isinstance(value, keras.random.SeedGenerator):
             self.generators.append(value)
+        elif isinstance(value, DynamicBackend):  # Preprocessing layers hold one, and it cannot be unpickled.
+            return DynamicBackend, (value._backend,)
         elif isinstance(value, TrackedList):
             return TrackedList, (), vars(value), iter(value)
         elif isinstance(value, TrackedDict):
@@ -158,8 +175,8 @@ class _Writer(pickle.Pickler):
         elif isinstance(value, types.MethodType):
             return types.MethodType, (value.__func__, value.__self__)
         elif isinstance(value, types.FunctionType):
-            self._share(template := _enclosing(value, dict.fromkeys(_keras_cells(value))))
-            return _enclosing, (template, _keras_cells(value))
+            self._share(template := rebound(value, dict.fromkeys(_keras_objects(value))))
+            return rebound, (template, _keras_objects(value))
         return NotImplemented
 
 
@@ -183,7 +200,7 @@ def _is_shared(value: Any) -> bool:
     if type(value).__name__ in _TENSORFLOW_WRAPPERS:
         return False
     if isinstance(value, types.FunctionType):
-        return not _keras_cells(value)
+        return not _keras_objects(value)
     if isinstance(value, type | types.ModuleType) or _is_stock_initializer(value):
         return True
     if type(value).__module__.partition(".")[0] in ("jax", "jaxlib", "tensorflow"):
@@ -200,35 +217,13 @@ def _is_stock_initializer(value: Any) -> bool:
     return isinstance(value, keras.Initializer) and type(value).__module__.startswith("keras.")
 
 
-def _contents(function: types.FunctionType) -> dict[int, Any]:
-    filled = {}
-    for index, cell in enumerate(function.__closure__ or ()):
-        if cell != types.CellType():
-            filled[index] = cell.cell_contents
-    return filled
-
-
-def _keras_cells(function: types.FunctionType) -> dict[int, Any]:
-    """A function that closes over a layer or a variable must close over its copy in the copy."""
-    if not function.__closure__:
-        return {}
+def _keras_objects(function: types.FunctionType) -> dict[int | str, Any]:
+    """A function that reaches a layer or a variable must reach its copy in the copy."""
     return {
-        index: value
-        for index, value in _contents(function).items()
+        place: value
+        for place, value in (enclosed(function) | globals_used(function)).items()
         if isinstance(value, _LINKED) or (isinstance(value, list) and value and isinstance(value[0], _LINKED))
     }
-
-
-def _enclosing(function: types.FunctionType, contents: dict[int, Any]) -> types.FunctionType:
-    cells = tuple(
-        types.CellType(contents[index]) if index in contents else cell
-        for index, cell in enumerate(function.__closure__ or ())
-    )
-    twin = types.FunctionType(
-        function.__code__, function.__globals__, function.__name__, function.__defaults__, cells
-    )
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
 
 
 def _same(one: Any, other: Any) -> bool:
@@ -237,7 +232,7 @@ def _same(one: Any, other: Any) -> bool:
     if type(one) is not type(other):
         return False
     if isinstance(one, types.FunctionType):
-        ours, theirs = ((f.__defaults__, f.__kwdefaults__, *_contents(f).values()) for f in (one, other))
+        ours, theirs = ((f.__defaults__, f.__kwdefaults__, *enclosed(f).values()) for f in (one, other))
         return one.__code__ is other.__code__ and all(
             a is b or (type(a) in (int, float, str) and type(a) is type(b) and a == b)
             for a, b in zip(ours, theirs, strict=True)

@@ -18,7 +18,7 @@ from foldwise.engines.keras.copying import Mould, Replica, Values, take_mould
 from foldwise.engines.keras.feeding import DEFAULT_BATCH_SIZE, Feed
 from foldwise.engines.keras.figures import add_accuracy
 from foldwise.engines.keras.fit_loop import FitLoop
-from foldwise.engines.keras.losses import Contract, loss_of
+from foldwise.engines.keras.losses import Contract
 from foldwise.engines.keras.predicting import Runner, TrainedModel
 from foldwise.engines.keras.probing import find_contract, refuse_if_skilled
 from foldwise.engines.keras.scopes import Surroundings, device_name
@@ -49,6 +49,7 @@ class KerasEngine:
         model = model_for(source, sample, settings, surroundings)
         self._builder, self._start = source.builder, take_mould(model)
         self._identity = self._identify(model)
+        self.model_bytes = sum(value.nbytes for value in self._start[1])
         self._forget_compiled()
         contract = self._architecture(*self._start, sample, look_for_skill=not settings.pretrained).contract
 
@@ -175,19 +176,11 @@ class KerasEngine:
         return [old if np.array_equal(old, new) else new for old, new in zip(initial, trained, strict=True)]
 
     def _identify(self, model: Any) -> dict[str, str]:
-        settings = self._settings
-        training = [
-            self._epochs,
-            self._batch_size,
-            settings.patience,
-            settings.shuffle,
-            keras.backend.backend(),
-        ]
-        parts = (loss_of(model), model.optimizer, training, settings.augment, *settings.callbacks)
         return {
+            "backend": keras.backend.backend(),
             "layers": identity.layers_digest(model),
             "initial weights": identity.weights_digest(model),
-            "training settings": " ".join(map(identity.spell_out, parts)),
+            "loss or optimiser": identity.objective_digest(model),
         }
 
     def _forget_compiled(self) -> None:

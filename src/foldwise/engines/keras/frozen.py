@@ -11,7 +11,7 @@ from foldwise.data.features import Features, count_rows, take
 from foldwise.data.target import Target
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.frozen import ROWS_AT_ONCE
-from foldwise.engines.keras.building import check_model, model_for, with_weights
+from foldwise.engines.keras.building import check_input, check_model, model_for, with_weights
 from foldwise.engines.keras.copying import Values, take_mould
 from foldwise.engines.keras.cutting import Cut, find_cut
 from foldwise.engines.keras.graph import graph_of
@@ -50,6 +50,7 @@ def split_frozen(
     with surroundings.seeded(settings.seed):
         if (cut := find_cut(with_weights(example, inputs.shape))) is None:
             return None
+        check_input(cut.model, inputs)
         fingerprint = _fingerprint(cut)
         if source.builder is not None:
             built_again = model_for(source, sample, settings, surroundings)

@@ -9,7 +9,7 @@ from foldwise.engines.keras.copying import Replica, Values
 from foldwise.engines.keras.feeding import dtypes_of
 from foldwise.engines.keras.losses import Contract, contract_for, evident_ending, observed_ending
 from foldwise.engines.keras.predicting import Runner, TrainedModel
-from foldwise.engines.pretraining import refuse_if_trained, scrambled
+from foldwise.engines.pretraining import refuse_if_trained
 from foldwise.engines.protocol import Job, Prediction
 
 PROBED_ROWS = 16
@@ -41,15 +41,17 @@ def refuse_if_skilled(runner: Runner, replica: Replica, values: Values, contract
     matrices = [weight for weight in weights if weight.ndim > 1] or weights
     # A subclass need not make its layers in the order in which it calls them.
     heads = [weight for weight in matrices if weight.shape[-1:] == contract.shape[-1:]] or matrices
-    (last,) = _places(replica, heads[-1:])
+    places = _places(replica, [weight for weight in matrices if weight is not heads[-1]])
+    places += _places(replica, heads[-1:])
 
-    def predict(rows: np.ndarray, rng: np.random.Generator | None) -> Prediction:
-        drawn = list(values)
-        if rng is not None:
-            drawn[last] = scrambled(values[last], rng)
-        return TrainedModel(runner, drawn, job.data.target.task, contract.head).predict(job.data.inputs, rows)
+    def predict(rows: np.ndarray, drawn: dict[int, np.ndarray]) -> Prediction:
+        varied = list(values)
+        for index, matrix in drawn.items():
+            varied[places[index]] = matrix
+        model = TrainedModel(runner, varied, job.data.target.task, contract.head)
+        return model.predict(job.data.inputs, rows)
 
-    refuse_if_trained(predict, job)
+    refuse_if_trained(predict, [values[place] for place in places], job)
 
 
 def _places(replica: Replica, variables: list[Any]) -> list[int]:

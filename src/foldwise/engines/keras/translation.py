@@ -16,7 +16,7 @@ from foldwise.engines.keras.losses import Ending, contract_for, known_loss
 from foldwise.engines.keras.objective import translate_loss, translate_optimizer, weight_decay
 from foldwise.engines.keras.scopes import Surroundings, device_name
 from foldwise.engines.outputs import Head
-from foldwise.engines.pretraining import refuse_if_trained, scrambled
+from foldwise.engines.pretraining import refuse_if_trained
 from foldwise.engines.protocol import Engine, Job, Prediction, Settings
 from foldwise.errors import InputError
 from foldwise.models import network as net
@@ -103,12 +103,13 @@ class _Designer:
 
 def _refuse_if_skilled(blueprint: Blueprint, job: Job) -> None:
     network, target = blueprint.network, job.data.target
-    last = [layer for layer in network.layers if isinstance(layer, net.Dense | net.Conv)][-1:]
+    matrices = [layer.weights for layer in network.layers if isinstance(layer, net.Dense | net.Conv)]
+    matrices = [matrix for matrix in matrices if matrix.trainable] or matrices
     head: Head = "logits" if blueprint.training.loss.name == "softmax" else "independent_logits"
 
-    def predict(rows: np.ndarray, rng: np.random.Generator | None) -> Prediction:
-        drawn = {} if rng is None else {layer.weights: scrambled(layer.weights.value, rng) for layer in last}
-        varied = network.with_values(lambda parameter: drawn.get(parameter, parameter.value))
+    def predict(rows: np.ndarray, drawn: dict[int, np.ndarray]) -> Prediction:
+        values = {matrices[index]: value for index, value in drawn.items()}
+        varied = network.with_values(lambda parameter: values.get(parameter, parameter.value))
         return TrainedNetwork(varied, target.task, head, target.labels).predict(job.data.inputs, rows)
 
-    refuse_if_trained(predict, job)
+    refuse_if_trained(predict, [matrix.value for matrix in matrices], job)

@@ -14,7 +14,7 @@ from foldwise.data.task import Predicts
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.pretraining import REMEDY
 from foldwise.engines.protocol import Engine, Job, Settings
-from foldwise.engines.sklearn.engine import SklearnEngine, weight_argument
+from foldwise.engines.sklearn.engine import SklearnEngine, groups_argument, weight_argument
 from foldwise.engines.sklearn.translated import compiled_engine, export
 from foldwise.errors import InputError
 
@@ -43,8 +43,11 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
     if predicts(model) != ("values" if target.task == "regression" else "classes"):
         needed = "regressor" if target.task == "regression" else "classifier"
         raise InputError(f"The task is {target.describe()}, and {name} is not a {needed}.")
-    if isinstance(model, FrozenEstimator) and not settings.pretrained:
+    frozen = [part for part in (model, *model.get_params().values()) if isinstance(part, FrozenEstimator)]
+    if any(map(predicts, frozen)) and not settings.pretrained:
         raise InputError(f"A FrozenEstimator keeps what it has learned. {REMEDY}")
+    if groups_argument(model) and (sample.fit.plan is None or sample.fit.plan.groups is None):
+        raise InputError(f"The splitter inside {name} needs groups. Pass groups, or give it another cv.")
     if len(parts_of(sample.data.inputs.source.features)) > 1:
         raise InputError(f"{name} takes one input. Join the arrays side by side.")
     if sample.data.weights is not None and weight_argument(model) is None:

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.model_selection._split import GroupsConsumerMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -25,7 +27,8 @@ def fresh_copy(model: Any, seed: int) -> Any:
     left_open = [
         name for name, value in copy.get_params().items() if name.endswith("random_state") and value is None
     ]
-    return copy.set_params(**dict.fromkeys(left_open, seed))
+    copy.set_params(**dict.fromkeys(left_open, seed))  # A FrozenEstimator's returns nothing.
+    return copy
 
 
 def weight_argument(model: Any) -> str | None:
@@ -33,7 +36,17 @@ def weight_argument(model: Any) -> str | None:
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
         return (inner := weight_argument(last)) and f"{name}__{inner}"
+    if isinstance(model, BaseSearchCV):
+        return weight_argument(model.estimator)
     return "sample_weight" if has_fit_parameter(model, "sample_weight") else None
+
+
+def groups_argument(model: Any) -> str | None:
+    """The keyword by which `fit` takes groups, if it is a search whose splitter needs them."""
+    if isinstance(model, Pipeline):
+        name, last = model.steps[-1]
+        return (inner := groups_argument(last)) and f"{name}__{inner}"
+    return "groups" if isinstance(model, BaseSearchCV) and isinstance(model.cv, GroupsConsumerMixin) else None
 
 
 def describe(model: Any) -> str:
@@ -118,11 +131,15 @@ class SklearnEngine:
     def _train(self, job: Job) -> Trained:
         fit, data, target = job.fit, job.data, job.data.target
         estimator = fresh_copy(self._source.for_job(job), fit.seed)
-        weights = {} if data.weights is None else {str(weight_argument(estimator)): data.weights[fit.train]}
+        offered = {
+            weight_argument(estimator): data.weights,
+            groups_argument(estimator): fit.plan.groups if fit.plan else None,
+        }
+        extras = {name: values[fit.train] for name, values in offered.items() if name and values is not None}
         with seeded(fit.seed):
             try:
                 # The user's own labels, because an estimator's `class_weight` may name them.
-                estimator.fit(data.inputs.take(fit.train), target.decode(target.values[fit.train]), **weights)
+                estimator.fit(data.inputs.take(fit.train), target.decode(target.values[fit.train]), **extras)
             finally:
                 history = _checked_history(fit, _last_step(estimator))
             model = TrainedEstimator(estimator, target.task, target.labels)

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 
 from foldwise.engines.choosing import ModelSource
-from foldwise.engines.pretraining import REMEDY, refuse_if_trained, scrambled
+from foldwise.engines.pretraining import REMEDY, refuse_if_trained
 from foldwise.engines.protocol import Job, Prediction, Settings
 from foldwise.engines.torch.calling import main_output
 from foldwise.engines.torch.fitting import predictor_of
 from foldwise.engines.torch.learner import FEW_ROWS, Learner, few_rows
 from foldwise.engines.torch.machine import borrowed, choose_device
-from foldwise.engines.torch.objective import ending_of
+from foldwise.engines.torch.objective import ending_of, parameters_behind
 from foldwise.engines.torch.optimizing import has_stepped
 from foldwise.errors import InputError
 
@@ -65,6 +65,12 @@ def _try_a_batch(learner: Learner) -> None:
         ) from error
     if not loss.requires_grad:
         raise InputError(f"The loss {objective.name} has no gradient. Compute it with torch operations.")
+    if not set(parameters_behind(loss)) <= set(learner.parameters):
+        raise InputError(
+            f"The loss {objective.name} reads the weights of a module other than the copy that a fit trains. "
+            "Write it as an nn.Module that holds your module in an attribute, so that both are copied "
+            "together, or use the optimiser's weight_decay."
+        )
 
 
 def _try_one_row(learner: Learner) -> None:
@@ -79,15 +85,17 @@ def check_untrained(learner: Learner, settings: Settings) -> None:
     """This waits until a frozen beginning is split off, so that only the head has to run."""
     if settings.pretrained:
         return
-    last = next((weights for weights in learner.used if weights.ndim > 1), learner.used[0])
-    original, model = last.data, predictor_of(learner)
+    matrices = ([weights for weights in learner.used if weights.ndim > 1] or learner.used)[::-1]
+    originals, model = [matrix.data for matrix in matrices], predictor_of(learner)
 
-    def predict(rows: np.ndarray, rng: np.random.Generator | None) -> Prediction:
-        if rng is not None:
-            last.data = torch.tensor(scrambled(original.cpu().double().numpy(), rng)).to(original)
-        return model.predict(learner.job.data.inputs, rows)
+    def predict(rows: np.ndarray, drawn: dict[int, np.ndarray]) -> Prediction:
+        try:
+            for index, values in drawn.items():
+                matrices[index].data = torch.tensor(values).to(originals[index])
+            return model.predict(learner.job.data.inputs, rows)
+        finally:
+            for index in drawn:
+                matrices[index].data = originals[index]
 
-    try:
-        refuse_if_trained(predict, learner.job)
-    finally:
-        last.data = original
+    # NumPy has no bfloat16.
+    refuse_if_trained(predict, [original.float() for original in originals], learner.job)

@@ -9,9 +9,10 @@ from foldwise.engines.choosing import ModelSource
 from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.torch.calling import find_convention, float_type
 from foldwise.engines.torch.copying import fresh_model, is_instance, offer_for
+from foldwise.engines.torch.forms import rows_unlike
 from foldwise.engines.torch.machine import CPU, borrowed
-from foldwise.engines.torch.objective import Objective, as_loss, history_of
-from foldwise.engines.torch.optimizing import Pace, make_optimizer, parameters_in
+from foldwise.engines.torch.objective import Objective, as_loss, parameters_behind
+from foldwise.engines.torch.optimizing import Pace, all_parameters, make_optimizer, parameters_in
 from foldwise.errors import InputError
 from foldwise.models.torch import Torch
 from foldwise.models.training import Loss, Optimizer, Training
@@ -54,9 +55,14 @@ class Learner:
             self.convention, outputs = find_convention(self.module, self.features, device)
         loss, self.parameters = as_loss(self.model.loss), list(self.module.parameters())
         if isinstance(loss, nn.Module):
-            self.parameters += loss.to(device, self.floats).parameters()
+            self.parameters = all_parameters(self.module, loss.to(device, self.floats))
         self.used = self._used_parameters(outputs)
         self.objective = Objective(loss, outputs, job.data.target)
+        if self.objective.is_custom:
+            with borrowed(0, device), torch.no_grad():
+                rows = np.resize(job.fit.train, rows_unlike(self.objective.width))
+                batch = self.convention.tensors(job.data.inputs.take(rows), device)
+                self.objective.find_form(self.convention.call(self.module, batch))
         self.optimizer = make_optimizer(self.model, self.parameters)
         self.trainable = {p for p in parameters_in(self.optimizer) if p.requires_grad}
 
@@ -71,8 +77,7 @@ class Learner:
 
     def _used_parameters(self, outputs: Tensor) -> list[nn.Parameter]:
         """Those that the outputs have gradients for, nearest to the outputs first."""
-        leaves = [node.variable for node in history_of(outputs) if hasattr(node, "variable")]
-        used = [leaf for leaf in leaves if isinstance(leaf, nn.Parameter)]
+        used = parameters_behind(outputs)
         if not set(used) <= set(self.parameters):
             raise InputError(
                 "The module uses layers that a copy of it does not own, so a fit could not train its own. "

@@ -14,6 +14,7 @@ from foldwise.data.task import Predicts
 from foldwise.engines.outputs import Head, check_width, loss_targets
 from foldwise.engines.seeding import declared_parameters
 from foldwise.engines.torch.calling import main_output
+from foldwise.engines.torch.forms import rows_unlike, suits
 from foldwise.errors import InputError
 
 Ending = Literal["logits", "softmax", "log_softmax", "sigmoid"]
@@ -82,6 +83,11 @@ def history_of(outputs: Tensor) -> Iterator[Any]:
         nodes.extend(earlier)
 
 
+def parameters_behind(outputs: Tensor) -> list[nn.Parameter]:
+    leaves = (getattr(node, "variable", None) for node in history_of(outputs))
+    return [leaf for leaf in leaves if isinstance(leaf, nn.Parameter)]
+
+
 def ending_of(outputs: Tensor) -> Ending:
     """Logits can lie between 0 and 1 by chance, so a sigmoid is known by the operation itself."""
     names = (node.name() for node in history_of(outputs))
@@ -119,8 +125,9 @@ class Objective:
                 f"{self.name} does not fit a module that gives {self.width} {_GIVES[self.ending]} for "
                 f"{target.describe()}. {remedy}, or leave the loss out."
             )
-        self._is_custom = loss_predicts(self.loss) is None
+        self.is_custom = loss_predicts(self.loss) is None
         self._takes_codes = self._picks_one and not isinstance(self.loss, _ON_LABELS | _ON_VALUES)
+        self._is_flat = False
         self.is_summed = getattr(self.loss, "reduction", None) == "sum"
 
     @property
@@ -157,6 +164,19 @@ class Objective:
                 return gives_probabilities
         return not isinstance(self.loss, _ON_VALUES) or self.task == "regression" or gives_probabilities
 
+    def find_form(self, returned: Any) -> None:
+        """Try which targets the user's own loss takes, on what the module `returned` for `rows_unlike`."""
+        rows = rows_unlike(self.width)
+        outputs = main_output(returned, rows)
+        given = returned if isinstance(returned, tuple | list) else outputs
+        if self._picks_one:
+            codes = torch.arange(rows, device=outputs.device) % self.width
+            one_hot = F.one_hot(codes, self.width).to(outputs)
+            self._takes_codes = suits(self.loss, given, codes) or not suits(self.loss, given, one_hot)
+        elif self.width == 1:
+            flat = (torch.arange(rows) % 2).to(outputs)
+            self._is_flat = not suits(self.loss, given, flat[:, None]) and suits(self.loss, given, flat)
+
     def targets(self, target: Target, floats: torch.dtype) -> Tensor:
         if self._takes_codes:
             return torch.tensor(target.values)
@@ -165,8 +185,10 @@ class Objective:
 
     def __call__(self, returned: Any, targets: Tensor, weights: Tensor | None) -> Tensor:
         """A batch's loss. The user's own loss gets all of a tuple, which may hold more than predictions."""
-        if not (self._is_custom and isinstance(returned, tuple | list)):
+        if not (self.is_custom and isinstance(returned, tuple | list)):
             returned = main_output(returned, targets.shape[0])
+        if self._is_flat:
+            targets = targets[:, 0]
         if isinstance(self.loss, nn.BCELoss):
             # It would crash on NaN, and on a GPU for good. Passing the NaN on lets divergence be reported.
             return self._reduce(returned.nan_to_num(0.5), targets, weights) + 0 * returned.detach().sum()

@@ -42,6 +42,11 @@ def make_optimizer(model: Torch, parameters: list[nn.Parameter]) -> optim.Optimi
     return given
 
 
+def all_parameters(module: nn.Module, loss: Any) -> list[nn.Parameter]:
+    """Each once, though the loss may hold the module to put a penalty on its weights."""
+    return list(nn.ModuleList([module, loss] if isinstance(loss, nn.Module) else [module]).parameters())
+
+
 def parameters_in(optimizer: optim.Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 

@@ -20,7 +20,7 @@ from foldwise.engines.torch.fitting import tensors_of
 from foldwise.engines.torch.learner import FEW_ROWS, Learner, few_rows, held_parts
 from foldwise.engines.torch.machine import CPU, borrowed, choose_device
 from foldwise.engines.torch.objective import as_loss
-from foldwise.engines.torch.optimizing import make_optimizer, parameters_in
+from foldwise.engines.torch.optimizing import all_parameters, make_optimizer, parameters_in
 from foldwise.engines.torch.stages import Stage, head_of, head_stages
 from foldwise.engines.torch.transparency import find_hook, python_state
 from foldwise.models.torch import Torch
@@ -84,8 +84,9 @@ def _behead(model: Torch, stages: tuple[Stage, ...]) -> Torch:
     """Take the head out of a private model, which is left as the body."""
     # The optimiser is made for the whole module, since it may pick parameters by name or place.
     loss = as_loss(model.loss)
-    of_loss = loss.parameters() if isinstance(loss, nn.Module) else ()
-    optimizer = make_optimizer(model, [*model.module.parameters(), *of_loss])
+    if isinstance(loss, nn.Module) and not set(loss.parameters()).isdisjoint(model.module.parameters()):
+        raise ValueError("the loss reads the module's weights.")
+    optimizer = make_optimizer(model, all_parameters(model.module, loss))
     head = head_of(model.module, stages)
     if held_parts(head) != held_parts(model.module) & set(head.modules()):
         raise ValueError("part of the head is held in evaluation mode by a part outside it.")

@@ -3,12 +3,9 @@
 Tracing, stacking and caching all rest on that. Hooks, counters and Python's own randomness break it.
 """
 
-import dis
-import functools
 import inspect
 import random
 from collections.abc import Iterator
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -16,7 +13,8 @@ import torch
 from torch import nn
 from torch.optim import optimizer as optimizers
 
-from foldwise.engines.torch.describing import attributes_of, layout_of
+from foldwise.engines.closures import instructions
+from foldwise.engines.torch.describing import attributes_of, digest_module
 from foldwise.engines.torch.learner import Learner
 
 _PURE_PACKAGES = ("torch", "math", "builtins", "functools", "operator", "typing")
@@ -74,7 +72,7 @@ def _suspects(values: Named, members: Named, seen: set[int]) -> Iterator[str]:
 def _reached_by(function: Any, members: Named) -> Named:
     """Its variables from outside, the methods it may call, and whatever it sets or imports."""
     outside, reached = dict(inspect.getclosurevars(function).nonlocals), []
-    for operation, name in _instructions(function.__code__):
+    for operation, name in instructions(function.__code__):
         if operation == "LOAD_GLOBAL" and name in function.__globals__:
             outside[name] = function.__globals__[name]
         elif operation in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
@@ -83,12 +81,6 @@ def _reached_by(function: Any, members: Named) -> Named:
             reached.append((name, _CHANGING))
     # A list out there is shared with other code, which may change it.
     return reached + [(name, _CHANGING if isinstance(v, list | dict) else v) for name, v in outside.items()]
-
-
-@functools.lru_cache(256)
-def _instructions(code: CodeType) -> list[tuple[str, Any]]:
-    inner = [step for value in code.co_consts if inspect.iscode(value) for step in _instructions(value)]
-    return [(step.opname, step.argval) for step in dis.get_instructions(code)] + inner
 
 
 def _is_pure(value: Any) -> bool:
@@ -102,4 +94,4 @@ def python_state(module: nn.Module) -> tuple[Any, ...]:
     """What a call could change outside of torch. Compare it before and after."""
     _, key, *position = np.random.get_state()
     buffers = [id(buffer) for buffer in module.buffers()]
-    return layout_of(module), buffers, random.getstate(), np.asarray(key).tobytes(), position
+    return digest_module(module), buffers, random.getstate(), np.asarray(key).tobytes(), position
