@@ -200,6 +200,19 @@ def test_on_every_backend_preprocessing_layers_train_as_in_a_tutorial(blobs, res
     np.testing.assert_allclose(result.predict_proba(X)[:, 1:], model.predict(X, verbose=0), atol=1e-5)
 
 
+def test_a_run_folder_knows_a_model_built_again_from_one_that_was_edited(blobs, tmp_path):
+    def build(factor=2.0, penalty=0.1):
+        head = layers.Dense(3, "softmax", kernel_regularizer=keras.regularizers.L2(penalty))
+        return chain(layers.Lambda(lambda x: x * factor), head)
+
+    options = {"cv": 2, "epochs": 1, "out": tmp_path / "run"}
+    first, again = (run(build, *blobs, **options) for _ in range(2))
+    np.testing.assert_array_equal(outputs(first), outputs(again))
+    for edited in lambda: build(factor=3.0), lambda: build(penalty=0.2):
+        with pytest.raises(fw.InputError, match="layers"):
+            run(edited, *blobs, **options)
+
+
 SCRIPT = """
 model = chain(layers.Dense(1), loss=None)
 def penalised(y, predicted):

@@ -13,13 +13,14 @@ from foldwise.engines.keras.losses import loss_of
 from foldwise.splits.plan import digest
 
 MOST_KINDS_NAMED = 6
-# Keras numbers names as it goes, and the weights already show what came of the seeds.
+# Keras numbers names and tables as it goes, and the weights already show what came of the seeds.
 _INCIDENTAL = {
     "name",
     "built",
     "build",
     "quantize",
     "output_names",
+    "lookup_table",
     "seed",
     "seed_generator",
     "history",
