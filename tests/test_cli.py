@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import foldwise as fw
 from foldwise.cli import main
+from foldwise.cli.arguments import new_folder
 
 
 @pytest.fixture
@@ -132,6 +133,7 @@ def test_runs_are_compared_once_they_share_folds(foldwise, tmp_path):
     run = "run data.csv --drop visit --jobs 1"
     foldwise(f"{run} --folds 3 --epochs 5 --out network")
     foldwise(f"{run} --folds 4 --model linear --out other")
+    assert "two or more folders" in foldwise("compare network")[2]
     code, _, errors = foldwise("compare network other")
     assert code == 2 and "--folds-from" in errors
     foldwise(f"{run} --folds-from network --model linear --out linear")
@@ -139,6 +141,28 @@ def test_runs_are_compared_once_they_share_folds(foldwise, tmp_path):
     answer = json.loads(out)
     assert (code, answer["metric"], answer["pairs"][0]["b"]) == (0, "f1", "linear")
     assert answer["verdict"] in (tmp_path / "both.html").read_text(encoding="utf-8")
+
+
+def test_commands_that_start_together_get_a_folder_each():
+    assert len({new_folder("data.csv") for _ in range(3)}) == 3
+
+
+def test_a_strangers_run_cannot_steer_the_terminal_or_write_elsewhere(foldwise, tmp_path, monkeypatch):
+    (tmp_path / "odd.csv").write_text((tmp_path / "data.csv").read_text().replace("ant", "a\x1b[2Jnt"))
+    foldwise("run odd.csv --drop visit --folds 2 --model linear --jobs 1 --out odd")
+    code, _, errors = foldwise("predict odd odd.csv")
+    assert code == 2 and "--trust" in errors
+    assert ",a\x1b[2Jnt," in foldwise("predict odd odd.csv --trust")[1]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    shown = foldwise("predict odd odd.csv --trust")[1]
+    assert r",a\x1b[2Jnt," in shown and "\x1b" not in shown
+
+    (tmp_path / "thesis.txt").write_text("mine")
+    for name in "odd/report.html", "odd/partial-report.html":
+        (tmp_path / name).unlink(missing_ok=True)
+        (tmp_path / name).symlink_to(tmp_path / "thesis.txt")
+    assert foldwise("report odd")[0] == 0
+    assert (tmp_path / "thesis.txt").read_text() == "mine"
 
 
 def test_a_search_is_stored_for_predict_and_report(foldwise, tmp_path):
@@ -158,6 +182,7 @@ def test_a_search_is_stored_for_predict_and_report(foldwise, tmp_path):
         "",
         "--try dropout",
         "--try droput=0",
+        "--try dropout={[1]:2}",
         "--try dropout=0.5..0.1",
         "--try dropout=0 --dropout 0.1",
     ):

@@ -173,6 +173,16 @@ def test_mistakes_are_refused_before_training(blobs, trained, builder, space, op
     assert not trained
 
 
+def test_an_interrupted_search_names_its_own_folder(blobs, tmp_path, monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Trial, "run", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        fw.search(SGD, {"epochs": [1]}, *blobs, cv=2, out=tmp_path)
+    assert f"stored in {tmp_path}. To go on" in capsys.readouterr().err
+
+
 def test_a_folder_resumes_loads_and_refuses_another_search(blobs, trained, tmp_path):
     def search(space=None, **options):
         space = space or {"hidden": [(4,), (8, 4)]}
@@ -194,14 +204,3 @@ def test_a_folder_resumes_loads_and_refuses_another_search(blobs, trained, tmp_p
         search({"hidden": [(4,), (9, 4)]})
     with pytest.raises(fw.InputError, match="3 there, 4 here"):
         search(epochs=4)
-
-
-def test_a_cluster_gives_the_same_numbers(blobs):
-    distributed = pytest.importorskip("distributed")
-    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        remote = fw.search(SGD, RATES, *blobs, cv=3, epochs=3, nested=True, executor=client)
-    local = fw.search(SGD, RATES, *blobs, cv=3, epochs=3, nested=True)
-    pd.testing.assert_frame_equal(remote.summary, local.summary)
-    pd.testing.assert_series_equal(remote.candidates.score, local.candidates.score)
-    np.testing.assert_array_equal(remote.predict_proba(blobs[0]), local.predict_proba(blobs[0]))

@@ -76,7 +76,7 @@ def _result(run: Run, record: Record) -> Result:
     metrics = [_revived(metric, built_in, record) for metric, built_in in record["metrics"]]
     findings = [Finding(**fields) for fields in record["findings"]]
     result = Result(run, metrics, record["estimates"], findings)
-    result.thumbnails = record["thumbnails"]
+    result.thumbnails, result.file_names = record["thumbnails"], record["file_names"]
     return result
 
 
@@ -88,6 +88,7 @@ def store(result: Result, folder: Path) -> None:
         "estimates": dict(result.estimates),
         "findings": tuple(map(vars, result.findings)),
         "thumbnails": dict(result.thumbnails),
+        "file_names": dict(result.file_names),
         "refit": result.run.refit is not None,
     }
     scorers = {f"metric {m.name!r}": m.scorer for m in result.metrics if _built_in_name(m) is None}

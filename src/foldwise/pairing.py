@@ -79,10 +79,11 @@ def _search_entrant(search: Search) -> Entrant:
         )
     predicted, confidence = selection.fair
     oof = replace(search.run.out_of_fold, predicted=predicted, confidence=confidence)
-    chooser = "inner folds of its training rows" if selection.nested else "the other folds' rows"
-    note = (
-        f"each fold is scored with the candidate that did best on {chooser}, so that choosing gains nothing"
-    )
+    if selection.nested:
+        chooser = "inner folds of its training rows, so that choosing gains nothing"
+    else:
+        chooser = "the other folds' rows, which removes most of the luck of choosing; nesting removes it all"
+    note = f"each fold is scored with the candidate that did best on {chooser}"
     recipe = f"a search over {len(selection.params):,} candidates, won by {search.run.setup.recipe.model}"
     return Entrant(search.run.setup, oof, search.metrics, search.findings, recipe, (note,))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from foldwise.data.tables.database import connect
+from foldwise.presenting import Presented
 from foldwise.result import Result
 from foldwise.runs.storage.records import replacing
 from foldwise.views.spreadsheet import as_text, write_csv
@@ -19,6 +20,10 @@ def publish(result: Result, folder: Path) -> None:
     write_table(result.summary.reset_index(), folder / "summary.csv")
     for name in "scores", "history", "predictions":
         write_table(getattr(result, name), folder / f"{name}.csv")
+    write_report(result, folder)
+
+
+def write_report(result: Result | Presented, folder: Path) -> None:
     report = folder / "report.html"
     report.unlink(missing_ok=True)  # An earlier one may show other metrics.
     try:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from foldwise.engines.protocol import Watcher
-from foldwise.errors import FitError, InputError
+from foldwise.errors import FitError
 from foldwise.result import Result
 from foldwise.runs.memory import check_memory, check_trained_size
 from foldwise.runs.run import Run
@@ -28,11 +28,13 @@ if TYPE_CHECKING:
 SECONDS_BEFORE_WEIGHING = 1.0
 """A run that is over sooner cannot fill the memory, and is spared the cost of checking."""
 
+_TO_GO_ON = "To go on, repeat the call or command with the same folder as out (--out)."
+
 Out = str | PathLike[str] | None
 
 
 def train(study: Study, n_jobs: int | None, executor: Any, out: Out, progress: bool) -> Result:
-    with _recorded([study], [out], n_jobs, executor, progress, with_curves=True) as (recording,):
+    with _recorded([study], [out], n_jobs, executor, progress) as (recording,):
         if isinstance(run := recording.run(), FitError):
             raise run
         result = Result.of(run, study)
@@ -51,13 +53,16 @@ def train_together(
     executor: Any = None,
     folders: Sequence[Out] | None = None,
     progress: bool = True,
+    within: Path | None = None,
 ) -> list[Run | FitError]:
     """Train on shared cores or a shared cluster. A study that fails does not stop the others.
 
-    A study with a folder stores its fits there, and resumes from there. A `Preparation` or `Plan` that
+    A study with a folder stores its fits there, and resumes from there. `within` is a folder around them all
+    that the caller holds, since a lock for each would use up the open files. A `Preparation` or `Plan` that
     several studies share travels to each worker once.
     """
-    with _recorded(studies, folders or [None] * len(studies), n_jobs, executor, progress) as recordings:
+    folders = folders or [None] * len(studies)
+    with _recorded(studies, folders, n_jobs, executor, progress, within) as recordings:
         return [recording.run() for recording in recordings]
 
 
@@ -95,7 +100,7 @@ class _Recording(Watcher):
             return f"This error's `outcomes` holds the fits that finished: {finished:,}." if finished else ""
         return (
             f"{len(self.stored):,} of {self._fits + self._study.options.refit:,} fits are stored in "
-            f"{self.folder.path}; the same call or command on that folder goes on from there."
+            f"{self.folder.path}. {_TO_GO_ON}"
         )
 
     def _keep(self, outcome: Outcome) -> None:
@@ -123,49 +128,52 @@ def _recorded(
     n_jobs: int | None,
     executor: Any,
     progress: bool,
-    with_curves: bool = False,
+    within: Path | None = None,
 ) -> Iterator[list[_Recording]]:
-    """Train the studies, and keep their folders locked for the caller."""
+    """Train the studies. A folder not `within` another gets curves, and stays locked for the caller."""
     check_memory([study.trial for study in studies], count_workers(n_jobs, executor))
     bar, recordings = ProgressBar(progress), []
     with contextlib.ExitStack() as locks:
         try:
             for study, out in zip(studies, folders, strict=True):
-                folder = None if out is None else locks.enter_context(_claimed(study, out))
-                curves = _curves(study, folder.path) if folder and with_curves else None
+                folder = None if out is None else _begun(study, out, None if within else locks)
+                curves = _curves(study, folder.path) if folder and not within else None
                 recordings.append(_Recording(study, bar, folder, curves))
             with contextlib.closing(bar):
                 carry_out([recording.work for recording in recordings], n_jobs, executor, bar.draw)
             yield recordings
         except KeyboardInterrupt:
-            bar.say(f"Interrupted. {_what_is_safe(recordings)}".rstrip())
+            bar.say(f"Interrupted. {_what_is_safe(recordings, within)}".rstrip())
             raise
         except OSError as error:
             if not any(folders):
                 raise
             advice = "Free some space, or check the folder's path and permissions."
-            message = f"Could not store the run: {error}. {advice} {_what_is_safe(recordings)}".rstrip()
+            message = (
+                f"Could not store the run: {error}. {advice} {_what_is_safe(recordings, within)}".rstrip()
+            )
             failure = type(error)(message)
             failure.errno = error.errno
             raise failure from error
 
 
-def _what_is_safe(recordings: Sequence[_Recording]) -> str:
-    stored = [recording for recording in recordings if recording.folder is not None]
-    if len(stored) > 1:
-        fits = sum(len(recording.stored) for recording in stored)
-        return f"{fits:,} fits are stored; the same call or command on that folder goes on from there."
-    return stored[0].whereabouts() if stored else ""
+def _what_is_safe(recordings: Sequence[_Recording], within: Path | None) -> str:
+    if within is not None:
+        return f"The finished fits are stored in {within}. {_TO_GO_ON}"
+    return " ".join(recording.whereabouts() for recording in recordings if recording.folder)
 
 
-def _claimed(study: Study, out: Out) -> contextlib.AbstractContextManager["RunFolder"]:
+def _begun(study: Study, out: Out, locks: contextlib.ExitStack | None) -> "RunFolder":
     from foldwise.identity import identity_of
+    from foldwise.runs.storage.folder import claim, mark, path_of
     from foldwise.runs.storage.run_folder import RunFolder
 
-    if not isinstance(out, str | PathLike) or out == "":
-        raise InputError(f"out must be a folder's path, not {out!r}.")
-    path = Path(out).expanduser().absolute()
-    return RunFolder.claimed(path, identity_of(study), study.setup, study.trial.body)
+    path, identity = path_of(out), identity_of(study)
+    if locks is None:
+        mark(path, "run", identity)
+    else:
+        locks.enter_context(claim(path, "run", identity))
+    return RunFolder.begun(path, study.setup, study.trial.body)
 
 
 def _curves(study: Study, folder: Path) -> "Curves":

@@ -38,6 +38,8 @@ class Result:
         self.run, self.metrics, self.estimates, self.findings = run, tuple(metrics), estimates, list(findings)
         self.thumbnails: dict[int, np.ndarray] = {}
         """Small uint8 pictures of the rows that the report shows, by position in X."""
+        self.file_names: dict[int, str] = {}
+        """Likewise, the image files that those rows came from."""
         self._example: Any = None
 
     @classmethod
@@ -50,6 +52,7 @@ class Result:
         result._example = study.source.example
         if not study.trial.preparation.appetite.sequences:
             result.thumbnails = wrong_rows.thumbnails(study.dataset, run.out_of_fold)
+        result.file_names = wrong_rows.file_names(study.dataset, run.out_of_fold)
         return result
 
     @property

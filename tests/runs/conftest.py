@@ -22,4 +22,5 @@ def notes(tmp_path):
 @pytest.fixture
 def no_drawing(monkeypatch):
     """Drawing the report takes longer than the small runs that most of these tests store."""
-    monkeypatch.setattr(fw.Result, "report", lambda self, path: path.touch())
+    for kind in fw.Result, fw.Search:
+        monkeypatch.setattr(kind, "report", lambda self, path: path.touch())

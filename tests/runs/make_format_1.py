@@ -1,4 +1,4 @@
-"""Makes the run in `format_1/`, which every later version must open. Once released, never make it again."""
+"""Makes `format_1/`, which every later version must open. Once released, never make it again."""
 
 import contextlib
 import shutil
@@ -24,10 +24,14 @@ def table():
 
 if __name__ == "__main__":
     X, y = table()
-    with contextlib.chdir(Path(__file__).parent):
-        shutil.rmtree("format_1", ignore_errors=True)
-        result = fw.cross_validate(fw.MLP(hidden=(4,)), X, y, cv=2, epochs=3, out="format_1")
-        np.savetxt("format_1/expected.txt", result.predict_proba(X))
-        shutil.rmtree("format_1/tensorboard")
-        for name in "report.html", "foldwise.lock":
-            Path("format_1", name).unlink(missing_ok=True)
+    folder = Path(__file__).with_name("format_1")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    with contextlib.chdir(folder):
+        run = fw.cross_validate(fw.MLP(hidden=(4,)), X, y, cv=2, epochs=3, out="run")
+        search = fw.search(fw.MLP, {"hidden": [(2,), (3, 2)]}, X, y, cv=2, epochs=3, out="search")
+        np.savetxt("run.txt", run.predict_proba(X))
+        np.savetxt("search.txt", search.predict_proba(X))
+    shutil.rmtree(folder / "run" / "tensorboard")
+    for path in [*folder.rglob("report.html"), *folder.rglob("foldwise.lock")]:
+        path.unlink()

@@ -46,6 +46,11 @@ class Fickle(GaussianNB):
         return super().fit(X, y)
 
 
+def network_or_killer(width, notes):
+    """Without a width, a model that kills its process in the fit that tests row 35."""
+    return fw.MLP((width,), optimizer="adam") if width else Fickle(notes, "die", 35)
+
+
 class Traveller(GaussianNB):
     """A stand-in transformer that notes each process that unpickles it with the data."""
 

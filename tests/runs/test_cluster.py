@@ -1,14 +1,17 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 from runs.builders import keras_model, torch_model
 from runs.mishaps import Fickle, Traveller, interrupt_once_curves_appear, noted, wait_until
 from sklearn.naive_bayes import GaussianNB
+from typer.testing import CliRunner
 
 import foldwise as fw
+from foldwise.cli import app
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 
@@ -63,6 +66,26 @@ def test_numbers_equal_a_local_runs(client, tmp_path, blobs, engine):
     pd.testing.assert_frame_equal(remote.history, local.history, check_exact=True)
     loaded = fw.load(tmp_path, trust=True)
     np.testing.assert_array_equal(loaded.predict_proba(blobs[0]), local.predict_proba(blobs[0]))
+
+
+def test_a_nested_search_gives_the_same_numbers(client, blobs):
+    model, space = fw.MLP((8,), optimizer="sgd"), {"learning_rate": [1e-5, 0.2, 1e9]}
+    remote, local = (
+        fw.search(model, space, *blobs, cv=3, epochs=3, nested=True, executor=executor)
+        for executor in (client, None)
+    )
+    pd.testing.assert_frame_equal(remote.summary, local.summary)
+    pd.testing.assert_series_equal(remote.candidates.score, local.candidates.score)
+    np.testing.assert_array_equal(remote.predict_proba(blobs[0]), local.predict_proba(blobs[0]))
+
+
+def test_the_command_line_searches_there(client, tmp_path):
+    search = "search digits --folds 2 --hidden 4 --try epochs=1/2 --json --out"
+    with get_task_stream(client) as stream:
+        remote = CliRunner().invoke(app, f"{search} {tmp_path / 'a'} --cluster {client.scheduler.address}")
+    assert sum("foldwise-fit" in task["key"] for task in stream.data) == 2 * 2 + 1
+    local = CliRunner().invoke(app, f"{search} {tmp_path / 'b'}")
+    assert json.loads(remote.stdout) == json.loads(local.stdout)
 
 
 def test_a_fit_that_raises_is_named(client, notes, numbered):

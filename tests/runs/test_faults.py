@@ -9,7 +9,16 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from runs.mishaps import PATIENCE_SECONDS, Fickle, fit_files, is_gone, noted, script, wait_until
+from runs.mishaps import (
+    PATIENCE_SECONDS,
+    Fickle,
+    fit_files,
+    is_gone,
+    network_or_killer,
+    noted,
+    script,
+    wait_until,
+)
 from sklearn.naive_bayes import GaussianNB
 
 import foldwise as fw
@@ -59,6 +68,44 @@ def test_twenty_kills_lose_nothing(tmp_path):
     ]
     assert curves[0] == curves[1]
     assert not list((tmp_path / "killed").rglob("partial-*"))
+
+
+def test_a_killed_search_goes_on_and_ends_as_an_unbroken_one(tmp_path, notes):
+    space = [{"width": [2, 8], "epochs": [5]}, {"width": [0]}]
+    space = [grid | {"notes": [str(notes)]} for grid in space]
+    source = f"""
+        from runs.mishaps import network_or_killer
+        fw.search(network_or_killer, {space}, X, y, cv=3, nested=True, n_jobs=1, out="search")
+    """
+    with script(tmp_path, source) as process:
+        errors = process.communicate(timeout=PATIENCE_SECONDS)[1]
+    assert process.returncode == -signal.SIGKILL, errors
+    kept = {folder: fit_files(folder) for folder in tmp_path.glob("search/candidates/*/*")}
+    assert 2 * (3 + 9) <= sum(map(len, kept.values())) < 3 * (3 + 9)
+    with pytest.raises(fw.InputError, match="unfinished"):
+        fw.load(tmp_path / "search")
+
+    (notes / "armed").unlink()
+    X, y = np.arange(120.0).reshape(60, 2) / 2, np.arange(60) % 2
+    resumed, unbroken = (
+        fw.search(network_or_killer, space, X, y, cv=3, nested=True, n_jobs=1, out=out)
+        for out in (tmp_path / "search", None)
+    )
+    assert all(files.items() <= fit_files(folder).items() for folder, files in kept.items())
+    assert resumed.to_dict() == unbroken.to_dict() == fw.load(tmp_path / "search").to_dict()
+
+
+def test_a_search_may_have_more_candidates_than_open_files(tmp_path):
+    source = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+        fw.Search.report = lambda self, path: path.touch()
+        space = {"epochs": range(1, 41)}
+        print(len(fw.search(fw.MLP((2,), optimizer="sgd"), space, X, y, cv=2, out="search").candidates))
+    """
+    with script(tmp_path, source) as process:
+        output, errors = process.communicate(timeout=PATIENCE_SECONDS)
+    assert output == "40\n", errors
 
 
 def test_ctrl_c_stops_the_compiled_engine(tmp_path):

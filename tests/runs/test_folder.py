@@ -24,6 +24,7 @@ from foldwise.data.schema import Number
 from foldwise.engines.frozen import BodyAndHead
 from foldwise.publishing import MOST_CELLS_FOR_PANDAS, write_table
 from foldwise.runs.storage.codec import decode
+from foldwise.runs.storage.folder import claim
 from foldwise.runs.storage.records import Record, write_record
 from foldwise.runs.storage.run_folder import RunFolder
 from foldwise.views.spreadsheet import write_csv
@@ -129,7 +130,8 @@ def test_custom_metrics_keep_their_estimates_and_direction(tmp_path, blobs, no_d
 def test_a_frozen_body_is_stored_once(tmp_path, blobs, no_drawing):
     run = fw.cross_validate(fw.MLP(hidden=(4,)), *blobs, **SMALL).run
     body = bytearray(1 << 20)
-    with RunFolder.claimed(tmp_path, {}, run.setup, body) as folder:
+    with claim(tmp_path, "run", {}):
+        folder = RunFolder.begun(tmp_path, run.setup, body)
         for outcome in run.outcomes:
             model = replace(outcome.model, predictor=BodyAndHead(body, outcome.model.predictor))
             folder.write_fit(replace(outcome, model=model))
@@ -175,14 +177,20 @@ def test_the_run_survives_a_report_that_fails_or_is_interrupted(tmp_path, blobs,
         assert_same(loaded, fw.cross_validate(fw.MLP(), *blobs, **SMALL, out=tmp_path))
 
 
-def test_format_1_still_opens(no_unpickling):
+@pytest.mark.parametrize("kind", ["run", "search"])
+def test_format_1_still_opens(no_unpickling, kind):
     no_unpickling()
-    folder = Path(__file__).with_name("format_1")
+    folder = Path(__file__).with_name("format_1") / kind
     loaded = fw.load(folder)
     pd.testing.assert_frame_equal(loaded.summary, pd.read_csv(folder / "summary.csv", index_col=0))
-    pd.testing.assert_frame_equal(loaded.predictions, pd.read_csv(folder / "predictions.csv"))
-    expected = np.loadtxt(folder / "expected.txt")
+    expected = np.loadtxt(folder.with_suffix(".txt"))
     np.testing.assert_allclose(loaded.predict_proba(table()[0]), expected, atol=1e-5)
+    if kind == "run":
+        pd.testing.assert_frame_equal(loaded.predictions, pd.read_csv(folder / "predictions.csv"))
+    else:
+        stored = pd.read_csv(folder / "candidates.csv", index_col=0)
+        pd.testing.assert_series_equal(loaded.candidates.score, stored.score)
+        assert str(loaded.best_params["hidden"]) == stored.param_hidden.iloc[0]
 
 
 def test_what_is_not_a_readable_run_is_named(tmp_path):

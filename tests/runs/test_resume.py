@@ -1,16 +1,19 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from runs.builders import keras_model, torch_model
 from runs.mishaps import Fickle, Traveller, contents, fit_files, noted, script
+from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
 
 import foldwise as fw
 from foldwise.data.sources import gather
+from foldwise.engines.fingerprints import fingerprint
 from foldwise.engines.protocol import Settings
 from foldwise.recording import train_together
-from foldwise.engines.fingerprints import fingerprint
 from foldwise.splits import make_plan
 from foldwise.study import Options, make_study, understand
 
@@ -39,6 +42,35 @@ def test_other_metrics_or_a_refit_reuse_the_fits(tmp_path, notes, numbered):
     fw.cross_validate(**call, metrics="mcc", refit=True)
     assert len(noted(notes / "fits")) == before + 1
     assert list(fw.load(tmp_path / "run").summary.index) == ["mcc"]
+
+
+@pytest.mark.parametrize("builder", [keras_model, torch_model])
+def test_a_search_over_a_frameworks_builder_resumes(tmp_path, blobs, builder):
+    call = {"X": blobs[0], "y": blobs[1], "cv": 2, "epochs": 2, "n_jobs": 1}
+    whole = fw.search(builder, {"rate": [0.01, 0.5]}, **call, out=tmp_path)
+    alone = fw.cross_validate(partial(builder, **whole.best_params), **call, refit=True)
+    assert whole.candidates.score.iloc[0] == alone.summary.estimate["accuracy"]
+    (tmp_path / "candidates/0001/outer/fits/000000.record").unlink()
+    resumed = fw.search(builder, {"rate": [0.01, 0.5]}, **call, out=tmp_path)
+    assert resumed.to_dict() == whole.to_dict()
+    np.testing.assert_array_equal(resumed.predict_proba(blobs[0]), alone.predict_proba(blobs[0]))
+
+
+def test_an_edited_estimator_is_refused(tmp_path, numbered):
+    def scaling(by):
+        class Scaling(GaussianNB):
+            def predict_proba(self, X):
+                return super().predict_proba(X * by)
+
+        return Scaling()
+
+    first = fw.cross_validate(scaling(1), **numbered, n_jobs=1, out=tmp_path)
+    with pytest.raises(fw.InputError, match="differs in: model's code"):
+        fw.cross_validate(scaling(2), **numbered, n_jobs=1, out=tmp_path)
+    resumed = fw.cross_validate(scaling(1), **numbered, n_jobs=1, out=tmp_path)
+    assert resumed.summary.equals(first.summary)
+    with pytest.raises(fw.InputError, match=r"pickled .*fw\.load\(folder, trust=True\)"):
+        resumed.predict(numbered["X"])
 
 
 def shifted(by):
@@ -96,8 +128,8 @@ def test_fingerprints_agree_between_processes_and_see_edits(tmp_path):
         print(fingerprint(values))
     """
     with script(tmp_path, source) as one, script(tmp_path, source) as other:
-        hashes, again = one.communicate()[0].split(), other.communicate()[0].split()
-    assert hashes == again and len(set(hashes)) == 2
+        (hashes, errors), (again, _) = one.communicate(), other.communicate()
+    assert hashes == again and len(set(hashes.split())) == 2, errors
 
 
 def test_fingerprints_cover_every_value():
@@ -124,7 +156,7 @@ def test_studies_train_together_and_fail_apart(tmp_path, notes, numbered):
     sound = study(Fickle(str(tmp_path)), preprocess=Traveller(str(notes)))
     sound = replace(sound, trial=replace(sound.trial, preparation=failing.trial.preparation))
     studies, folders = [failing, sound, study(fw.MLP(hidden=(2,)))], [tmp_path / "a", tmp_path / "b", None]
-    error, run, compiled = train_together(studies, 2, folders=folders)
+    error, run, compiled = train_together(studies, 2, folders=folders, within=tmp_path)
     assert isinstance(error, fw.FitError) and len(run.outcomes) == len(compiled.outcomes) == 6
     arrivals = noted(notes / "arrivals")
     assert len(arrivals) == len(set(arrivals)) == 2
@@ -134,6 +166,6 @@ def test_studies_train_together_and_fail_apart(tmp_path, notes, numbered):
 
     (notes / "armed").unlink()
     before = noted(tmp_path / "fits")
-    mended, again, _ = train_together(studies, 2, folders=folders)
+    mended, again, _ = train_together(studies, 2, folders=folders, within=tmp_path)
     assert noted(tmp_path / "fits") == before
     np.testing.assert_array_equal(mended.out_of_fold.confidence, again.out_of_fold.confidence)

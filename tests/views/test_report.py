@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import foldwise as fw
 
@@ -120,6 +121,41 @@ def test_a_mislabelled_image_is_the_first_thumbnail(shape, pictured, tmp_path):
     if shape == (3, 6, 7):
         assert np.corrcoef(result.thumbnails[31].ravel(), X[31].transpose(1, 2, 0).ravel())[0, 1] > 0.99
         assert len(page_of(result, tmp_path).texts("img")) == len(result.thumbnails)
+
+
+@pytest.mark.parametrize("with_backbone", [False, True])
+def test_a_misfiled_image_is_named_and_pictured(tmp_path, with_backbone):
+    rng = np.random.default_rng(0)
+    for name, channel in ("red", 0), ("blue", 2):
+        (tmp_path / "set" / name).mkdir(parents=True)
+        for number in range(20):
+            pixels = rng.integers(0, 60, (16, 16, 3), np.uint8)
+            pixels[..., channel] += 190
+            Image.fromarray(pixels).save(tmp_path / "set" / name / f"{number}.png")
+    (tmp_path / "set/red/7.png").rename(tmp_path / "set/blue/<i>odd.png")
+    backbone = small_backbone(tmp_path / "model") if with_backbone else None
+    model = fw.MLP((8,), optimizer="adam", learning_rate=0.01)
+    fw.cross_validate(model, tmp_path / "set", cv=3, epochs=10, backbone=backbone, out=tmp_path / "run")
+
+    result = fw.load(tmp_path / "run")
+    worst = result.table("mistakes").iloc[0]
+    assert list(worst[["file", "true", "predicted"]]) == ["blue/<i>odd.png", "blue", "red"]
+    red, _, blue = result.thumbnails[worst["row"]].mean(axis=(0, 1))
+    assert red > 200 and blue < 50
+    page = Page((tmp_path / "run/report.html").read_text(encoding="utf-8"))
+    assert "blue/<i>odd.png" in page.texts("span") and page.texts("img") and not page.texts("i")
+
+
+def small_backbone(folder):
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[32], depths=[1])
+    transformers.ResNetModel(config).save_pretrained(folder)
+    processor = '{"image_processor_type": "ViTImageProcessor", "size": {"height": 32, "width": 32}}'
+    (folder / "preprocessor_config.json").write_text(processor)
+    return str(folder)
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@
 
 import contextlib
 import os
+import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -112,8 +112,10 @@ def _earlier(options: Parsed) -> Any:
 
 
 def _folds(text: str | None) -> Any:
+    if text is None or text.lower() == "loo":
+        return text
     try:
-        return text if text is None or text.lower() == "loo" else int(text) if text.isdigit() else float(text)
+        return int(text) if text.isdecimal() else float(text)
     except ValueError:
         raise InputError(
             f"--folds takes a number of folds, a share such as 0.2, or loo, not {text!r}."
@@ -127,7 +129,6 @@ def refuse_given(options: Parsed, names: Any, subject: str) -> None:
 
 
 def new_folder(name: str) -> Path:
-    """A name under runs/ that is not taken."""
-    stem = f"{Path(name).name.split('.')[0]}-{datetime.now():%Y%m%d-%H%M%S}"
-    candidates = (Path("runs", stem + (f"-{number}" if number > 1 else "")) for number in count(1))
-    return next(folder for folder in candidates if not folder.exists())
+    """A name under runs/ that differs even between commands which start in the same second."""
+    stem = Path(name).absolute().name.split(".")[0] or "run"
+    return Path("runs", f"{stem}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")

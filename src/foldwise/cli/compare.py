@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from foldwise.cli import options as o
 from foldwise.cli.printing import show
+from foldwise.errors import InputError
 
 
 def compare(
@@ -32,6 +33,8 @@ def compare(
     import foldwise
     from foldwise.pairing import default_names
 
+    if len(runs) < 2:
+        raise InputError("There is nothing to compare one run with. Name two or more folders.")
     results = {
         name: foldwise.load(run, trust=trust) for name, run in zip(default_names(runs), runs, strict=True)
     }

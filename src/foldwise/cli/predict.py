@@ -35,6 +35,7 @@ def predict(
     from foldwise.new_rows import read_file
     from foldwise.views.spreadsheet import write_csv
     from foldwise.views.terminal import paragraph
+    from foldwise.views.text import printable
 
     if out is not None and out.exists() and data.exists() and out.samefile(data):
         raise InputError(f"--out would overwrite the data, {data}. Name another file.")
@@ -44,6 +45,10 @@ def predict(
     for note in rows.notes:
         print(paragraph(note), file=sys.stderr)
     table = result.predict_table(rows)
+    table = table.rename_axis(table.index.name or "row").reset_index()
     if out is not None:
         out.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(table.rename_axis(table.index.name or "row").reset_index(), out or sys.stdout)
+    elif sys.stdout.isatty():  # A file or pipe gets the labels exactly, but a terminal would obey them.
+        table = table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+        table = table.rename(columns=printable)
+    write_csv(table, out or sys.stdout)

@@ -22,6 +22,15 @@ def report(
       foldwise report runs/churn --out churn.html
     """
     from foldwise import load
+    from foldwise.runs.storage.records import replacing
     from foldwise.views.text import printable
 
-    print(printable(load(run).report(out or run / "report.html")))
+    result = load(run)
+    if out is None:
+        # Someone else's folder may hold links under these names, and nothing must be written through them.
+        with replacing(out := run / "report.html") as partial:
+            partial.unlink(missing_ok=True)
+            result.report(partial)
+    else:
+        result.report(out)
+    print(printable(out))

@@ -42,7 +42,7 @@ def machine_bytes() -> float:
 
 def check_memory(trials: Sequence[Trial], workers: int) -> None:
     """Before training. `workers` counts those on this machine."""
-    sizes = {trial: getattr(trial.engine, "model_bytes", 0) for trial in trials}
+    sizes = {trial: trial.engine.model_bytes for trial in trials}
     data = {trial.preparation: _data_bytes(trial) for trial in trials}
     at_once = min(workers, sum(len(trial.plan) for trial in trials))
     working = (

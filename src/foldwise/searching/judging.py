@@ -23,9 +23,8 @@ def survivors(
     """By candidate: the outer and inner runs of those that finished every fit, and the others' errors."""
     errors = {i: run for runs in (inner, outer) for i, run in enumerate(runs) if isinstance(run, FitError)}
     if len(errors) == len(candidates):
-        raise type(errors[0])(f"Every candidate failed. For {named(candidates[0])}: {errors[0]}") from errors[
-            0
-        ]
+        first = errors[0]
+        raise type(first)(f"Every candidate failed. For {named(candidates[0])}: {first.args[0]}") from first
 
     def finished(runs: Sequence[Run | FitError]) -> dict[int, Run]:
         return {i: run for i, run in enumerate(runs) if isinstance(run, Run) and i not in errors}

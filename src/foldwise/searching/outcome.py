@@ -50,7 +50,7 @@ class Search(Presented):
 
     @property
     def summary(self) -> pd.DataFrame:
-        """As a Result's, and free of the bias of having picked the best."""
+        """As a Result's, and corrected for the bias of having picked the best."""
         return self._winner.summary
 
     @cached_property

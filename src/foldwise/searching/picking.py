@@ -1,4 +1,4 @@
-"""Choosing a candidate for each fit without looking at that fit's test rows."""
+"""Choosing a candidate for each fit without scoring it on that fit's test rows."""
 
 from collections.abc import Mapping
 from dataclasses import replace

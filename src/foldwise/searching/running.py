@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,13 @@ from foldwise.engines.fingerprints import fingerprint
 from foldwise.errors import FitError, InputError
 from foldwise.identity import identity_of
 from foldwise.loading import candidate_folder, store_search
-from foldwise.publishing import write_table
+from foldwise.publishing import write_report, write_table
 from foldwise.recording import train_together
 from foldwise.request import Request
 from foldwise.result import Result
 from foldwise.runs.run import Run
 from foldwise.runs.scheduling import count_workers
-from foldwise.runs.storage.folder import claim
-from foldwise.runs.storage.records import replacing
+from foldwise.runs.storage.folder import claim, path_of
 from foldwise.searching import judging
 from foldwise.searching.outcome import Search
 from foldwise.searching.picking import inner_plan
@@ -32,8 +30,6 @@ from foldwise.validation import spelled_call, with_defaults
 from foldwise.views.searches import named, spelled
 
 MOST_FITS = 1_000_000
-MOST_OPEN_FOLDERS = 128
-"""Each holds a lock file open, and a process may be allowed as few as 256."""
 
 
 def search(
@@ -58,7 +54,7 @@ def search(
         y: As for `cross_validate`.
         n_candidates: Draw this many at random, and do not try every combination.
         nested: Repeat the whole choice inside each fit's training rows, at four times the fits. Otherwise
-            a bootstrap removes the bias of choosing, at no further fits.
+            a bootstrap corrects for the bias of choosing, at no further fits.
         **arguments: Any other of `cross_validate`. The first metric chooses, and `refit` is on by default.
 
     Raises:
@@ -93,8 +89,10 @@ def search(
         if arguments["refit"]:
             (refit,) = _train([("refit", selection.best, _on_all_rows(study))], arguments, folder)
             if isinstance(refit, FitError):
-                problem = f"The winner, {named(candidates[selection.best])}, failed on all rows. {refit}"
-                raise type(refit)(f"{problem} With refit=False its fold models predict.") from refit
+                raise type(refit)(
+                    f"The winner, {named(candidates[selection.best])}, failed on all rows. {refit.args[0]} "
+                    "With refit=False its fold models predict."
+                ) from refit
             run = replace(run, refit=refit.outcomes[0].model)
         winner = Result(run, metrics, estimates, findings)
         found = Search(winner, selection)
@@ -149,16 +147,10 @@ def _on_all_rows(study: Study) -> Study:
 def _train(
     jobs: Sequence[tuple[str, int, Study]], arguments: Mapping[str, Any], folder: Path | None
 ) -> list[Run | FitError]:
-    runs: list[Run | FitError] = []
-    step = len(jobs) if folder is None else MOST_OPEN_FOLDERS
-    for start in range(0, len(jobs), step):
-        batch = jobs[start : start + step]
-        folders = [folder and candidate_folder(folder, stage, index) for stage, index, _ in batch]
-        studies = [study for _, _, study in batch]
-        runs += train_together(
-            studies, arguments["n_jobs"], arguments["executor"], folders, arguments["progress"]
-        )
-    return runs
+    folders = [folder and candidate_folder(folder, stage, index) for stage, index, _ in jobs]
+    studies = [study for _, _, study in jobs]
+    n_jobs, executor, progress = arguments["n_jobs"], arguments["executor"], arguments["progress"]
+    return train_together(studies, n_jobs, executor, folders, progress, within=folder)
 
 
 @contextlib.contextmanager
@@ -167,12 +159,8 @@ def _claimed(out: Any, candidates: Sequence[Params], first: Study) -> Iterator[P
     if out is None:
         yield None
         return
-    if not isinstance(out, str | PathLike) or out == "":
-        raise InputError(f"out must be a folder's path, not {out!r}.")
-    identity = {"candidates": str(len(candidates)), "space": fingerprint(list(candidates))} | identity_of(
-        first
-    )
-    with claim(path := Path(out).expanduser().absolute(), "search", identity):
+    space = {"candidates": str(len(candidates)), "space": fingerprint(list(candidates))}
+    with claim(path := path_of(out), "search", space | identity_of(first)):
         yield path
 
 
@@ -182,5 +170,4 @@ def _publish(found: Search, folder: Path) -> None:
     settings = [name for name in candidates if name.startswith("param_")]
     candidates[settings] = candidates[settings].map(spelled)
     write_table(candidates.reset_index(), folder / "candidates.csv")
-    with replacing(folder / "report.html") as partial:
-        found.report(partial)
+    write_report(found, folder)

@@ -17,6 +17,7 @@ class Scored(Protocol):
     estimates: Mapping[str, Estimate]
     findings: list[Finding]
     thumbnails: dict[int, np.ndarray]
+    file_names: dict[int, str]
 
     @property
     def summary(self) -> pd.DataFrame: ...

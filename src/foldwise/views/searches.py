@@ -108,7 +108,8 @@ def brief(winner: Scored, choice: Chosen, candidates: pd.DataFrame) -> Brief:
 
 def _estimates(winner: Scored, choice: Chosen) -> Panel:
     summary = winner.summary
-    caption = f"These are the scores to report: {_remedy(choice)} has removed the luck of picking the best."
+    luck = "the luck" if choice.nested else "all or most of the luck"
+    caption = f"These are the scores to report: {_remedy(choice)} has removed {luck} of picking the best."
     headline = summary[:1].set_axis(["the search"])
     return Panel(
         "estimates",

@@ -1,6 +1,7 @@
 """The rows that were most confidently wrong, and small pictures of them."""
 
 import math
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +73,15 @@ def thumbnails(dataset: Dataset, oof: OutOfFold) -> dict[int, np.ndarray]:
     else:
         images = _as_bytes(_shrunk(np.asarray(features)[rows]))
     return dict(zip(positions, images, strict=True))
+
+
+def file_names(dataset: Dataset, oof: OutOfFold) -> dict[int, str]:
+    """The worst rows' image files, by position in X, from the folder that holds all the images."""
+    if not dataset.paths:
+        return {}
+    root = os.path.commonpath([folder.absolute() for folder in {path.parent for path in dataset.paths}])
+    positions = dataset.positions[worst_rows(oof).rows].tolist()
+    return {place: dataset.paths[place].absolute().relative_to(root).as_posix() for place in positions}
 
 
 def _shrunk(images: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -19,22 +20,34 @@ _BEFORE_MANIFEST = {LOCK, PARTIAL + SPARE_MANIFEST}
 _HASH = re.compile(r"[0-9a-f]{32,}")
 
 
+def path_of(out: object) -> Path:
+    if not isinstance(out, str | PathLike) or out == "":
+        raise InputError(f"out must be a folder's path, not {out!r}.")
+    return Path(out).expanduser().absolute()
+
+
 @contextlib.contextmanager
 def claim(path: Path, kind: str, identity: Mapping[str, str]) -> Iterator[None]:
     """Hold a folder for writing. It must be new, empty, or of this `kind` with the same `identity`."""
     _check(path, kind, identity)  # Before the lock, whose file would be a mark on a stranger's folder.
     path.mkdir(parents=True, exist_ok=True)
-    with lock(path):
-        _check(path, kind, identity)  # Another process may have come and gone.
-        manifest = {"format": FORMAT, "kind": kind, "identity": dict(identity)}
-        write_record(path / SPARE_MANIFEST, {"manifest": manifest})
-        with replacing(path / MANIFEST, durable=True) as partial:
-            partial.write_text(json.dumps(manifest, indent=2) + "\n")
+    with _lock(path):
+        mark(path, kind, identity)  # It checks again, as another process may have come and gone.
         yield
 
 
+def mark(path: Path, kind: str, identity: Mapping[str, str]) -> None:
+    """Like `claim`, for a folder that is held already or lies within one that is."""
+    _check(path, kind, identity)
+    path.mkdir(parents=True, exist_ok=True)
+    manifest = {"format": FORMAT, "kind": kind, "identity": dict(identity)}
+    write_record(path / SPARE_MANIFEST, {"manifest": manifest})
+    with replacing(path / MANIFEST, durable=True) as partial:
+        partial.write_text(json.dumps(manifest, indent=2) + "\n")
+
+
 @contextlib.contextmanager
-def lock(path: Path) -> Iterator[None]:
+def _lock(path: Path) -> Iterator[None]:
     """The operating system holds the lock, and so lets go of it however the process ends."""
     import filelock
 

@@ -1,9 +1,8 @@
 """Where each part of a run lies in its folder."""
 
-import contextlib
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from foldwise.engines.frozen import Body
 from foldwise.engines.protocol import Predictor
 from foldwise.errors import InputError
 from foldwise.runs.run import Run, Setup
-from foldwise.runs.storage.folder import claim, read_manifest
+from foldwise.runs.storage.folder import read_manifest
 from foldwise.runs.storage.records import DamagedError, Record, write_record
 from foldwise.runs.storage.soundness import is_sound_predictor, is_sound_preprocessor
 from foldwise.runs.trial import FoldModel, Outcome
@@ -30,19 +29,15 @@ class RunFolder:
         self._body: Body | None = None
 
     @classmethod
-    @contextlib.contextmanager
-    def claimed(
-        cls, path: Path, identity: Mapping[str, str], setup: Setup, body: Body | None
-    ) -> Iterator["RunFolder"]:
-        """Start or resume a run, and hold its lock."""
-        with claim(path, "run", identity):
-            (path / "fits").mkdir(exist_ok=True)
-            write_record(path / "setup.record", {"setup": setup})
-            if body is not None:
-                write_record(path / "body.record", {"frozen body": body}, may_pickle=True)
-            folder = cls(path)
-            folder._body = body
-            yield folder
+    def begun(cls, path: Path, setup: Setup, body: Body | None) -> "RunFolder":
+        """Start or resume a run in a folder that is claimed for it."""
+        (path / "fits").mkdir(exist_ok=True)
+        write_record(path / "setup.record", {"setup": setup})
+        if body is not None:
+            write_record(path / "body.record", {"frozen body": body}, may_pickle=True)
+        folder = cls(path)
+        folder._body = body
+        return folder
 
     @classmethod
     def opened(cls, path: Path, trust: bool = False) -> "RunFolder":

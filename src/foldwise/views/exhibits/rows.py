@@ -48,6 +48,8 @@ def mistakes(result: Scored) -> Exhibit | None:
         return None
     true, predicted = oof.actual[worst.predictions], oof.predicted[worst.predictions]
     columns = {"row": setup.positions[worst.rows]}
+    if result.file_names:
+        columns["file"] = np.array([result.file_names[row] for row in columns["row"]], object)
     if oof.task == "classification":
         outputs = predicted
         columns |= {"true": oof.labels[true], "predicted": oof.labels[predicted]}
