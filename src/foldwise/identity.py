@@ -39,8 +39,6 @@ def identity_of(study: Study) -> dict[str, str]:
     del training["pretrained"]
     training |= {"engine": engine.recipe.engine, "model": engine.recipe.model}
     model = {f"model's {name}": text for name, text in engine.identity().items()}
-    if engine.recipe.engine == "sklearn":  # An estimator's settings say nothing of its code.
-        model["model's code"] = fingerprint(type(study.source.example))
     return {name: _spelled(value) for name, value in (data | training).items()} | model
 
 

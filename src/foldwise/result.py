@@ -12,7 +12,7 @@ import pandas as pd
 from foldwise import ensemble
 from foldwise.checks import Finding, check_outcomes
 from foldwise.data.inputs import Source
-from foldwise.engines.choosing import framework_of
+from foldwise.engines.choosing import ModelSource, build, framework_of
 from foldwise.errors import InputError, require_count
 from foldwise.new_rows import read_file, row_names
 from foldwise.runs import tables
@@ -40,7 +40,7 @@ class Result:
         """Small uint8 pictures of the rows that the report shows, by position in X."""
         self.file_names: dict[int, str] = {}
         """Likewise, the image files that those rows came from."""
-        self._example: Any = None
+        self._source: ModelSource | None = None
 
     @classmethod
     def of(cls, run: Run, study: Study) -> "Result":
@@ -49,7 +49,7 @@ class Result:
         estimates = {metric.name: estimate(metric, run.out_of_fold) for metric in metrics}
         findings = [*study.findings, *check_outcomes(run, metrics[0], estimates[metrics[0].name])]
         result = cls(run, metrics, estimates, findings)
-        result._example = study.source.example
+        result._source = study.source
         if not study.trial.preparation.appetite.sequences:
             result.thumbnails = wrong_rows.thumbnails(study.dataset, run.out_of_fold)
         result.file_names = wrong_rows.file_names(study.dataset, run.out_of_fold)
@@ -131,13 +131,22 @@ class Result:
         require_count("index", index, least=0)
         if index >= len(self.run.outcomes):
             raise InputError(f"There is no fit {index}. They run from 0 to {len(self.run.outcomes) - 1}.")
-        model = self._example if like is None else like
+        model = self._model_like(index) if like is None else like
         if (framework := framework_of(model)) is None:
             raise InputError(
                 "fold_model needs a model to put the weights in, and a loaded run keeps none. "
                 "Pass one of the same architecture, already built, as like=."
             )
         return framework.export(model, self.run.outcomes[index].model.predictor)
+
+    def _model_like(self, index: int) -> Any:
+        """A transformer may give each fit another width, which a builder then follows."""
+        source, setup, fitted = self._source, self.run.setup, self.run.outcomes[index].model
+        if source is None:
+            return None
+        if source.builder is None or fitted.preprocessor.shape is None:
+            return source.example
+        return build(source.builder, fitted.preprocessor.shape, setup.plan.target, setup.plan.fit(index).seed)
 
     def plot(self, name: str = "estimates") -> "Figure":
         """One of the report's plots, such as "curves", "confusion" or "residuals", as a matplotlib figure."""

@@ -1,3 +1,4 @@
+import types
 from dataclasses import replace
 from functools import partial
 
@@ -169,3 +170,28 @@ def test_studies_train_together_and_fail_apart(tmp_path, notes, numbered):
     mended, again, _ = train_together(studies, 2, folders=folders, within=tmp_path)
     assert noted(tmp_path / "fits") == before
     np.testing.assert_array_equal(mended.out_of_fold.confidence, again.out_of_fold.confidence)
+
+
+@pytest.mark.parametrize(
+    "edited", ["SHIFT = 0", "def scale(self): return 1", "def helper(batch): return batch + 0"]
+)
+def test_an_edit_that_is_reached_indirectly_is_refused(blobs, tmp_path, edited):
+    source = """
+def helper(batch): return batch + 0
+class Augment:
+    SHIFT = 0
+    @property
+    def scale(self): return 1
+    def __call__(self, batch): return own.helper(batch) * self.scale + self.SHIFT
+"""
+
+    def run(text):
+        module = types.ModuleType("own")
+        module.own = module
+        exec(text, vars(module))
+        fw.cross_validate(fw.MLP((4,)), *blobs, cv=2, epochs=1, augment=module.Augment(), out=tmp_path)
+
+    run(source)
+    run(source)
+    with pytest.raises(fw.InputError, match="differs in: augment"):
+        run(source.replace(edited, edited + " + 1"))

@@ -228,3 +228,19 @@ def test_a_penalty_on_the_weights_reaches_the_fits_copy_or_is_refused(loop):
     ours = loop.run(fw.Torch(module, penalised, SGD), *rows)
     decayed = loop.run(fw.Torch(module, optimizer=partial(SGD, weight_decay=0.1)), *rows)
     loop.assert_same_weights(ours.fold_model(0), decayed.fold_model(0))
+
+
+def test_a_fold_model_has_its_own_fits_width():
+    from sklearn.preprocessing import OneHotEncoder
+
+    X = np.array([["a"], ["b"], ["b"]] * 10 + [["rare"]], dtype=object)
+    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    result = fw.cross_validate(
+        lambda input_shape: nn.Linear(*input_shape, 2),
+        X,
+        np.arange(31) % 2,
+        cv=3,
+        epochs=1,
+        preprocess=encoder,
+    )
+    assert sorted(result.fold_model(index).in_features for index in range(3)) == [2, 3, 3]

@@ -113,6 +113,15 @@ def test_a_stack_that_runs_out_of_memory_is_halved(both_ways, blobs, monkeypatch
     assert both_ways(dense, *blobs, batch_size=20)[1] == [2, 2]
 
 
+class Waiting(nn.Linear):
+    def forward(self, x):
+        return super().forward(x * torch.tensor([2.0]).to(x))
+
+
+def test_a_module_that_waits_for_the_device(both_ways, blobs):
+    assert both_ways(Waiting(5, 3).double(), *blobs, cv=3)[1] == [3]
+
+
 @needs_gpu
 def test_a_gpu_is_used_unasked_and_its_generator_is_left_alone(blobs):
     def model():

@@ -53,6 +53,8 @@ class Preprocessor:
     transformer: Any = None
     target_center: np.ndarray | None = None
     target_spread: np.ndarray | None = None
+    shape: tuple[int, ...] | None = None
+    """Of a row that has been through the transformer."""
 
     def inputs(self, source: Source) -> Inputs:
         if self.transformer is None:

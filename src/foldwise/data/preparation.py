@@ -126,7 +126,9 @@ class Preparation:
             if not is_numeric(everything):
                 raise InputError("preprocess left columns that are not numbers. Have it encode or drop them.")
             refuse_non_finite(everything, None, self.appetite.accepts_nan)
-        return Preprocessor(transformer=transformer), Inputs(Source(everything))
+        return Preprocessor(transformer=transformer, shape=sample_shape(everything)), Inputs(
+            Source(everything)
+        )
 
     def _weigh(self, train: np.ndarray, stop: np.ndarray) -> np.ndarray | None:
         if self.class_weight is None:

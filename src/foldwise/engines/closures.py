@@ -2,13 +2,15 @@
 
 import functools
 import sys
-import sysconfig
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from dis import get_instructions
+from pathlib import PurePath
 from typing import Any
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIBRARIES = {"foldwise", "jax", "keras", "numpy", "sklearn", "tensorflow", "torch", *sys.stdlib_module_names}
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _EMPTY = types.CellType()
 
 
@@ -24,6 +26,15 @@ def enclosed(function: types.FunctionType) -> dict[int, Any]:
 def globals_used(function: types.FunctionType) -> dict[str, Any]:
     names = {name for operation, name in instructions(function.__code__) if operation == "LOAD_GLOBAL"}
     return {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())}
+
+
+def reached_through_modules(function: types.FunctionType) -> list[Any]:
+    """What it may read as `module.name` from the user's own modules."""
+    names = sorted(
+        {name for operation, name in instructions(function.__code__) if operation in _ATTRIBUTE_LOADS}
+    )
+    modules = [value for value in globals_used(function).values() if isinstance(value, types.ModuleType)]
+    return [vars(module).get(name) for module in modules if not is_installed(module) for name in names]
 
 
 @functools.lru_cache(256)
@@ -49,9 +60,9 @@ def rebound(function: types.FunctionType, values: Mapping[int | str, Any]) -> ty
 
 def is_installed(definition: Any) -> bool:
     """Library code is known by its name; the user's own may have been edited."""
-    module = str(definition.__module__)
+    module = definition.__name__ if isinstance(definition, types.ModuleType) else str(definition.__module__)
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module.partition(".")[0] in {"foldwise", *sys.stdlib_module_names} or file.startswith(_INSTALLED)
+    return module.partition(".")[0] in _LIBRARIES or not _PACKAGE_FOLDERS.isdisjoint(PurePath(file).parts)
 
 
 def reached_from(definitions: Iterable[Any]) -> Iterator[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.features import as_array
-from foldwise.engines.closures import enclosed, globals_used, is_installed
+from foldwise.engines.closures import enclosed, globals_used, is_installed, reached_through_modules
 
 VALUES_AT_ONCE = 1 << 18
 DEEPEST = 40
@@ -73,11 +73,21 @@ def _parts(value: Any) -> Any:
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, type):
-        methods = [] if is_installed(value) else [*value.__bases__, *filter(callable, vars(value).values())]
-        return value.__qualname__, methods
+        return value.__qualname__, [] if is_installed(value) else [*value.__bases__, *_members(value)]
+    if isinstance(value, property):
+        return value.fget, value.fset
+    if isinstance(value, classmethod | staticmethod):
+        return [value.__func__]
     if isinstance(value, _GENERATORS):  # Its state moves with every use.
         return []
     return _object_parts(value)
+
+
+def _members(kind: type) -> list[tuple[str, Any]]:
+    """Methods, and attributes other than the private ones that Python and frameworks add as they go."""
+    return [
+        (name, member) for name, member in vars(kind).items() if callable(member) or not name.startswith("_")
+    ]
 
 
 def _object_parts(value: Any) -> Any:
@@ -97,5 +107,5 @@ def _object_parts(value: Any) -> Any:
 def _function_parts(function: types.FunctionType) -> Any:
     if is_installed(function):
         return function.__qualname__, enclosed(function)
-    outside = enclosed(function), globals_used(function)
+    outside = enclosed(function), globals_used(function), reached_through_modules(function)
     return function.__code__, function.__defaults__, function.__kwdefaults__, outside

@@ -73,7 +73,7 @@ def _parts(value: Any) -> Any:
         return [type(value)]
     if isinstance(value, keras.Loss):
         return type(value), _settings_of(value), getattr(value, "_fn_kwargs", None)
-    if hasattr(value, "get_config") and not isinstance(value, type):
+    if hasattr(type(value), "get_config"):
         return type(value), _settings_of(value)
     return None
 

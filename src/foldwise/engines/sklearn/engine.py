@@ -148,7 +148,7 @@ class SklearnEngine:
 
 def estimator_identity(model: Any) -> dict[str, str]:
     """Each setting by name, so that a difference can be named."""
-    settings = {"estimator": type(model).__name__}
+    settings = {"estimator": type(model).__name__, "code": fingerprint(type(model))}
     for name, value in clone(model).get_params().items():
         settings[name] = repr(value) if isinstance(value, str | int | float | None) else fingerprint(value)
     return settings

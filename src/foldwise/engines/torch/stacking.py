@@ -19,6 +19,7 @@ from foldwise.engines.torch.feed import Feed
 from foldwise.engines.torch.fitting import Course, Tally, first_rows, score, tensors_of
 from foldwise.engines.torch.learner import Learner
 from foldwise.engines.torch.optimizing import fuse
+from foldwise.engines.torch.replay import Replay
 
 Portion = tuple[Tensor, Tensor | None]
 """Row numbers as (fits, rows), and which fits those are if not all."""
@@ -100,8 +101,9 @@ def train_stack(
     fuse(leader.optimizer)
     untrained = stack.score([first_rows(member) for member in members])
     courses = [Course(member, settings, watcher, untrained[i][0][0]) for i, member in enumerate(members)]
+    replay = Replay(lambda numbers: stack.gradients([(numbers, None)]), leader.device)
     while not all(course.log.finished for course in courses):
-        figures = _train_epoch(stack, [course.next_order() for course in courses], watcher)
+        figures = _train_epoch(stack, replay, [course.next_order() for course in courses], watcher)
         test = stack.score([fit.test for fit in fits])
         stop = stack.score([fit.stop for fit in fits]) if settings.patience else None
         for place, course in enumerate(courses):
@@ -114,15 +116,17 @@ def train_stack(
     return [course.finish() for course in courses]
 
 
-def _train_epoch(stack: Stack, orders: list[np.ndarray], watcher: Watcher) -> dict[int, np.ndarray]:
+def _train_epoch(
+    stack: Stack, replay: Replay, orders: list[np.ndarray], watcher: Watcher
+) -> dict[int, np.ndarray]:
     leader, tally = stack.leader, Tally(stack.leader, stack.feed)
     leader.set_training(True)
     shared = (leader.steps_per_epoch - 1) * leader.batch_size
     numbers = stack.numbers([order[:shared] for order in orders], range(stack.size))
     for first in range(0, shared, leader.batch_size):
         watcher.stop_if_halted()
-        [result], gradients = stack.gradients([(numbers[:, first : first + leader.batch_size], None)])
-        tally.add(*result)
+        [(losses, outputs)], gradients = replay(numbers[:, first : first + leader.batch_size])
+        tally.add(losses.clone(), outputs.clone())
         stack.step(gradients)
 
     sets = list(stack.by_length(orders))
