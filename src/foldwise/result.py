@@ -40,7 +40,7 @@ class Result:
         """Small uint8 pictures of the rows that the report shows, by position in X."""
         self.file_names: dict[int, str] = {}
         """Likewise, the image files that those rows came from."""
-        self._source: ModelSource | None = None
+        self._model: ModelSource | None = None
 
     @classmethod
     def of(cls, run: Run, study: Study) -> "Result":
@@ -49,7 +49,7 @@ class Result:
         estimates = {metric.name: estimate(metric, run.out_of_fold) for metric in metrics}
         findings = [*study.findings, *check_outcomes(run, metrics[0], estimates[metrics[0].name])]
         result = cls(run, metrics, estimates, findings)
-        result._source = study.source
+        result._model = study.source
         if not study.trial.preparation.appetite.sequences:
             result.thumbnails = wrong_rows.thumbnails(study.dataset, run.out_of_fold)
         result.file_names = wrong_rows.file_names(study.dataset, run.out_of_fold)
@@ -141,7 +141,7 @@ class Result:
 
     def _model_like(self, index: int) -> Any:
         """A transformer may give each fit another width, which a builder then follows."""
-        source, setup, fitted = self._source, self.run.setup, self.run.outcomes[index].model
+        source, setup, fitted = self._model, self.run.setup, self.run.outcomes[index].model
         if source is None:
             return None
         if source.builder is None or fitted.preprocessor.shape is None:
