@@ -55,7 +55,9 @@ class _Designer:
 
     def __call__(self, job: Job) -> Blueprint:
         model, data, settings = self.source.for_job(job), job.data, self.settings
-        problem = Problem(data.inputs.shape, data.target.task, data.target.n_outputs, len(data.inputs))
+        rows, plan = len(data.inputs), job.fit.plan
+        distinct = rows if plan is None else plan.distinct_rows
+        problem = Problem(data.inputs.shape, data.target.task, data.target.n_outputs, rows, distinct)
         rng = np.random.default_rng(settings.seed if model.same_init else job.fit.seed)
         blueprint = model.design(
             problem, settings.epochs, settings.batch_size, settings.patience, rng, self.cautious
@@ -77,5 +79,5 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     is_open = model.leaves_caution_open and settings.epochs is None and settings.patience is None
     if not is_open or len(sample.data.inputs) > MOST_ROWS_TRIED:
         return engine(cautious=False)
-    note = "each fit uses less L2 and dropout if that does better on inner folds"
-    return TunedEngine([engine(cautious=True), engine(cautious=False)], note)
+    note = "each fit uses less L2 and dropout if that does clearly better on inner folds"
+    return TunedEngine(engine(cautious=True), engine(cautious=False), note)

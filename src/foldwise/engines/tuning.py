@@ -1,4 +1,4 @@
-"""Letting each fit choose between a few recipes, on inner splits of its own training rows."""
+"""Letting each fit choose between two recipes, on inner splits of its own training rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,30 +12,35 @@ ROWS_TO_JUDGE_BY = 1000
 
 
 class TunedEngine:
-    """The first candidate is the cautious one, which wins where the rows cannot be split again."""
+    """The bold recipe must win by a standard error, since on few rows it often wins by luck."""
 
-    def __init__(self, candidates: Sequence[Engine], note: str) -> None:
-        self._candidates, first = candidates, candidates[0]
-        self.stopping_share, self.concurrency, self.fits_at_once = 0.0, first.concurrency, 1
-        self.model_bytes = first.model_bytes
-        self.recipe = replace(first.recipe, training=f"{first.recipe.training}; {note}")
+    def __init__(self, cautious: Engine, bold: Engine, note: str) -> None:
+        self._cautious, self._bold = cautious, bold
+        self.stopping_share, self.concurrency, self.fits_at_once = 0.0, cautious.concurrency, 1
+        self.model_bytes = cautious.model_bytes
+        self.recipe = replace(cautious.recipe, training=f"{cautious.recipe.training}; {note}")
 
     def identity(self) -> dict[str, str]:
-        return self._candidates[0].identity() | {"candidates": repr([c.recipe for c in self._candidates])}
+        return self._cautious.identity() | {"other recipe": repr(self._bold.recipe)}
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
         unheard = Watcher()
         unheard.halt = watcher.halt
         for job in jobs:
-            trials = [Job(fit, job.data) for fit in job.fit.inner_fits(ROWS_TO_JUDGE_BY)]
-            best = min(self._candidates, key=lambda candidate: _error(candidate, trials, unheard))
-            yield from best.train([job], watcher)
+            yield from self._choose(job, unheard).train([job], watcher)
+
+    def _choose(self, job: Job, watcher: Watcher) -> Engine:
+        trials = [Job(fit, job.data) for fit in job.fit.inner_fits(ROWS_TO_JUDGE_BY)]
+        if not trials:
+            return self._cautious
+        gains = _errors(self._cautious, trials, watcher) - _errors(self._bold, trials, watcher)
+        return self._bold if gains.mean() > gains.std() / np.sqrt(len(gains)) else self._cautious
 
 
-def _error(candidate: Engine, trials: Sequence[Job], watcher: Watcher) -> float:
-    total = 0.0
-    for trial, trained in zip(trials, candidate.train(trials, watcher), strict=True):
+def _errors(engine: Engine, trials: Sequence[Job], watcher: Watcher) -> np.ndarray:
+    errors = []
+    for trial, trained in zip(trials, engine.train(trials, watcher), strict=True):
         data, rows = trial.data, trial.fit.test
-        errors = squared_errors(trained.prediction, data.target, rows)
-        total += float(np.sum(errors if data.weights is None else errors * data.weights[rows]))
-    return total
+        weights = 1.0 if data.weights is None else data.weights[rows]
+        errors.append(weights * squared_errors(trained.prediction, data.target, rows))
+    return np.concatenate(errors)

@@ -24,6 +24,8 @@ class Problem:
     task: Task
     n_outputs: int
     rows: int
+    distinct_rows: int
+    """Copies add steps, but no evidence."""
 
     @property
     def width(self) -> int:
@@ -92,5 +94,5 @@ def tuned_choices(
         dropout=dropout,
         # Only many columns can stand in for each other, and a missing one would bias a quantity.
         input_dropout=0.0 if is_regression else round(dropout * min(2, problem.width / 30), 2),
-        l2=penalty * (2 if is_regression else 1) / rows / outputs,
+        l2=penalty * (2 if is_regression else 1) / problem.distinct_rows / outputs,
     )

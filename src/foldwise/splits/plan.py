@@ -118,6 +118,13 @@ class Plan:
         return rows[kept], rows[held]
 
     @cached_property
+    def distinct_rows(self) -> int:
+        """With copies counted once, where they are what the clusters hold."""
+        if self.groups is None and self.clusters is not None:
+            return len(np.unique(self.clusters))
+        return len(self.target.values)
+
+    @cached_property
     def data_fingerprint(self) -> str:
         """Covers the targets and groups, but not the features."""
         return digest(self.target.values, NO_ROWS if self.groups is None else self.groups)
