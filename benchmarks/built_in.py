@@ -31,7 +31,8 @@ def foldwise_run(model: object, w: Workload, **options: object) -> Run:
 
 def built_in(w: Workload, **options: object) -> Run:
     kind = fw.CNN if w.X.ndim == 4 else fw.MLP
-    return foldwise_run(kind(w.hidden, activation=w.activation, optimizer=w.optimizer), w, **options)
+    model = kind(w.hidden, activation=w.activation, optimizer=w.optimizer)
+    return foldwise_run(model, w, task="classification", **options)
 
 
 def leave_one_out(w: Workload) -> Run:

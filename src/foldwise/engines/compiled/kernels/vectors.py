@@ -95,7 +95,14 @@ _define_operators()
 
 
 def pointer(builder: ir.IRBuilder, address: ir.Value, pointee: ir.Type = FLOAT) -> ir.Value:
-    return builder.inttoptr(builder.shl(address, INDEX(2)), pointee.as_pointer())
+    return _byte_pointer(builder, builder.shl(address, INDEX(2)), pointee)
+
+
+def _byte_pointer(builder: ir.IRBuilder, byte_address: ir.Value, pointee: ir.Type) -> ir.Value:
+    # LLVM may rewrite an integer address as an offset from null. Numba then optimises that code again,
+    # which, without this attribute, deletes the access as undefined.
+    builder.function.attributes.update(["null_pointer_is_valid"])  # `add` takes only the names that it knows.
+    return builder.inttoptr(byte_address, pointee.as_pointer())
 
 
 def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
@@ -125,7 +132,7 @@ def store_one(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None
 
 @primitive(types.uint8, types.int64)
 def load_byte(builder: ir.IRBuilder, byte_address: ir.Value) -> ir.Value:
-    return builder.load(builder.inttoptr(byte_address, ir.IntType(8).as_pointer()))
+    return builder.load(_byte_pointer(builder, byte_address, ir.IntType(8)))
 
 
 @primitive(types.void, types.int64)
