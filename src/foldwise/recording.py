@@ -37,7 +37,7 @@ def train(study: Study, n_jobs: int | None, executor: Any, out: Out, progress: b
     with _recorded([study], [out], n_jobs, executor, progress) as (recording,):
         if isinstance(run := recording.run(), FitError):
             raise run
-        result = Result.of(run, study)
+        result = Result.of(run, study, count_workers(n_jobs, executor))
         if recording.folder is not None:
             from foldwise.loading import store
             from foldwise.publishing import publish

@@ -1,7 +1,8 @@
 """What `cross_validate` returns."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,12 +18,15 @@ from foldwise.errors import InputError, require_count
 from foldwise.new_rows import read_file, row_names
 from foldwise.runs import tables
 from foldwise.runs.run import Run
-from foldwise.stats import Estimate, Metric, estimate
+from foldwise.stats import Estimate, Metric, OutOfFold, estimate
+from foldwise.stats.built_in import BUILT_IN
 from foldwise.study import Study
 from foldwise.views import sentences, terminal, wrong_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+FEWEST_ROWS_FOR_THREADS = 100_000
 
 
 class Result:
@@ -43,10 +47,10 @@ class Result:
         self._model: ModelSource | None = None
 
     @classmethod
-    def of(cls, run: Run, study: Study) -> "Result":
+    def of(cls, run: Run, study: Study, workers: int = 1) -> "Result":
         """Score a run and check how it went."""
         metrics = study.metrics
-        estimates = {metric.name: estimate(metric, run.out_of_fold) for metric in metrics}
+        estimates = _estimates(metrics, run.out_of_fold, workers)
         findings = [*study.findings, *check_outcomes(run, metrics[0], estimates[metrics[0].name])]
         result = cls(run, metrics, estimates, findings)
         result._model = study.source
@@ -197,3 +201,12 @@ class Result:
         from foldwise.views.report import notebook_view
 
         return notebook_view(self)
+
+
+def _estimates(metrics: Sequence[Metric], oof: OutOfFold, workers: int) -> dict[str, Estimate]:
+    """On many rows, scoring rivals training. The user's own functions may not be safe on threads."""
+    names, scored = [metric.name for metric in metrics], partial(estimate, oof=oof)
+    if len(oof.rows) < FEWEST_ROWS_FOR_THREADS or any(metric not in BUILT_IN.values() for metric in metrics):
+        return dict(zip(names, map(scored, metrics), strict=True))
+    with ThreadPoolExecutor(max(workers, 1)) as pool:
+        return dict(zip(names, pool.map(scored, metrics), strict=True))

@@ -14,6 +14,7 @@ from foldwise.data.features import as_matrix, is_numeric, numbers_of
 from foldwise.data.tables import cells
 from foldwise.errors import InputError
 
+ROWS_AS_ONE = 32
 DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 
@@ -123,11 +124,20 @@ def _select(frame: pd.DataFrame, names: list[Any]) -> pd.DataFrame:
     return frame if names == list(frame.columns) else frame[names]
 
 
+def _extremes(pick: np.ufunc, values: np.ndarray) -> np.ndarray:
+    """Of each column. NumPy is slow to reduce short rows, so many are taken as one."""
+    whole = len(values) // ROWS_AS_ONE * ROWS_AS_ONE
+    if whole and values.flags.c_contiguous:
+        folded = pick.reduce(values[:whole].reshape(-1, ROWS_AS_ONE * values.shape[1]))
+        values = np.vstack([folded.reshape(ROWS_AS_ONE, -1), values[whole:]])
+    return pick.reduce(values).astype(float)
+
+
 def _describe_numbers(frame: pd.DataFrame) -> tuple[Number, ...]:
     values = numbers_of(frame)
     if values.size == 0:
         return ()
-    low, high = values.min(axis=0).astype(float), values.max(axis=0).astype(float)
+    low, high = _extremes(np.minimum, values), _extremes(np.maximum, values)
     gaps = np.isnan(low)
     low[gaps], high[gaps] = np.fmin.reduce(values[:, gaps]), np.fmax.reduce(values[:, gaps])
     with np.errstate(invalid="ignore"):

@@ -32,15 +32,17 @@ def interpret(outputs: np.ndarray, task: Task, head: Head) -> Prediction:
     if head == "log_probabilities":
         values = np.exp(values)
     elif head == "logits" and task == "classification" and values.shape[1] > 1:
-        values = np.exp(values - values.max(axis=1, keepdims=True))
+        values -= values.max(axis=1, keepdims=True)
+        np.exp(values, out=values)
     elif head != "probabilities":
         values = np.exp(-np.logaddexp(0, -values))
     if task == "multilabel":
         return Prediction((values > 0.5).astype(np.int64), values)
     if values.shape[1] == 1:
         values = np.hstack([1 - values, values])
-    values = np.maximum(values, 1e-300)
-    return Prediction(values.argmax(axis=1), values / values.sum(axis=1, keepdims=True))
+    np.maximum(values, 1e-300, out=values)
+    values /= values.sum(axis=1, keepdims=True)
+    return Prediction(values.argmax(axis=1), values)
 
 
 def loss_targets(target: Target, width: int, as_codes: bool) -> np.ndarray:
