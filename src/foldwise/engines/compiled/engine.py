@@ -4,6 +4,8 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +13,6 @@ import numpy as np
 from foldwise.data.features import as_array, as_matrix
 from foldwise.data.inputs import Inputs, Source
 from foldwise.data.task import Task
-from foldwise.engines.compiled.workspace import TrainingSpace, Workspace
 from foldwise.engines.divergence import check_losses, check_weights
 from foldwise.engines.outputs import Head, check_width, interpret, loss_targets
 from foldwise.engines.protocol import Job, Prediction, Recipe, Trained, Watcher
@@ -28,6 +29,11 @@ FIRST_STINT_WORK = 1e9
 ROWS_FOR_UNTRAINED_LOSS = 64
 
 
+def _workspaces() -> ModuleType:
+    """Importing this loads the kernels or compiles them, which a run on another engine need not wait for."""
+    return import_module("foldwise.engines.compiled.workspace")
+
+
 @dataclass(frozen=True, eq=False)
 class TrainedNetwork:
     network: Network
@@ -36,7 +42,7 @@ class TrainedNetwork:
     labels: np.ndarray
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
-        outputs, _ = Workspace(self.network, inputs).outputs(rows, Watcher().halt)
+        outputs, _ = _workspaces().Workspace(self.network, inputs).outputs(rows, Watcher().halt)
         return interpret(outputs, self.task, self.head)
 
 
@@ -55,6 +61,7 @@ class CompiledEngine:
         """`design` gives each fit's blueprint. It is called on the training threads."""
         self._design, self._augment = design, augment
         self._example = blueprint = design(sample)
+        _workspaces()  # Here, where Ctrl-C can stop a compilation, and not on a training thread.
         self.model_bytes = sum(parameter.value.nbytes for parameter in blueprint.network.parameters())
         stopping = blueprint.training.stopping
         self.stopping_share = stopping.share if stopping and stopping.watch != "loss" else 0.0
@@ -94,7 +101,7 @@ class CompiledEngine:
             else data.inputs
         )
         targets = loss_targets(data.target, width, as_codes=training.loss.name == "softmax")
-        space = TrainingSpace(network, training, fit, inputs, targets, data.weights)
+        space = _workspaces().TrainingSpace(network, training, fit, inputs, targets, data.weights)
         spread_out = fit.train[:: max(1, len(fit.train) // ROWS_FOR_UNTRAINED_LOSS)]
         _, untrained_loss = space.outputs(spread_out, watcher.halt)
 
