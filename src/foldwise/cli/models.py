@@ -54,7 +54,9 @@ def linear(task: str, l2: float = 1.0) -> Any:
     require_number("l2", l2, 1e-12)
     if task == "regression":
         return Ridge(alpha=l2)
-    logistic = LogisticRegression(C=1 / l2, max_iter=1000)
+    logistic = LogisticRegression(max_iter=1000)
+    # scikit-learn 1.10 replaced C by its inverse, alpha.
+    logistic.set_params(**{"alpha": l2} if "alpha" in logistic.get_params() else {"C": 1 / l2})
     return MultiOutputClassifier(logistic) if task == "multilabel" else logistic
 
 

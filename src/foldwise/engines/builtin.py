@@ -79,5 +79,5 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     is_open = model.leaves_caution_open and settings.epochs is None and settings.patience is None
     if not is_open or len(sample.data.inputs) > MOST_ROWS_TRIED:
         return engine(cautious=False)
-    note = "each fit uses less L2 and dropout if that does clearly better on inner folds"
+    note = "each fit takes a higher rate, less L2 and less dropout if that does clearly better on inner folds"
     return TunedEngine(engine(cautious=True), engine(cautious=False), note)
