@@ -25,7 +25,7 @@ from foldwise.splits.plan import digest
 
 SECONDS_BETWEEN_REPORTS = 0.2
 FIRST_STINT_WORK = 1e9
-"""Rows times weights: about that many seconds' worth on a slow machine."""
+"""Rows times weights times epochs in the first call, before the machine's speed is known."""
 ROWS_FOR_UNTRAINED_LOSS = 64
 
 
