@@ -53,6 +53,7 @@ def _options(arguments: Mapping[str, Any], call: str) -> Options:
     return Options(
         Settings(**settings),
         task=arguments["task"],
+        positive=arguments["positive"],
         preprocess=arguments["preprocess"],
         keep=[keep] if isinstance(keep, str) else keep,
         class_weight=arguments["class_weight"],

@@ -36,6 +36,7 @@ class Options:
 
     settings: Settings
     task: str | None = None
+    positive: Any = None
     preprocess: Any = "auto"
     keep: Collection[Any] = ()
     class_weight: Any = None
@@ -64,12 +65,13 @@ def understand(model: Any, given: Given, options: Options) -> tuple[Dataset, Mod
     check_settings(options.settings)
     framework = framework_of(model)
     if framework is not None:
-        return make_dataset(given, options.task, options.keep, framework.predicts(model)), ModelSource(model)
-    dataset = make_dataset(given, options.task, options.keep)
+        predicts = framework.predicts(model)
+        return make_dataset(given, options.task, options.keep, predicts, options.positive), ModelSource(model)
+    dataset = make_dataset(given, options.task, options.keep, None, options.positive)
     source = source_for(model, dataset, options)
     predicts = _framework(source.example).predicts(source.example)
     if options.task is None and predicts and (predicts == "values") != (dataset.target.task == "regression"):
-        dataset = make_dataset(given, None, options.keep, predicts)
+        dataset = make_dataset(given, None, options.keep, predicts, options.positive)
         source = source_for(model, dataset, options)
     return dataset, source
 

@@ -25,6 +25,7 @@ def cross_validate(
     time: Any = None,
     gap: int = 0,
     task: str | None = None,
+    positive: Any = None,
     preprocess: Any = "auto",
     keep: Collection[Any] = (),
     image_size: int | tuple[int, int] | None = None,
@@ -63,6 +64,8 @@ def cross_validate(
         time: Fits train only on rows from before their test rows.
         gap: How many time steps to leave out before each test period.
         task: "classification", "multilabel" or "regression", if the targets leave doubt.
+        positive: Which of two classes is the positive one. By default 1, True or "yes"; else the last of
+            an ordered category; else the rarer.
         preprocess: "auto", None or a scikit-learn transformer. It is fitted anew in each fit.
         keep: Columns to use even though they look like identifiers or like the target.
         image_size: The side, or height and width, to bring image files to.

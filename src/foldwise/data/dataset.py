@@ -10,12 +10,13 @@ import pandas as pd
 
 from foldwise.data.copies import find_copies
 from foldwise.data.features import Features, as_array, as_matrix, count_rows, is_numeric, take
+from foldwise.data.labels import read_target
 from foldwise.data.pictures import Pictures
 from foldwise.data.schema import Schema
 from foldwise.data.screening import Unusable, find_target_copies, numeric_codes, screen_columns
 from foldwise.data.sources import Given, column_named
 from foldwise.data.tables import tidy
-from foldwise.data.target import Target, make_target
+from foldwise.data.target import Target
 from foldwise.data.task import Predicts
 from foldwise.errors import InputError
 
@@ -45,6 +46,8 @@ class Dataset:
     time: np.ndarray | None = None
     """The rank of each row's time among the distinct times."""
     weights: np.ndarray | None = None
+    folds: pd.Series | None = None
+    """The column that `cv` names, with a value for each row of X."""
     from_file: bool = False
     notes: tuple[str, ...] = ()
     pictures: Pictures | None = None
@@ -58,7 +61,11 @@ class Dataset:
 
 
 def make_dataset(
-    given: Given, task: str | None, keep: Collection[Any] = (), predicts: Predicts = None
+    given: Given,
+    task: str | None,
+    keep: Collection[Any] = (),
+    predicts: Predicts = None,
+    positive: Any = None,
 ) -> Dataset:
     """Columns in `keep` are used whatever they look like."""
     rows = count_rows(given.features)
@@ -66,7 +73,7 @@ def make_dataset(
         raise InputError("X has no rows.")
     if (found := len(next(iter(given.targets.values())))) != rows:
         raise InputError(f"X has {rows:,} rows but y has {found:,}. Give one target for each row.")
-    positions, target = _known_target(given, task, predicts)
+    positions, target = read_target(given, task, predicts, positive)
     features, notes = given.features, given.notes
     if len(positions) < rows:
         features = take(features, positions)
@@ -107,30 +114,13 @@ def make_dataset(
         weights=None
         if given.weights is None
         else as_weights("sample_weight", _per_row("sample_weight", given.weights, rows, positions)),
+        folds=given.folds,
         from_file=given.from_file,
         notes=notes,
         pictures=given.pictures,
         paths=given.paths,
         table=table,
     )
-
-
-def _known_target(given: Given, task: str | None, predicts: Predicts) -> tuple[np.ndarray, Target]:
-    """The rows that have a target, and their target."""
-    known = ~np.any([pd.isna(column) for column in given.targets.values()], axis=0)
-    columns = {name: column[known] for name, column in given.targets.items()}
-    try:
-        if (count := known.sum()) < 2:
-            raise InputError(
-                f"Only {count} of the {len(known):,} rows has a target. At least two are needed."
-            )
-        return np.flatnonzero(known), make_target(columns, task, predicts)
-    except InputError as error:
-        if not given.target_is_guessed:
-            raise
-        raise InputError(
-            f"{error} The last column was taken for the target; name another as y (--target)."
-        ) from None
 
 
 def _understand(

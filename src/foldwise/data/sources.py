@@ -31,6 +31,7 @@ class Given:
     """How the features were made, if from image files."""
     paths: list[Path] | None = None
     target_is_guessed: bool = False
+    folds: pd.Series | None = None
 
 
 @dataclass(frozen=True)

@@ -55,4 +55,5 @@ class Run:
             clusters=plan.clusters,
             weights=self.setup.weights,
             forward_in_time=plan.time is not None,
+            positive=plan.target.positive,
         )

@@ -20,7 +20,7 @@ class OutOfFold:
     truth: np.ndarray
     """Class codes 0..k-1 as (n,), or 0/1 labels or regression targets as (n, k)."""
     labels: np.ndarray
-    """(k,) the user's names for the classes, labels or targets. With two classes the second is positive."""
+    """(k,) the user's names for the classes, labels or targets."""
     rows: np.ndarray
     """(P,) the row that each prediction is for."""
     predicted: np.ndarray
@@ -41,6 +41,8 @@ class OutOfFold:
     """(n,) how much each row counts in a score."""
     forward_in_time: bool = False
     """Whether each fit was tested on the period after its training rows. `rows` is then in time order."""
+    positive: int = 1
+    """With two classes, the code of the one that precision, recall and F1 are about."""
 
     @property
     def is_binary(self) -> bool:
