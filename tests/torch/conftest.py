@@ -84,6 +84,7 @@ def loop():
     return SimpleNamespace(
         rows=rows_of,
         run=run_once,
+        train=train_plainly,
         assert_agrees=assert_agrees,
         assert_same_weights=assert_same_weights,
     )

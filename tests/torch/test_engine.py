@@ -219,15 +219,16 @@ class Penalised(nn.Module):
         return F.cross_entropy(outputs, y) + 0.05 * sum((p**2).sum() for p in self.module.parameters())
 
 
-def test_a_penalty_on_the_weights_reaches_the_fits_copy_or_is_refused(loop):
+def test_a_penalty_on_the_weights_reaches_the_fits_copy(loop):
     module, rows = small(), loop.rows(5)
     penalised = Penalised(module)
-    with pytest.raises(fw.InputError, match="reads the weights of a module other than"):
-        loop.run(fw.Torch(module, lambda outputs, y: penalised(outputs, y)), *rows)
-    assert all(p.grad is None for p in module.parameters())
-    ours = loop.run(fw.Torch(module, penalised, SGD), *rows)
     decayed = loop.run(fw.Torch(module, optimizer=partial(SGD, weight_decay=0.1)), *rows)
-    loop.assert_same_weights(ours.fold_model(0), decayed.fold_model(0))
+    for loss in penalised, lambda outputs, y: penalised(outputs, y):
+        ours = loop.run(fw.Torch(module, loss, SGD), *rows)
+        loop.assert_same_weights(ours.fold_model(0), decayed.fold_model(0))
+    assert all(p.grad is None for p in module.parameters())
+    with pytest.raises(fw.InputError, match="reads the weights of a module other than"):
+        loop.run(fw.Torch(small(), penalised.forward), *rows)
 
 
 def test_a_fold_model_has_its_own_fits_width():

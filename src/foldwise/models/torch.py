@@ -19,18 +19,20 @@ class Torch:
             its argument that), or an instance that has taken no step. By default Adam at 0.001.
         scheduler: A function of the optimiser, or an instance. The function is given `epochs`,
             `steps_per_epoch` and `total_steps` if it declares them.
-        scheduler_step: Whether the scheduler steps after each "epoch" or each "batch".
+        scheduler_step: Whether the scheduler steps after each "epoch" or each "batch". By default whichever
+            its class and lengths call for.
     """
 
     module: Any
     loss: Any = None
     optimizer: Any = None
     scheduler: Any = None
-    scheduler_step: Literal["epoch", "batch"] = "epoch"
+    scheduler_step: Literal["epoch", "batch"] | None = None
 
     def __post_init__(self) -> None:
-        require_choice("scheduler_step", self.scheduler_step, ("epoch", "batch"))
-        if self.scheduler is None and self.scheduler_step != "epoch":
+        if self.scheduler_step is not None:
+            require_choice("scheduler_step", self.scheduler_step, ("epoch", "batch"))
+        if self.scheduler is None and self.scheduler_step == "batch":
             raise InputError("scheduler_step needs a scheduler. Pass one, or leave scheduler_step out.")
         for name, value in ("module", self.module), ("loss", self.loss):
             if not (callable(value) or (name == "loss" and value is None)):

@@ -5,7 +5,7 @@ from typing import Any
 from foldwise.data.preparation import Appetite
 from foldwise.data.task import Predicts
 from foldwise.engines.torch.checking import check
-from foldwise.engines.torch.copying import as_torch
+from foldwise.engines.torch.copying import as_torch, refuse_own_recipe
 from foldwise.engines.torch.engine import TorchEngine as own_engine
 from foldwise.engines.torch.exporting import export
 from foldwise.engines.torch.objective import loss_predicts
@@ -20,4 +20,6 @@ def appetite(model: Any) -> Appetite:
 
 
 def predicts(model: Any) -> Predicts:
+    if isinstance(module := as_torch(model).module, type):  # Building it may need arguments.
+        refuse_own_recipe(module)
     return loss_predicts(as_torch(model).loss)

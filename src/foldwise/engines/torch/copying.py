@@ -1,15 +1,17 @@
 """Private copies of the user's objects."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
+from torch.optim import optimizer as optimizers
 
 from foldwise.engines.choosing import ModelSource
+from foldwise.engines.closures import reached_from
 from foldwise.engines.protocol import Job
 from foldwise.engines.seeding import call_with
+from foldwise.engines.torch.references import Copier, reaches
 from foldwise.errors import InputError
 from foldwise.models.torch import Torch
 
@@ -29,51 +31,68 @@ def offer_for(job: Job) -> dict[str, Any]:
     return {"input_shape": job.data.inputs.shape, "n_outputs": target.n_outputs, "task": target.task}
 
 
-def fresh_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
-    """A model to train. What a function builds is copied too, since it may reuse a layer or an optimiser."""
+def built_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
+    """It may be the user's own, or reuse a layer or an optimiser, so it is only to be copied."""
     model = as_torch(call_with(source.builder, **offered) if source.builder else source.example)
     if not isinstance(model.module, nn.Module):
         module = call_with(model.module, **offered)
         if not isinstance(module, nn.Module):
             raise InputError(f"The function must return a torch module, not {type(module).__name__}.")
         model = replace(model, module=module)
+    return model
+
+
+def fresh_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
+    """A model to train."""
+    model = built_model(source, offered)
+    for part in model.module.modules():
+        if any(parameter.requires_grad for parameter in part.parameters()):
+            refuse_own_recipe(type(part))
     return private_copy(model)
 
 
+def refuse_own_recipe(kind: type) -> None:
+    if method := next(
+        (name for name in ("training_step", "configure_optimizers") if hasattr(kind, name)), ""
+    ):
+        raise InputError(
+            f"{kind.__name__} has its own {method}, as a LightningModule does, which foldwise would not run. "
+            "Pass its layers as a plain nn.Module, in fw.Torch(module, loss, optimizer, scheduler)."
+        )
+
+
+def global_hooks() -> list[Any]:
+    """Those that torch calls for every module or optimiser."""
+    names = ("_global_forward", "_global_backward", "_global_optimizer")
+    return [
+        hook
+        for home in (nn.modules.module, optimizers)
+        for name, hooks in vars(home).items()
+        if name.startswith(names) and name.endswith("_hooks")
+        for hook in hooks.values()
+    ]
+
+
 def private_copy(model: Torch) -> Torch:
-    if any(isinstance(part, torch.jit.ScriptModule) for part in model.module.modules()):
-        raise InputError("A TorchScript module cannot be copied for each fit. Pass the plain module.")
-    # deepcopy refuses computed tensors, such as weight_norm leaves in a module.
-    memo: dict[int, Any] = {
-        id(value): value.detach().clone()
-        for module in model.module.modules()
-        for value in vars(module).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
+    if isinstance(model.module, nn.Module):
+        _refuse_uncopyable(model)
     try:
-        if isinstance(optimizer := model.optimizer, torch.optim.Optimizer):
-            if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
-                raise InputError(
-                    "The optimiser's step was replaced. Pass a function that makes the optimiser."
-                )
-            # Its own way of copying drops a subclass's attributes. A scheduler ties `step` to the original.
-            twin = memo[id(optimizer)] = object.__new__(type(optimizer))
-            attributes = {name: value for name, value in vars(optimizer).items() if name != "step"}
-            vars(twin).update(copy.deepcopy(attributes, memo))
-        copied = copy.deepcopy(model, memo)
+        return Copier().copy(model)
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"Each fit needs its own copy of the model, but it cannot be copied ({error}). "
-            "Keep files, locks and the like outside the module."
+            "Keep files, locks and the like outside the module and its hooks."
         ) from error
-    for parameter, twin in zip(model.module.parameters(), copied.module.parameters(), strict=True):
-        _copy_hooks(parameter, twin)
-    return copied
 
 
-def _copy_hooks(parameter: Tensor, twin: Tensor) -> None:
-    """deepcopy leaves them out, though they may clip or mask the gradient."""
-    for hook in (parameter._backward_hooks or {}).values():
-        twin.register_hook(hook)
-    for hook in (parameter._post_accumulate_grad_hooks or {}).values():
-        twin.register_post_accumulate_grad_hook(hook)
+def _refuse_uncopyable(model: Torch) -> None:
+    if any(isinstance(part, torch.jit.ScriptModule) for part in model.module.modules()):
+        raise InputError("A TorchScript module cannot be copied for each fit. Pass the plain module.")
+    given = model.optimizer, model.scheduler
+    kinds = [each if isinstance(each, type) else type(each) for each in given if each is not None]
+    shared = [*global_hooks(), *reached_from(kinds)]
+    if shared and reaches(shared, model.module):
+        raise InputError(
+            "A global hook, or a method of the optimiser or scheduler, refers to your module, so it would "
+            "not act on a fit's copy. Have it use its arguments, or the optimiser's param_groups."
+        )

@@ -1,8 +1,9 @@
 """Training any module in torch itself."""
 
+import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -10,11 +11,12 @@ from foldwise.engines.choosing import ModelSource
 from foldwise.engines.protocol import Job, Recipe, Settings, Trained, Watcher
 from foldwise.engines.torch import describing
 from foldwise.engines.torch.checking import check_untrained
-from foldwise.engines.torch.copying import is_instance
+from foldwise.engines.torch.copying import as_torch, global_hooks, is_instance, private_copy
 from foldwise.engines.torch.fitting import tensors_of
 from foldwise.engines.torch.learner import Learner
 from foldwise.engines.torch.looping import train_alone
 from foldwise.engines.torch.machine import CPU, borrowed, choose_device
+from foldwise.engines.torch.references import pickled
 from foldwise.engines.torch.stackable import count_stackable
 from foldwise.engines.torch.stacking import train_stack
 from foldwise.errors import InputError
@@ -37,8 +39,9 @@ class TorchEngine:
             self.model_bytes = sum(t.numel() * t.element_size() for t in tensors_of(learner.module).values())
             self.fits_at_once = 1 if settings.augment else count_stackable(learner)
         self.stopping_share = Stopping.share if settings.patience or learner.pace.watches else 0.0
+        self._global_hooks = len(global_hooks())
         self.concurrency: Literal["threads", "processes", "none"] = (
-            "processes" if self._device == CPU else "none"
+            "processes" if self._device == CPU and not self._global_hooks else "none"
         )
         notes = {
             f"on {self._device}": self._device != CPU,
@@ -55,10 +58,21 @@ class TorchEngine:
             notes=tuple(note for note, applies in notes.items() if applies),
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        source = self._source
+        if source.builder is None:  # A copy's hooks travel by value, and so stay tied to it.
+            source = ModelSource(private_copy(as_torch(source.example)))
+        return vars(self) | {"_source": pickled(source)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _source=pickle.loads(state["_source"]))
+
     def identity(self) -> dict[str, str]:
         return self._identity
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
+        if len(global_hooks()) < self._global_hooks:
+            raise InputError("torch's global hooks do not reach a cluster. Register them on the module.")
         stacked: dict[Job, Trained] = {}
         stacks = {job: stack for stack in self._stacks(jobs) for job in stack}
         for job in jobs:

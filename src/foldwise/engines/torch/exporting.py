@@ -6,7 +6,7 @@ from torch import nn
 
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.frozen import BodyAndHead
-from foldwise.engines.torch.copying import fresh_model, private_copy
+from foldwise.engines.torch.copying import built_model, private_copy
 from foldwise.engines.torch.fitting import TrainedModule
 from foldwise.engines.torch.machine import CPU, borrowed
 from foldwise.engines.torch.weights import load_weights
@@ -21,6 +21,6 @@ def export(model: Any, trained: Any) -> nn.Module:
     if isinstance(trained, TrainedModule):
         return private_copy(Torch(trained.module)).module
     with borrowed(0):
-        module = fresh_model(ModelSource(model), trained.network.offered).module.to(CPU)
+        module = private_copy(built_model(ModelSource(model), trained.network.offered)).module.to(CPU)
     load_weights(module, trained.network)
     return module.eval()

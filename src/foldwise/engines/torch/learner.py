@@ -1,5 +1,7 @@
 """Everything that one fit trains, newly made."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -69,11 +71,15 @@ class Learner:
         self.normalises = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in self.module.modules())
         self.steps_per_epoch = _count_batches(len(job.fit.train), self.batch_size, self.normalises)
         self.pace = Pace(self.model, self.optimizer, self.epochs, self.steps_per_epoch)
+        self.model = replace(self.model, scheduler_step=self.pace.step or "epoch")
 
     def set_training(self, training: bool) -> None:
         self.module.train(training)
         for part in self.held:
             part.training = False
+        # A schedule-free optimiser swaps in its averaged weights for evaluation.
+        if switch := getattr(vars(self).get("optimizer"), "train" if training else "eval", None):
+            switch()
 
     def _used_parameters(self, outputs: Tensor) -> list[nn.Parameter]:
         """Those that the outputs have gradients for, nearest to the outputs first."""

@@ -1,5 +1,6 @@
 """The training loop of a fit on its own."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -50,8 +51,7 @@ def train_alone(learner: Learner, settings: Settings, watcher: Watcher) -> Train
         for batch in feed.batches(order, sizes):
             if settings.augment:
                 batch = augmented(settings.augment, convention, batch[0], rng), *batch[1:]
-            tally.add(*backward(batch))
-            step(batch)
+            tally.add(*step(batch))
             learner.pace.after_batch()
         scores = {"": tally.figures(order)}
         scores["val_"], outputs = scored(fit.test)
@@ -62,17 +62,27 @@ def train_alone(learner: Learner, settings: Settings, watcher: Watcher) -> Train
 
 
 def _stepper(learner: Learner, backward: Callable[[Batch], tuple[Tensor, Tensor]]) -> Callable[[Batch], Any]:
-    """A function that takes the optimiser's step, once a batch's gradients are in."""
+    """A function that trains on a batch, and returns its loss and outputs before the step."""
     optimizer: Any = learner.optimizer
-    step = type(optimizer).step
-    closure = inspect.signature(step).parameters.get("closure")
-    if closure is not None and closure.default is closure.empty:  # As for L-BFGS.
-        return lambda batch: optimizer.step(lambda: backward(batch)[0])
-    if type(optimizer) in FUSABLE and not find_hook(learner):
+    step, method = optimizer.step, type(optimizer).step
+    if type(optimizer) in FUSABLE and not find_hook(learner) and getattr(method, "hooked", False):
         # The outer wrapper only runs hooks and labels profiles, and takes a tenth of a small model's time.
-        bare = step.__wrapped__ if getattr(step, "hooked", False) else step
-        return lambda _: bare(optimizer)
-    return lambda _: optimizer.step()
+        step = functools.partial(method.__wrapped__, optimizer)
+    closure = inspect.signature(method).parameters.get("closure")
+    needs_closure = closure is not None and closure.default is closure.empty
+
+    def train(batch: Batch) -> tuple[Tensor, Tensor]:
+        # L-BFGS makes its own first pass, and another would move BatchNorm's statistics again.
+        passes = [] if isinstance(optimizer, torch.optim.LBFGS) else [backward(batch)]
+
+        def evaluate() -> Tensor:
+            passes.append(backward(batch))
+            return passes[-1][0]
+
+        step(*[evaluate] * needs_closure)
+        return passes[0]
+
+    return train
 
 
 def _speed_up(learner: Learner) -> None:

@@ -4,9 +4,10 @@ import warnings
 from typing import Any
 
 from torch import Tensor, nn, optim
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from foldwise.engines.seeding import call_with, declared_parameters
+from foldwise.engines.seeding import declared_parameters
+from foldwise.engines.torch.scheduling import choose_step
 from foldwise.errors import InputError, require_choice
 from foldwise.models.torch import Torch
 
@@ -53,6 +54,8 @@ def parameters_in(optimizer: optim.Optimizer) -> list[Tensor]:
 
 def has_stepped(optimizer: optim.Optimizer) -> bool:
     """Some optimisers fill their slots at once, with a count of zero."""
+    if getattr(optimizer, "_opt_called", False):  # A scheduler notes it, also where there are no slots.
+        return True
     return any(slots and float(slots.get("step", 1)) > 0 for slots in optimizer.state.values())
 
 
@@ -68,14 +71,23 @@ def fuse(optimizer: optim.Optimizer) -> None:
             group["fused"] = True
 
 
+def _lengths_for(function: Any, epochs: int, steps_per_epoch: int) -> dict[str, int]:
+    """Those that it declares. What a partial function has bound stays as it is."""
+    bound = {name for name, value in getattr(function, "keywords", {}).items() if value is not None}
+    lengths = {"epochs": epochs, "steps_per_epoch": steps_per_epoch}
+    if bound.isdisjoint(lengths):
+        lengths["total_steps"] = epochs * steps_per_epoch
+    return {name: lengths[name] for name in declared_parameters(function) - bound if name in lengths}
+
+
 class Pace:
     """Steps the scheduler, if there is one."""
 
     def __init__(self, model: Torch, optimizer: optim.Optimizer, epochs: int, steps_per_epoch: int) -> None:
-        scheduler, self.by_batch = model.scheduler, model.scheduler_step == "batch"
+        scheduler, self.step, lengths = model.scheduler, model.scheduler_step, {}
         if callable(scheduler):
-            lengths = {"epochs": epochs, "steps_per_epoch": steps_per_epoch}
-            scheduler = call_with(scheduler, optimizer, total_steps=epochs * steps_per_epoch, **lengths)
+            lengths = _lengths_for(scheduler, epochs, steps_per_epoch)
+            scheduler = scheduler(optimizer, **lengths)
         if model.scheduler is not None and getattr(scheduler, "optimizer", None) is not optimizer:
             raise InputError(
                 "The scheduler does not belong to the optimiser that trains the module. Pass both as "
@@ -86,9 +98,11 @@ class Pace:
         """The figure of the history that the scheduler decides on."""
         if isinstance(scheduler, ReduceLROnPlateau):
             self.watches = "stop_loss" if scheduler.mode == "min" else "stop_accuracy"
-            if self.by_batch:
+            if self.step == "batch":
                 raise InputError("ReduceLROnPlateau decides after each epoch. Leave scheduler_step out.")
-        self._is_first = isinstance(scheduler, LRScheduler)
+        elif scheduler is not None and self.step is None:
+            self.step = choose_step(scheduler, set(lengths), epochs, steps_per_epoch)
+        self.by_batch, self._has_begun = self.step == "batch", False
 
     def after_batch(self) -> None:
         if self.by_batch:
@@ -101,10 +115,10 @@ class Pace:
             self._step()
 
     def _step(self) -> None:
-        if not self._is_first:
+        if self._has_begun:
             return self.scheduler.step()
-        self._is_first = False
+        self._has_begun = self.scheduler.optimizer._opt_called = True
         with warnings.catch_warnings():
-            # A copied scheduler cannot see its optimiser step, and would warn of it once.
+            # A copied scheduler cannot see its optimiser step, and would warn of it.
             warnings.filterwarnings("ignore", r".*optimizer\.step\(\)")
             self.scheduler.step()

@@ -21,6 +21,7 @@ from foldwise.engines.torch.learner import FEW_ROWS, Learner, few_rows, held_par
 from foldwise.engines.torch.machine import CPU, borrowed, choose_device
 from foldwise.engines.torch.objective import as_loss
 from foldwise.engines.torch.optimizing import all_parameters, make_optimizer, parameters_in
+from foldwise.engines.torch.references import reaches
 from foldwise.engines.torch.stages import Stage, head_of, head_stages
 from foldwise.engines.torch.transparency import find_hook, python_state
 from foldwise.models.torch import Torch
@@ -84,7 +85,7 @@ def _behead(model: Torch, stages: tuple[Stage, ...]) -> Torch:
     """Take the head out of a private model, which is left as the body."""
     # The optimiser is made for the whole module, since it may pick parameters by name or place.
     loss = as_loss(model.loss)
-    if isinstance(loss, nn.Module) and not set(loss.parameters()).isdisjoint(model.module.parameters()):
+    if reaches(loss, model.module):
         raise ValueError("the loss reads the module's weights.")
     optimizer = make_optimizer(model, all_parameters(model.module, loss))
     head = head_of(model.module, stages)

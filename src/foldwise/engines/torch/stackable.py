@@ -7,6 +7,7 @@ from torch import Tensor, nn, optim
 from foldwise.engines.torch.feed import SHARE_FOR_DATA, Feed
 from foldwise.engines.torch.learner import FEW_ROWS, Learner, few_rows
 from foldwise.engines.torch.machine import free_bytes
+from foldwise.engines.torch.references import reaches
 from foldwise.engines.torch.stacking import Stack
 from foldwise.engines.torch.transparency import find_hidden_state, find_hook, python_state
 
@@ -32,6 +33,8 @@ def count_stackable(learner: Learner) -> int:
     if learner.pace.watches or find_hook(learner) or find_hidden_state(learner.module):
         return 1
     if isinstance(loss, nn.Module) and (list(loss.parameters()) or find_hidden_state(loss)):
+        return 1
+    if reaches(loss, learner.module):
         return 1
     state, size = python_state(learner.module), _bytes_of_fit(learner)
     if size > MOST_BYTES or python_state(learner.module) != state:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.optim import optimizer as optimizers
 
 from foldwise.engines.closures import instructions
+from foldwise.engines.torch.copying import global_hooks
 from foldwise.engines.torch.describing import attributes_of, digest_module
 from foldwise.engines.torch.learner import Learner
 
@@ -30,7 +30,7 @@ def find_hook(learner: Learner) -> str | None:
     loss = learner.objective.loss
     modules = [*learner.module.modules(), *(loss.modules() if isinstance(loss, nn.Module) else ())]
     holders = {type(holder).__name__: holder for holder in [*modules, learner.optimizer] if _has_hook(holder)}
-    if _has_hook(nn.modules.module) or _has_hook(optimizers):
+    if global_hooks():
         return "torch itself"
     if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in learner.parameters):
         return "a parameter"

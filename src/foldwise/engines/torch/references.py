@@ -1,0 +1,219 @@
+"""Copying a model so that its hooks act on the copy.
+
+`deepcopy` shares functions, so a hook that closes over a weight would go on acting on the user's own.
+"""
+
+import copy
+import functools
+import io
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import cloudpickle
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from foldwise.engines.closures import enclosed, globals_used, is_installed
+from foldwise.errors import InputError
+from foldwise.models.torch import Torch
+
+MOST_COUNTS = 4096
+"""More numbers than this are taken for data, which the fits share."""
+_TENSOR_HOOKS = {
+    "_backward_hooks": Tensor.register_hook,
+    "_post_accumulate_grad_hooks": Tensor.register_post_accumulate_grad_hook,
+}
+_PLAIN = str | int | float | None
+
+
+def reachable(root: Any) -> Iterator[Any]:
+    """It and all that it holds or closes over, short of the insides of libraries."""
+    waiting, seen = [root], {id(root)}
+    for value in waiting:
+        yield value
+        for held in _held_by(value):
+            if not isinstance(held, _PLAIN) and id(held) not in seen:
+                seen.add(id(held))
+                waiting.append(held)
+
+
+def reaches(root: Any, module: nn.Module) -> bool:
+    parts = {id(part) for part in (*module.modules(), *module.parameters(), *module.buffers())}
+    return any(id(value) in parts for value in reachable(root))
+
+
+def _held_by(value: Any) -> Any:
+    match value:
+        case dict():
+            return [*value, *value.values()]
+        case list() | tuple() | set():
+            return value
+        case types.FunctionType():
+            defaults = value.__defaults__, value.__kwdefaults__
+            return [*enclosed(value).values(), *_own_globals(value).values(), *defaults]
+        case types.MethodType() | types.BuiltinMethodType():
+            return [value.__self__]
+        case functools.partial():
+            return value.func, value.args, value.keywords
+        case type() | types.ModuleType():
+            return ()
+    is_open = isinstance(value, nn.Module | Optimizer | LRScheduler | Torch | types.SimpleNamespace)
+    return getattr(value, "__dict__", {}).values() if is_open or not is_installed(type(value)) else ()
+
+
+def _own_globals(function: types.FunctionType) -> dict[str, Any]:
+    return {} if is_installed(function) else globals_used(function)
+
+
+class Copier:
+    """Makes one deep copy, in which functions refer to the copied objects and count for themselves."""
+
+    def __init__(self, shared: Any = None) -> None:
+        """What can be reached from `shared` is not copied."""
+        kept = list(reachable(shared))
+        self.memo: dict[Any, Any] = {id(each): each for each in kept if not isinstance(each, _PLAIN)}
+        self._originals = self.memo[id(self.memo)] = []  # Here deepcopy lists what it has copied.
+        self._functions: dict[Any, Any] = {f: f for f in kept if isinstance(f, types.FunctionType)}
+        self._cells = {id(cell): cell for f in self._functions for cell in f.__closure__ or ()}
+
+    def copy(self, root: Any) -> Any:
+        copied = self._function(self._deep(root))
+        for original in self._originals:  # It grows meanwhile.
+            self._complete(original, self.memo[id(original)])
+        return copied
+
+    def _deep(self, root: Any) -> Any:
+        optimizers = []
+        for value in reachable(root):
+            if id(value) in self.memo:
+                continue
+            if isinstance(value, Tensor) and not value.is_leaf:  # As weight_norm leaves. deepcopy refuses it.
+                self._note(value, value.detach().clone())
+            elif isinstance(value, Optimizer):  # Its own way of copying drops hooks and other attributes.
+                optimizers.append((value, self._note(value, object.__new__(type(value)))))
+        for optimizer, twin in optimizers:
+            vars(twin).update(copy.deepcopy(_attributes(optimizer), self.memo))
+        return copy.deepcopy(root, self.memo)
+
+    def _note(self, original: Any, twin: Any) -> Any:
+        self.memo[id(original)] = twin
+        self._originals.append(original)
+        return twin
+
+    def _complete(self, original: Any, twin: Any) -> None:
+        """Add what deepcopy left out, and replace the functions that it shared."""
+        if isinstance(twin, Tensor):
+            if isinstance(twin, nn.Parameter):
+                vars(twin).update({name: self._own(value) for name, value in vars(original).items()})
+            for name, register in _TENSOR_HOOKS.items():
+                for hook in (getattr(original, name) or {}).values() if twin.requires_grad else ():
+                    register(twin, self._own(hook, is_hook=True))
+        elif isinstance(twin, functools.partial):
+            arguments = tuple(map(self._function, twin.args))
+            twin.__setstate__((self._function(twin.func), arguments, twin.keywords, vars(twin)))  # type: ignore[attr-defined]
+        elif isinstance(twin, list):
+            twin[:] = map(self._function, twin)
+        elif isinstance(held := twin if isinstance(twin, dict) else getattr(twin, "__dict__", None), dict):
+            for key in [key for key, value in held.items() if isinstance(value, types.FunctionType)]:
+                held[key] = self._function(held[key])
+
+    def _own(self, value: Any, is_hook: bool = False) -> Any:
+        """What a copied function finds in place of `value`."""
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, _PLAIN | type | types.ModuleType):
+            return value
+        found = list(reachable(value))
+        self._refuse_aliases([each for each in found if type(each) is Tensor and id(each) not in self.memo])
+        is_tied = any(id(each) in self.memo for each in found)
+        if isinstance(value, tuple):
+            owned = [self._own(item) for item in value] if is_tied else None
+            return value if owned is None else getattr(value, "_make", tuple)(owned)
+        if is_tied and isinstance(value, types.BuiltinMethodType):
+            return getattr(self._own(value.__self__), value.__name__)
+        return self._deep(value) if is_tied or is_hook or _is_counter(value) else value
+
+    def _refuse_aliases(self, tensors: list[Tensor]) -> None:
+        weights = (each for each in self._originals if type(each) is nn.Parameter)
+        if tensors and not _places(tensors).isdisjoint(_places(weights)):
+            raise InputError(
+                "A hook or function of the model holds a view of a weight, such as weight.data, which cannot "
+                "follow the weight into each fit's copy. Hold the parameter, and take the view at each call."
+            )
+
+    def _function(self, function: Any) -> Any:
+        if not isinstance(function, types.FunctionType):
+            return function
+        if function in self._functions:
+            return self._functions[function]
+        if not any(id(each) in self.memo or _is_counter(each) for each in reachable(function)) and (
+            is_installed(function) or not function.__closure__
+        ):
+            self._refuse_aliases([each for each in reachable(function) if type(each) is Tensor])
+            return function
+        # Functions that share a variable, such as a count of steps, go on sharing its copy.
+        originals = function.__closure__ or ()
+        cells = tuple(self._cells.setdefault(id(cell), types.CellType()) for cell in originals)
+        scope = dict(function.__globals__)
+        twin = types.FunctionType(function.__code__, scope, function.__name__, None, cells)
+        self._functions[function] = self._functions[twin] = twin
+        for place, value in enclosed(function).items():
+            cells[place].cell_contents = self._own(value)
+        scope.update({name: self._own(value) for name, value in _own_globals(function).items()})
+        twin.__defaults__ = function.__defaults__ and tuple(map(self._own, function.__defaults__))
+        twin.__kwdefaults__ = {name: self._own(v) for name, v in (function.__kwdefaults__ or {}).items()}
+        vars(twin).update(vars(function))
+        twin.__module__, twin.__qualname__ = function.__module__, function.__qualname__
+        return twin
+
+
+def _is_counter(value: Any) -> bool:
+    """Such as {"steps": 0}, which must not run on from one fit into the next."""
+    if type(value) is Tensor:
+        return not value.requires_grad and value.numel() <= MOST_COUNTS
+    items = value.values() if type(value) is dict else value if type(value) is list else ()
+    return 0 < len(items) <= MOST_COUNTS and all(isinstance(item, int | float) for item in items)
+
+
+def _places(tensors: Any) -> set[int]:
+    dense = (tensor for tensor in tensors if not tensor.is_sparse and tensor.numel())
+    return {tensor.untyped_storage().data_ptr() for tensor in dense}
+
+
+def _attributes(optimizer: Optimizer) -> dict[str, Any]:
+    """A scheduler ties `step` to the original."""
+    if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
+        raise InputError("The optimiser's step was replaced. Pass a function that makes the optimiser.")
+    return {name: value for name, value in vars(optimizer).items() if name != "step"}
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Optimizer):
+            return object.__new__, (type(value),), _attributes(value), None, None, _restore_optimizer
+        if isinstance(value, nn.Parameter):
+            hooks = {name: list(each.values()) for name in _TENSOR_HOOKS if (each := getattr(value, name))}
+            if hooks:
+                return nn.Parameter, (value.data,), (hooks, vars(value)), None, None, _restore_parameter
+        return super().reducer_override(value)
+
+
+def _restore_optimizer(optimizer: Optimizer, attributes: dict[str, Any]) -> None:
+    vars(optimizer).update(attributes)
+    optimizer._patch_step_function()  # The wrapper that calls the hooks.
+
+
+def _restore_parameter(parameter: nn.Parameter, state: tuple[dict[str, list[Any]], dict[str, Any]]) -> None:
+    hooks, attributes = state
+    vars(parameter).update(attributes)
+    for name, each in hooks.items():
+        for hook in each:
+            _TENSOR_HOOKS[name](parameter, hook)
+
+
+def pickled(value: Any) -> bytes:
+    """With the hooks of optimisers and parameters, which torch leaves out of a pickle."""
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
