@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
@@ -11,6 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.svm import SVC
 
 import foldwise as fw
@@ -164,3 +166,64 @@ def test_a_search_gets_the_groups_and_weights_of_its_training_rows(blobs):
     search.fit(X[train], y[train], groups=groups[train], logisticregression__sample_weight=weights[train])
     np.testing.assert_allclose(ours.cv_results_["mean_test_score"], search.cv_results_["mean_test_score"])
     np.testing.assert_allclose(ours.predict_proba(X), search.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("classes", [3, 4])
+def test_decision_values_of_pairs_of_classes_become_one_for_each_class(classes):
+    y = np.arange(120) % classes
+    X = np.random.default_rng(0).normal(size=(120, 4)) + 2.5 * np.eye(4)[y]
+
+    def area(model):
+        return fw.cross_validate(model, X, y, cv=2, n_jobs=1, metrics="roc_auc").summary.estimate.iloc[0]
+
+    pairs, expected = SVC(decision_function_shape="ovo"), area(SVC())
+    search = GridSearchCV(make_pipeline(SVC()), {"svc__decision_function_shape": ["ovo"]}, cv=2)
+    assert area(pairs) == area(search) == expected > 0.9
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), SVC()], ids=str)
+@pytest.mark.parametrize(
+    "names", [["low", "mid", "high"], pd.interval_range(0, 3), [2.5, 0.5, 1.5]], ids=type
+)
+def test_classes_in_any_order_and_of_any_type_keep_their_columns(blobs, model, names):
+    X, y = blobs
+    ours, plain = (
+        fw.cross_validate(model, X, labels, cv=[(TRAIN, TEST)], metrics=["roc_auc", "accuracy"]).summary
+        for labels in (pd.Series(pd.Categorical.from_codes(y, names, ordered=True)), y)
+    )
+    np.testing.assert_allclose(ours.estimate, plain.estimate, atol=2e-3)
+
+
+def test_a_search_left_to_split_as_it_likes_obeys_groups_and_time(blobs):
+    search, rows = make_pipeline(StandardScaler(), GridSearchCV(SVC(), {"C": [1]}, cv=3)), np.arange(150)
+    for name, values in {"groups": rows % 25, "time": rows[::-1] // 2}.items():
+        result = fw.cross_validate(search, *blobs, cv=2, n_jobs=1, **{name: values})
+        splits, values = result.fold_model(1)[-1].cv, values[result.folds[1][0]]
+        assert len(splits) == 3
+        for train, test in splits:
+            assert set(values[train]).isdisjoint(values[test])
+            assert name == "groups" or values[train].max() < values[test].min()
+    boosted = HistGradientBoostingClassifier(max_iter=2, early_stopping=True)
+    assert "ignores groups" in str(
+        fw.cross_validate(boosted, *blobs, cv=2, n_jobs=1, groups=rows % 25).run.setup
+    )
+
+
+def test_weights_and_groups_follow_metadata_routing(blobs):
+    (X, y), groups, weights = blobs, np.arange(150) // 10, np.linspace(0.1, 2, 150)
+    with config_context(enable_metadata_routing=True):
+        with pytest.raises(fw.InputError, match="set_fit_request"):
+            fw.cross_validate(make_pipeline(LogisticRegression()), X, y, sample_weight=weights)
+        asking = (
+            LogisticRegression().set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
+        )
+        model = make_pipeline(GridSearchCV(asking, {"max_iter": [100]}, cv=GroupKFold(2)))
+        result = fw.cross_validate(model, X, y, cv=2, groups=groups, sample_weight=weights, n_jobs=1)
+    train = result.folds[0][0]
+    own = LogisticRegression().fit(X[train], y[train], weights[train])
+    np.testing.assert_allclose(result.fold_model(0).predict_proba(X), own.predict_proba(X), atol=1e-5)
+
+
+def test_unlabelled_rows_are_not_scored_as_a_class(blobs):
+    with pytest.raises(fw.InputError, match="unlabelled"):
+        fw.cross_validate(SelfTrainingClassifier(LogisticRegression()), blobs[0], blobs[1] - 1)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from sklearn import get_config
 from sklearn.base import is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
-from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
@@ -12,17 +12,24 @@ from foldwise.data.features import parts_of
 from foldwise.data.preparation import Appetite
 from foldwise.data.task import Predicts
 from foldwise.engines.choosing import ModelSource
-from foldwise.engines.pretraining import REMEDY
 from foldwise.engines.protocol import Engine, Job, Settings
 from foldwise.engines.sklearn.engine import SklearnEngine, groups_argument, weight_argument
+from foldwise.engines.sklearn.parts import all_parts, has_base
+from foldwise.engines.sklearn.pretrained import (
+    refuse_fitted_parts,
+    refuse_shared_networks,
+    refuse_trained_networks,
+)
 from foldwise.engines.sklearn.translated import compiled_engine, export
 from foldwise.errors import InputError
 
 __all__ = ["appetite", "check", "compiled_engine", "export", "own_engine", "predicts", "split_frozen"]
 
+_SEMI_SUPERVISED = "sklearn.BaseLabelPropagation", "sklearn.SelfTrainingClassifier"
+
 
 def appetite(model: Any) -> Appetite:
-    if any(isinstance(part, Pipeline | ColumnTransformer) for part in (model, *model.get_params().values())):
+    if any(isinstance(part, Pipeline | ColumnTransformer) for part in all_parts(model)):
         return Appetite("raw")
     return Appetite("numbers", accepts_nan=get_tags(model).input_tags.allow_nan)
 
@@ -43,15 +50,26 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
     if predicts(model) != ("values" if target.task == "regression" else "classes"):
         needed = "regressor" if target.task == "regression" else "classifier"
         raise InputError(f"The task is {target.describe()}, and {name} is not a {needed}.")
-    frozen = [part for part in (model, *model.get_params().values()) if isinstance(part, FrozenEstimator)]
-    if any(map(predicts, frozen)) and not settings.pretrained:
-        raise InputError(f"A FrozenEstimator keeps what it has learned. {REMEDY}")
+    is_semi_supervised = any(has_base(part, *_SEMI_SUPERVISED) for part in all_parts(model))
+    if is_semi_supervised and -1 in target.labels.tolist():
+        raise InputError(
+            f"{name} takes the label -1 to mean unlabelled, but it would be scored as a class. "
+            "Leave those rows out or, if -1 is a class, give it another label."
+        )
     if groups_argument(model) and (sample.fit.plan is None or sample.fit.plan.groups is None):
         raise InputError(f"The splitter inside {name} needs groups. Pass groups, or give it another cv.")
     if len(parts_of(sample.data.inputs.source.features)) > 1:
         raise InputError(f"{name} takes one input. Join the arrays side by side.")
     if sample.data.weights is not None and weight_argument(model) is None:
-        raise InputError(f"{name} cannot be trained with sample_weight or class_weight. Leave them out.")
+        is_routing = get_config()["enable_metadata_routing"]
+        remedy = ", or ask for them with set_fit_request(sample_weight=True)" if is_routing else ""
+        raise InputError(
+            f"{name} cannot be trained with sample_weight or class_weight. Leave them out{remedy}."
+        )
+    refuse_shared_networks(model)
+    if not settings.pretrained:
+        refuse_fitted_parts(model)
+        refuse_trained_networks(model, sample)
 
 
 def split_frozen(source: ModelSource, sample: Job, settings: Settings) -> None:

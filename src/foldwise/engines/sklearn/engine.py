@@ -1,52 +1,69 @@
 """Any estimator, trained by its own `fit`."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.base import clone
+from sklearn import config_context, get_config
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.model_selection._split import GroupsConsumerMixin
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
+from foldwise.data.features import take
 from foldwise.data.inputs import Inputs
+from foldwise.data.target import Target
 from foldwise.data.task import Task
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.divergence import check_losses, check_weights
 from foldwise.engines.fingerprints import fingerprint
 from foldwise.engines.protocol import HISTORY, Job, Prediction, Recipe, Trained, Watcher
 from foldwise.engines.seeding import seeded
+from foldwise.engines.sklearn.copying import fitted_steps, fresh_copy
+from foldwise.engines.sklearn.inner_splits import set_inner_splits, splits_its_rows
+from foldwise.engines.sklearn.parts import all_parts, final_estimator, is_estimator, last_step, placed_parts
+from foldwise.engines.sklearn.wrappers import (
+    TensorForm,
+    is_keras_wrapper,
+    is_skorch_net,
+    separate_checkpoints,
+)
+from foldwise.errors import InputError
 from foldwise.splits import Fit
-
-
-def fresh_copy(model: Any, seed: int) -> Any:
-    """Untrained, and with the fit's seed wherever the user left `random_state` open."""
-    copy = clone(model)
-    left_open = [
-        name for name, value in copy.get_params().items() if name.endswith("random_state") and value is None
-    ]
-    copy.set_params(**dict.fromkeys(left_open, seed))  # A FrozenEstimator's returns nothing.
-    return copy
 
 
 def weight_argument(model: Any) -> str | None:
     """The keyword by which `fit` takes weights, if it does."""
+    if _is_routed(model):
+        return _requested(model, "sample_weight")
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
         return (inner := weight_argument(last)) and f"{name}__{inner}"
     if isinstance(model, BaseSearchCV):
         return weight_argument(model.estimator)
-    return "sample_weight" if has_fit_parameter(model, "sample_weight") else None
+    return "sample_weight" if has_fit_parameter(model, "sample_weight") or is_keras_wrapper(model) else None
 
 
 def groups_argument(model: Any) -> str | None:
-    """The keyword by which `fit` takes groups, if it is a search whose splitter needs them."""
+    """The keyword by which `fit` takes groups, if a splitter inside needs them."""
+    if _is_routed(model):
+        return _requested(model, "groups")
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
         return (inner := groups_argument(last)) and f"{name}__{inner}"
     return "groups" if isinstance(model, BaseSearchCV) and isinstance(model.cv, GroupsConsumerMixin) else None
+
+
+def _is_routed(model: Any) -> bool:
+    """Whether `fit` hands its keywords to the parts that have asked for them."""
+    return get_config()["enable_metadata_routing"] and hasattr(get_routing_for_object(model), "route_params")
+
+
+def _requested(model: Any, name: str) -> str | None:
+    return name if get_routing_for_object(model).consumes("fit", [name]) else None
 
 
 def describe(model: Any) -> str:
@@ -58,45 +75,94 @@ class TrainedEstimator:
     estimator: Any
     task: Task
     labels: np.ndarray
+    """What the estimator calls each class."""
+    form: TensorForm | None = None
+    config: dict[str, Any] | None = None
+    """scikit-learn's settings during the fit."""
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
         X = inputs.take(rows)
-        predicted = np.asarray(self.estimator.predict(X))
-        if self.task == "regression":
-            return Prediction(predicted.reshape(len(rows), -1).astype(np.float64))
-        if self.task == "multilabel":
-            return Prediction(predicted.astype(np.int64), self._label_confidence(X))
-        return Prediction(self._codes(predicted.ravel()), self._class_confidence(X))
+        if self.form:
+            X = self.form.features(X, is_skorch_net(self.estimator))
+        with config_context(**self.config or {}):
+            if self.task == "regression":
+                predicted = np.asarray(self.estimator.predict(X), np.float64).reshape(len(rows), -1)
+                return Prediction(self._with_width(predicted, len(self.labels)))
+            confidence = self._confidence(X)
+            if self.task == "multilabel":
+                # A skorch net's own `predict` picks one label.
+                chosen = (
+                    confidence > 0.5 if self.form and confidence is not None else self.estimator.predict(X)
+                )
+                return Prediction(self._with_width(_dense(chosen), len(self.labels)).astype(int), confidence)
+            predicted = np.asarray(self.estimator.predict(X)).ravel()
+        if self.form and confidence is not None and not np.isin(predicted, self.labels).all():
+            return Prediction(confidence.argmax(axis=1), confidence)  # The net has outputs to spare.
+        return Prediction(self._codes(predicted), confidence)
 
     def _codes(self, labels: np.ndarray) -> np.ndarray:
         code_of = {label: code for code, label in enumerate(self.labels.tolist())}
         return np.array([code_of[label] for label in labels.tolist()], np.int64)
 
-    def _class_confidence(self, X: Any) -> np.ndarray | None:
-        """A column for every class, even one that this fit never saw."""
+    def _with_width(self, outputs: np.ndarray, width: int) -> np.ndarray:
+        if outputs.shape[1:] != (width,):
+            raise InputError(
+                f"{type(self.estimator).__name__} gives outputs of shape {outputs.shape[1:]} for each row, "
+                f"but the targets need {width}. Give it one output for each class, label or target."
+            )
+        return outputs
+
+    def _confidence(self, X: Any) -> np.ndarray | None:
+        """A column for every class or label, even one that this fit never saw."""
         if hasattr(self.estimator, "predict_proba"):
-            known, lowest = np.asarray(self.estimator.predict_proba(X), np.float64), 0.0
+            known, lowest = self._probabilities(X), 0.0
         elif hasattr(self.estimator, "decision_function"):
-            known = self.estimator.decision_function(X)
-            known = np.column_stack([-known, known]) if known.ndim == 1 else known
+            with _one_column_per_class(final_estimator(self.estimator)):
+                known = np.asarray(self.estimator.decision_function(X), np.float64)
+            known = np.column_stack([-known, known]) if known.size == len(known) else known
             lowest = known.min() - 1
         else:
             return None
-        confidence = np.full((len(known), len(self.labels)), lowest)
-        confidence[:, self._codes(self.estimator.classes_)] = known[:, : len(self.estimator.classes_)]
+        if self.task == "multilabel":
+            return self._with_width(known, len(self.labels))
+        if self.form and known.shape[1] > self.labels.max():  # A label is the number of its output.
+            known = known[:, self.labels.astype(int)]
+            return known / known.sum(axis=1, keepdims=True)
+        confidence, classes = np.full((len(known), len(self.labels)), lowest), self.estimator.classes_
+        # After a fit on one class, some estimators still give two columns.
+        known = known[:, :1] if len(classes) == 1 else self._with_width(known, len(classes))
+        confidence[:, self._codes(np.asarray(classes))] = known
         return confidence
 
-    def _label_confidence(self, X: Any) -> np.ndarray | None:
-        if not hasattr(self.estimator, "predict_proba"):
-            return (
-                self.estimator.decision_function(X) if hasattr(self.estimator, "decision_function") else None
+    def _probabilities(self, X: Any) -> np.ndarray:
+        given = self.estimator.predict_proba(X)
+        if isinstance(given, list):
+            # A table for each label, with a column for each value that the fit saw it take.
+            tables = zip(given, self.estimator.classes_, strict=True)
+            return np.column_stack([table[:, values == 1].sum(axis=1) for table, values in tables])
+        probabilities = _dense(given).astype(np.float64)
+        if probabilities.ndim == 3:  # skorch gives both sides of each sigmoid.
+            probabilities = probabilities[:, 1]
+        if probabilities.min() < -1e-6 or probabilities.max() > 1 + 1e-6:
+            raise InputError(
+                f"The predict_proba of {type(self.estimator).__name__} gives values outside 0 to 1. "
+                "For a skorch net, set predict_nonlinearity to what turns its outputs into probabilities."
             )
-        probabilities = self.estimator.predict_proba(X)
-        if not isinstance(probabilities, list):
-            return np.asarray(probabilities, np.float64)
-        # A table for each label, with a column for each value that the fit saw it take.
-        tables = zip(probabilities, self.estimator.classes_, strict=True)
-        return np.column_stack([table[:, values == 1].sum(axis=1) for table, values in tables])
+        return probabilities
+
+
+def _dense(values: Any) -> np.ndarray:
+    return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+
+
+@contextlib.contextmanager
+def _one_column_per_class(estimator: Any) -> Iterator[None]:
+    """A support vector machine may be set to give one for each pair of classes, which changes no fit."""
+    with contextlib.ExitStack() as restore:
+        if vars(estimator).get("decision_function_shape") == "ovo":
+            restore.callback(setattr, estimator, "decision_function_shape", "ovo")
+            estimator.decision_function_shape = "ovr"
+        yield
 
 
 class SklearnEngine:
@@ -106,16 +172,27 @@ class SklearnEngine:
     model_bytes = 0
 
     def __init__(self, source: ModelSource, sample: Job) -> None:
-        self._source, model = source, source.example
+        self._source, model, target = source, source.example, sample.data.target
+        if target.soft is not None:
+            _check_soft_labels(model, target)
+        self._form = _tensor_form(model, sample)
+        self._is_coded = target.task == "classification" and not _takes_labels(target.labels, self._form)
         confidence: Literal["probabilities", "decision values"] | None = None
-        if sample.data.target.task != "regression":
+        if target.task != "regression":
             if hasattr(model, "predict_proba"):
                 confidence = "probabilities"
             elif hasattr(model, "decision_function"):
                 confidence = "decision values"
-        last = _last_step(model)
+        last = last_step(model)
         is_linear = getattr(last, "activation", None) == "identity" and bool(np.size(last.hidden_layer_sizes))
-        self.recipe = Recipe("sklearn", describe(model), "", is_linear=is_linear, confidence=confidence)
+        notes = [
+            f"Any validation split inside {name} ignores groups, copies and time. "
+            "That can weaken the model, but does not flatter its score."
+            for name in set_inner_splits(fresh_copy(model, 0), sample.fit)
+        ]
+        self.recipe = Recipe(
+            "sklearn", describe(model), "", is_linear=is_linear, confidence=confidence, notes=tuple(notes)
+        )
 
     def identity(self) -> dict[str, str]:
         return estimator_identity(self._source.example)
@@ -131,31 +208,70 @@ class SklearnEngine:
     def _train(self, job: Job) -> Trained:
         fit, data, target = job.fit, job.data, job.data.target
         estimator = fresh_copy(self._source.for_job(job), fit.seed)
-        offered = {
-            weight_argument(estimator): data.weights,
-            groups_argument(estimator): fit.plan.groups if fit.plan else None,
-        }
-        extras = {name: values[fit.train] for name, values in offered.items() if name and values is not None}
+        set_inner_splits(estimator, fit)
+        separate_checkpoints(estimator, fit)
+        # The user's own labels where possible, because an estimator's `class_weight` may name them.
+        labels = np.arange(target.n_outputs) if self._is_coded else target.labels
+        rows, weights = fit.train, None if data.weights is None else data.weights[fit.train]
+        X, y = data.inputs.take(rows), target.values[rows] if self._is_coded else target.as_given(rows)
+        if target.soft is not None:  # A row for each class that it may be, weighted by how likely that is.
+            places, classes = target.soft[rows].nonzero()
+            X, y = take(X, places), labels[classes]
+            weights = target.soft[rows[places], classes] * (1 if weights is None else weights[places])
+        if self._form:
+            X, y = self._form.features(X, is_skorch_net(estimator)), self._form.targets(y)
+        groups = None if fit.plan is None or fit.plan.groups is None else fit.plan.groups[rows]
+        offered = {weight_argument(estimator): weights, groups_argument(estimator): groups}
+        extras = {name: values for name, values in offered.items() if name and values is not None}
         with seeded(fit.seed):
             try:
-                # The user's own labels, because an estimator's `class_weight` may name them.
-                estimator.fit(data.inputs.take(fit.train), target.decode(target.values[fit.train]), **extras)
+                estimator.fit(X, y, **extras)
             finally:
-                history = _checked_history(fit, _last_step(estimator))
-            model = TrainedEstimator(estimator, target.task, target.labels)
+                history = _checked_history(fit, last_step(estimator))
+            config = {"transform_output": get_config()["transform_output"]}
+            model = TrainedEstimator(estimator, target.task, labels, self._form, config)
             return Trained(model, model.predict(data.inputs, fit.test), history)
+
+
+def _check_soft_labels(model: Any, target: Target) -> None:
+    """Repeated rows would mislead other steps, and lie on both sides of an inner split."""
+    is_alone = sum(map(is_estimator, all_parts(model))) == 1 and not splits_its_rows(model)
+    if not (target.task == "classification" and is_alone and weight_argument(model)):
+        raise InputError(
+            f"{type(model).__name__} cannot be trained on these soft labels. That takes one class for each "
+            "row, and a single estimator that takes sample_weight and makes no split of its own. "
+            "Give the likeliest classes as y, or use fw.MLP."
+        )
+
+
+def _takes_labels(labels: np.ndarray, form: TensorForm | None) -> bool:
+    """skorch takes the numbers of outputs, and scikit-learn whole numbers or words."""
+    if form is not None:
+        return form.target_shape is None and labels.dtype.kind in "iu" and labels.min() >= 0
+    if labels.dtype.kind == "f":
+        return not (labels % 1).any()
+    return labels.dtype.kind in "biu" or all(isinstance(label, str) for label in labels)
+
+
+def _tensor_form(model: Any, sample: Job) -> TensorForm | None:
+    if not is_skorch_net(net := final_estimator(model)):
+        return None
+    target, rows = sample.data.target, sample.fit.train[:2]
+    before = next(steps for part, steps in placed_parts(model) if part is net)
+    is_classes = target.task == "classification"
+    # A search may complete the net, and a real fault shows again in the fit, which names it.
+    with seeded(sample.fit.seed), contextlib.suppress(Exception):
+        X = fitted_steps(before, sample)(sample.data.inputs.take(rows))
+        return TensorForm.of(fresh_copy(net, 0).initialize(), X, is_classes)
+    return TensorForm("float32", None if is_classes else target.as_given(rows).shape[1:], False)
 
 
 def estimator_identity(model: Any) -> dict[str, str]:
     """Each setting by name, so that a difference can be named."""
     settings = {"estimator": type(model).__name__, "code": fingerprint(type(model))}
-    for name, value in clone(model).get_params().items():
+    for name, value in fresh_copy(model, None).get_params().items():
         settings[name] = repr(value) if isinstance(value, str | int | float | None) else fingerprint(value)
     return settings
-
-
-def _last_step(model: Any) -> Any:
-    return _last_step(model[-1]) if isinstance(model, Pipeline) else model
 
 
 def _checked_history(fit: Fit, estimator: Any) -> np.ndarray:

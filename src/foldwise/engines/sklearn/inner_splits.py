@@ -1,0 +1,84 @@
+"""An estimator's own validation splits, made to obey the run's groups, copies and time."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection._split import GroupsConsumerMixin
+
+from foldwise.engines.sklearn.parts import all_parts, has_base, is_estimator, parts_on_all_rows
+from foldwise.engines.sklearn.wrappers import is_skorch_net
+from foldwise.splits import Fit, Plan
+from foldwise.splits.dealing import deal_folds, strata_of
+from foldwise.splits.forward import past_of, period_starts
+
+DEFAULT_FOLDS = 5
+_PREDICT_EVERY_ROW = "sklearn._BaseStacking", "sklearn.CalibratedClassifierCV"
+_TAKE_SPLITS = (
+    *_PREDICT_EVERY_ROW,
+    "sklearn.BaseSearchCV",
+    "sklearn.LinearModelCV",
+    "sklearn.LogisticRegressionCV",
+    "sklearn.RFECV",
+    "sklearn.SequentialFeatureSelector",
+    "sklearn.TunedThresholdClassifierCV",
+    "skorch.ValidSplit",
+)
+
+Splits = list[tuple[np.ndarray, np.ndarray]]
+
+
+def splits_its_rows(part: Any) -> bool:
+    if is_skorch_net(part):
+        return has_base(part.train_split, "skorch.ValidSplit")
+    settings = vars(part) if is_estimator(part) else {}
+    stops_early = settings.get("early_stopping", settings.get("n_iter_no_change"))
+    return bool(stops_early) or not isinstance(settings.get("cv", "prefit"), str)
+
+
+def set_inner_splits(model: Any, fit: Fit) -> list[str]:
+    """Fill in each split that is given only as a number. Returns the parts that still split blindly."""
+    plan = fit.plan
+    if plan is None or (plan.clusters is None and plan.time is None):
+        return []
+    direct, blind = {id(part) for part in parts_on_all_rows(model)}, []
+    for part in filter(splits_its_rows, all_parts(model)):
+        holder = part.train_split if is_skorch_net(part) else part
+        folds = _open_folds(holder, plan) if id(part) in direct else None
+        if folds and (splits := _splits(plan, fit, folds)):
+            holder.cv = splits
+            if holder is not part:  # skorch uses the first split only, and checks that it is stratified.
+                holder.cv, holder.stratified = splits[-1:], False
+        elif not isinstance(getattr(holder, "cv", None), GroupsConsumerMixin) and not (
+            plan.time is not None and has_base(getattr(holder, "cv", None), "sklearn.TimeSeriesSplit")
+        ):
+            blind.append(type(part).__name__)
+    return list(dict.fromkeys(blind))
+
+
+def _open_folds(holder: Any, plan: Plan) -> int | None:
+    """How many folds it asks for, if it leaves open which and can be told."""
+    if not has_base(holder, *_TAKE_SPLITS) or (
+        plan.time is not None and has_base(holder, *_PREDICT_EVERY_ROW)
+    ):
+        return None
+    if isinstance(cv := holder.cv, float) and has_base(holder, "skorch.ValidSplit"):
+        return max(2, round(1 / cv))
+    return DEFAULT_FOLDS if cv is None else cv if isinstance(cv, int) else None
+
+
+def _splits(plan: Plan, fit: Fit, folds: int) -> Splits:
+    """As positions among the fit's training rows. None if those hold too few groups or times."""
+    clusters = None if plan.clusters is None else plan.clusters[fit.train]
+    if plan.time is not None:
+        time = plan.time[fit.train]
+        folds = min(folds, len(np.unique(time)) - 1)
+        starts = period_starts(time, np.arange(1, folds + 1) / (folds + 1)) if folds else []
+        tests = [np.searchsorted(starts, time, "right") == fold + 1 for fold in range(folds)]
+        sides = [(past_of(test, time, plan.gap, clusters), test) for test in tests]
+    else:
+        folds = min(folds, len(np.unique(clusters)))
+        dealt = deal_folds(
+            strata_of(plan.target, fit.train), clusters, folds, np.random.default_rng(fit.seed)
+        )
+        sides = [(dealt != fold, dealt == fold) for fold in range(folds)]
+    return [(train.nonzero()[0], test.nonzero()[0]) for train, test in sides if train.any()]
