@@ -1,5 +1,6 @@
 """The automatic preprocessing of one fit: imputing, scaling and one-hot encoding, learned on its rows."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,11 @@ MOST_SLOTS = 100
 """A column with more categories keeps its commonest ones, and the rest share the last slot."""
 
 BLOCK_VALUES = 1 << 17
+
+LEAST_REACH, BEYOND_REACH = 3.0, 1.5
+MOST_WILD = 0.002
+"""More than this share of a column's values, at one end, are a part of its distribution."""
+FEWEST_TAME = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +30,16 @@ class Encoding:
     slots: np.ndarray
     """For each category code, the input that it sets to one, or −1."""
     shape: tuple[int, ...]
+    reach: np.ndarray | None = None
+    """How many standard deviations out each number's ordinary values go.
+
+    A value beyond the square of that is wild, and is brought in to `BEYOND_REACH` times it. The square
+    leaves a long tail its room.
+    """
+
+    @property
+    def reaches(self) -> np.ndarray:
+        return np.full(len(self.center), np.inf, np.float32) if self.reach is None else self.reach
 
     @classmethod
     def learn(
@@ -36,43 +52,84 @@ class Encoding:
     ) -> "Encoding":
         """If the numbers are samples of some `shape`, those along `shared_axes` share a mean and scale."""
         numbers = matrix.shape[1] - len(level_counts)
-        mean, variance = _moments(matrix[:, :numbers], rows)
+        # The columns that share a mean and scale, as (positions, channels).
+        members = np.arange(numbers)[None]
         if shape and shared_axes:
-            means = mean.reshape(shape)
-            shared = means.mean(shared_axes, keepdims=True)
-            pooled = (
-                shared,
-                (variance.reshape(shape) + (means - shared) ** 2).mean(shared_axes, keepdims=True),
-            )
-            mean, variance = (np.broadcast_to(moment, shape).ravel() for moment in pooled)
-        scale = np.divide(1, np.sqrt(np.abs(variance)), out=np.zeros(numbers), where=variance > 1e-70)
+            members = np.moveaxis(members.reshape(shape), shared_axes, range(len(shared_axes)))
+            members = members.reshape(math.prod(shape[axis] for axis in shared_axes), -1)
+        mean, scale, reach = figures = np.empty((3, numbers), np.float32)
+        figures[:, members] = _standardisation(matrix[:, :numbers], rows, members)[:, None]
         seen = np.bincount(matrix[rows, numbers:].astype(np.intp).ravel(), minlength=sum(level_counts))
         slots, width = [np.empty(0)], numbers
         for counts in np.split(seen, np.cumsum(level_counts))[:-1]:
             slots.append(_assign_slots(counts, first=width))
             width += min(len(counts) - 1, MOST_SLOTS)
-        return cls(
-            mean.astype("f4"), scale.astype("f4"), np.concatenate(slots).astype("f4"), shape or (width,)
-        )
+        return cls(mean, scale, np.concatenate(slots).astype("f4"), shape or (width,), reach)
 
     def apply(self, matrix: np.ndarray) -> np.ndarray:
         numbers = len(self.center)
         encoded = np.zeros((len(matrix), np.prod(self.shape)), np.float32)
-        np.multiply(matrix[:, :numbers] - self.center, self.scale, out=encoded[:, :numbers])
-        encoded[np.isnan(encoded)] = 0
+        values, reach = encoded[:, :numbers], self.reaches
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.multiply(matrix[:, :numbers] - self.center, self.scale, out=values)
+            if (odd := ~(np.abs(values) <= reach * reach)).any():
+                values[odd] = np.nan_to_num(np.sign(values[odd]) * reach[odd.nonzero()[1]] * BEYOND_REACH)
         slots = self.slots[matrix[:, numbers:].astype(np.intp)].astype(np.intp)
         encoded[np.nonzero(slots >= 0)[0], slots[slots >= 0]] = 1
         return encoded.reshape(len(matrix), *self.shape)
 
 
-def _moments(matrix: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Means and variances of the known values, a block at a time to spare memory."""
+def _standardisation(matrix: np.ndarray, rows: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Each channel's mean, scale and reach, from its values other than the wild ones."""
+    means, variances, lows, highs = (figure[members] for figure in _moments(matrix, rows))
+    mean = means.mean(axis=0)
+    variance = (variances + (means - mean) ** 2).mean(axis=0)
+    farthest = np.fmax(np.fmax.reduce(highs) - mean, mean - np.fmin.reduce(lows))
+
+    # Wild values inflate the variance, yet they still stand out against it.
+    count = len(rows) * len(members)
+    is_suspect = farthest**2 > min(36, count / 5) * variance
+    suspects = np.flatnonzero(is_suspect & (count > FEWEST_TAME) & (matrix.dtype.kind == "f"))
+    step = max(1, BLOCK_VALUES // count)
+    for first in range(0, len(suspects), step):
+        channels = suspects[first : first + step]
+        values = matrix[np.ix_(rows, members[:, channels].ravel())].reshape(count, -1).T
+        if (wild := _find_wild(values := np.sort(values))).any():
+            channels, tame = channels[wild.any(axis=1)], np.where(wild, np.nan, values)[wild.any(axis=1)]
+            mean[channels], variance[channels] = np.nanmean(tame, 1, float), np.nanvar(tame, 1, float)
+            farthest[channels] = np.nanmax(np.abs(tame - mean[channels, None]), axis=1)
+    scale = np.divide(1, np.sqrt(np.abs(variance)), out=np.zeros(len(mean)), where=variance > 1e-70)
+    return np.stack([mean, scale, np.fmax(farthest * scale, LEAST_REACH)])
+
+
+def _find_wild(values: np.ndarray) -> np.ndarray:
+    """Marks the few values of each sorted line that lie beyond the square of the others' reach."""
+    known = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
+    ends, places = max(2, int(MOST_WILD * values.shape[1])), np.arange(values.shape[1])
+    is_inner = (places >= ends) & (places < known - ends)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        count = is_inner.sum(axis=1, keepdims=True)
+        distances = np.abs(values - np.sum(values, 1, float, keepdims=True, where=is_inner) / count)
+        distances /= np.sqrt(np.sum(distances**2, 1, keepdims=True, where=is_inner) / count)
+    inner_reach = np.max(distances, 1, keepdims=True, where=is_inner, initial=LEAST_REACH)
+    outer = np.hstack([distances[:, :ends], np.take_along_axis(distances, known - 1 - places[:ends], 1)])
+    outer = np.sort(np.hstack([inner_reach, np.fmax(outer, inner_reach)]))
+    is_jump = outer[:, 1:] > outer[:, :-1] ** 2
+    nearest_wild = np.min(outer[:, 1:], 1, keepdims=True, where=is_jump, initial=np.inf)
+    # A column that is constant but for a few values, such as a rare flag, has no scale to judge them by.
+    return (distances >= nearest_wild) & np.isfinite(nearest_wild) & (known > FEWEST_TAME)
+
+
+def _moments(matrix: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Means, variances, minima and maxima of the known values, a block at a time to spare memory."""
     step = max(1, BLOCK_VALUES // max(matrix.shape[1], 1))
     count, total, squares = np.zeros((3, matrix.shape[1]))
     # Measuring from one of a column's own values leaves a constant column with a variance of exactly zero.
-    pivot = matrix[rows[0]].astype(np.float64)
+    pivot = low = high = matrix[rows[0]].astype(np.float64)
     for first in range(0, len(rows), step):
-        block = matrix[rows[first : first + step]].astype(np.float64)
+        block = matrix[rows[first : first + step]]
+        low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
+        block = block.astype(np.float64)
         count += len(block)
         if (gaps := np.isnan(block)).any() or np.isnan(pivot).any():
             pivot = np.where(np.isnan(pivot), np.fmax.reduce(block), pivot)
@@ -82,7 +139,7 @@ def _moments(matrix: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarr
         total += block.sum(axis=0)
         squares += np.einsum("ij,ij->j", block, block)
     shift = total / np.maximum(count, 1)
-    return np.nan_to_num(pivot) + shift, squares / np.maximum(count, 1) - shift**2
+    return np.nan_to_num(pivot) + shift, squares / np.maximum(count, 1) - shift**2, low, high
 
 
 def _assign_slots(counts: np.ndarray, first: int) -> np.ndarray:

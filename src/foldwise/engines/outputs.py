@@ -47,6 +47,8 @@ def interpret(outputs: np.ndarray, task: Task, head: Head) -> Prediction:
 
 def loss_targets(target: Target, width: int, as_codes: bool) -> np.ndarray:
     """The targets as a loss reads them: a column of class codes, or a value for each output."""
+    if target.soft is not None and not as_codes:
+        return np.ascontiguousarray(target.soft[:, -width:], np.float32)
     if target.task == "classification" and width > 1 and not as_codes:
         return (target.values[:, None] == np.arange(width)).astype(np.float32)
     return np.ascontiguousarray(target.values.reshape(len(target.values), -1), np.float32)

@@ -13,6 +13,7 @@ import numpy as np
 from foldwise.data.features import as_array, as_matrix
 from foldwise.data.inputs import Inputs, Source
 from foldwise.data.task import Task
+from foldwise.engines.choosing import Untranslatable
 from foldwise.engines.divergence import check_losses, check_weights
 from foldwise.engines.outputs import Head, check_width, interpret, loss_targets
 from foldwise.engines.protocol import Job, Prediction, Recipe, Trained, Watcher
@@ -61,6 +62,9 @@ class CompiledEngine:
         """`design` gives each fit's blueprint. It is called on the training threads."""
         self._design, self._augment = design, augment
         self._example = blueprint = design(sample)
+        loss = blueprint.training.loss
+        if sample.data.target.soft is not None and loss.name == "softmax" and loss.clip:
+            raise Untranslatable("its loss clips the probability of each class of a soft label")
         _workspaces()  # Here, where Ctrl-C can stop a compilation, and not on a training thread.
         self.model_bytes = sum(parameter.value.nbytes for parameter in blueprint.network.parameters())
         stopping = blueprint.training.stopping
@@ -100,7 +104,8 @@ class CompiledEngine:
             if self._augment
             else data.inputs
         )
-        targets = loss_targets(data.target, width, as_codes=training.loss.name == "softmax")
+        as_codes = training.loss.name == "softmax" and data.target.soft is None
+        targets = loss_targets(data.target, width, as_codes)
         space = _workspaces().TrainingSpace(network, training, fit, inputs, targets, data.weights)
         spread_out = fit.train[:: max(1, len(fit.train) // ROWS_FOR_UNTRAINED_LOSS)]
         _, untrained_loss = space.outputs(spread_out, watcher.halt)

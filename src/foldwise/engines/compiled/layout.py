@@ -1,7 +1,7 @@
 """A `Network` laid out in memory, as the records that the kernels read."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 import numpy as np
 
@@ -144,6 +144,7 @@ class Layout:
 
     def _add(self, layer: net.Layer) -> None:
         x = self.output
+        _check_fit(layer, x)
         match layer:
             case net.Dense() | net.Conv():
                 self._add_weighted(layer)
@@ -190,14 +191,12 @@ class Layout:
                 self.output = x._replace(
                     height=1, width=1, channels=x.height * x.width * x.channels, pitch=x.stride
                 )
+            case _:
+                assert_never(layer)
 
     def _add_weighted(self, layer: net.Dense | net.Conv) -> None:
         x, shape = self.output, layer.weights.value.shape
         depth, units = math.prod(shape[:-1]), shape[-1]
-        if x.channels != shape[-2] or (isinstance(layer, net.Dense) and x.height * x.width > 1):
-            raise ValueError(
-                f"A layer with weights of shape {shape} cannot take {x.height}×{x.width}×{x.channels} inputs."
-            )
         bias = layer.bias or net.Parameter(np.zeros(units, np.float32), trainable=False)
         if isinstance(layer, net.Conv):
             self._repack(packed=True)
@@ -218,6 +217,19 @@ class Layout:
             memo=self.reserve(y.height * y.width * spaced(depth)),
             **fields,
         )
+
+
+def _check_fit(layer: net.Layer, x: Tensor) -> None:
+    shapes = {name: parameter.value.shape for name, parameter in net.parameters_of(layer).items()}
+    fits, channels = True, x.channels
+    if isinstance(layer, net.Dense | net.Conv):
+        *taken, channels = shapes.pop("weights")
+        size = layer.window.size if isinstance(layer, net.Conv) else ()
+        fits = taken == [*size, x.channels] and (bool(size) or x.height * x.width == 1)
+    if isinstance(layer, net.Conv | net.Pool):
+        fits &= min(layer.window.places(x.height, x.width)) > 0
+    if not fits or any(shape != (channels,) for shape in shapes.values()):
+        raise ValueError(f"This {type(layer).__name__} cannot take {x.height}×{x.width}×{x.channels} inputs.")
 
 
 def _can_step_itself(layer: net.Layer) -> bool:

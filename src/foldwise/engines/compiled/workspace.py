@@ -1,4 +1,7 @@
-"""One network with its data attached: Python's handle on the kernels."""
+"""One network with its data attached: Python's handle on the kernels.
+
+The kernels check no bounds, so every length and index is checked here.
+"""
 
 import math
 
@@ -18,6 +21,15 @@ SCORING_BATCH = 32
 _NO_RATES = np.empty(0)
 
 
+def _require(holds: object, problem: str) -> None:
+    if not holds:
+        raise ValueError(f"{problem}.")
+
+
+def _are_indices(values: np.ndarray, length: int) -> bool:
+    return values.size == 0 or bool(values.min() >= 0 and values.max() < length)
+
+
 class Workspace:
     """Enough to predict with."""
 
@@ -35,25 +47,45 @@ class Workspace:
     def outputs(self, rows: np.ndarray, halt: np.ndarray) -> tuple[np.ndarray, float]:
         """The logits or values for these rows, and their loss if there are targets."""
         outputs = np.empty((len(rows), self._layout.output.channels), np.float32)
-        rows = np.array(rows, np.int64)
+        rows = self._checked_rows(rows)
         return outputs, evaluate(*self._tables(), rows, _NO_RATES, address_of(outputs), halt)
 
     def _tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._setup, self._layout.layers, self._layout.trainable
 
+    def _checked_rows(self, rows: np.ndarray) -> np.ndarray:
+        """A copy, which the kernels may shuffle."""
+        rows, count = np.array(rows, np.int64), len(self._matrix)
+        _require(rows.ndim == 1 and _are_indices(rows, count), f"A row lies outside the {count:,} inputs")
+        return rows
+
     def _attach(self, inputs: Inputs) -> None:
         self._matrix = matrix = inputs.source.matrix  # The kernels hold only its address.
         encoding, layout, shape = inputs.encoding, self._layout, self.network.input_shape
         width = math.prod(encoding.shape) if encoding else matrix.shape[1]
-        if width != math.prod(shape):
-            raise ValueError(f"The network takes rows of shape {shape}, but these have {width} values.")
+        _require(width == math.prod(shape), f"The network takes rows of shape {shape}, not of {width} values")
+        _require(
+            matrix.dtype in (np.float32, np.uint8) and matrix.flags.c_contiguous and matrix.flags.aligned,
+            "The inputs are not contiguous rows of float32 or bytes",
+        )
         fields = {"numbers": matrix.shape[1]}
         if encoding:
+            numbers = len(encoding.center)
+            _require(
+                numbers == len(encoding.scale) == len(encoding.reaches) <= min(width, matrix.shape[1])
+                and _are_indices(matrix[:, numbers:], len(encoding.slots))
+                and _are_indices(encoding.slots + 1, width + 1),
+                "The encoding does not fit the inputs",
+            )
             fields = {
-                "numbers": len(encoding.center),
+                "numbers": numbers,
                 "slots": self._stored(encoding.slots, len(encoding.slots)),
             }
-            for name, values in ("center", encoding.center), ("scale", encoding.scale):
+            for name, values in (
+                ("center", encoding.center),
+                ("scale", encoding.scale),
+                ("reach", encoding.reaches),
+            ):
                 ordered = values.reshape(shape[-1], -1).T.ravel() if self.network.channels_first else values
                 fields[name] = self._stored(ordered, layout.input.stride)
         self._setup["source"][0] = records.Source.row(
@@ -82,13 +114,25 @@ class TrainingSpace(Workspace):
         targets: np.ndarray,
         weights: np.ndarray | None,
     ) -> None:
+        _require(len(fit.train) > 0, "There are no training rows")
         batch_size = min(training.batch_size, len(fit.train))
         plain_sgd = training.optimizer.name == "sgd" and not training.optimizer.momentum
         super().__init__(network, inputs, batch_size + training.join_last_row, plain_sgd)
         layout, setup, stopping = self._layout, self._setup[0], training.stopping
-        self._training, self._targets = training, targets
+        self._training, self._targets = training, np.ascontiguousarray(targets, np.float32)
         self._weights = None if weights is None else weights.astype(np.float32)
-        self._rows = [np.array(rows, np.int64) for rows in (fit.train, fit.stop, fit.test)]
+        self._rows = [self._checked_rows(rows) for rows in (fit.train, fit.stop, fit.test)]
+        count, outputs, is_softmax = (
+            len(self._matrix),
+            layout.output.channels,
+            training.loss.name == "softmax",
+        )
+        are_codes = is_softmax and targets.shape == (count, 1)
+        _require(
+            _are_indices(targets, outputs) if are_codes else targets.shape == (count, outputs),
+            f"Targets of shape {targets.shape} do not fit {count:,} inputs and {outputs} outputs",
+        )
+        _require(weights is None or weights.shape == (count,), "The weights are not one for each row")
         self._history = np.full((training.epochs, len(HISTORY)), np.nan)
         self._best = layout.allocate(layout.state_size if stopping else 0)
         self._progress = setup["progress"]
@@ -97,6 +141,7 @@ class TrainingSpace(Workspace):
 
         loss, optimizer = vars(training.loss).copy(), vars(training.optimizer).copy()
         room = padded(layout.output.channels) * layout.capacity
+        loss["soft"] = is_softmax and not are_codes
         buffers = {name: layout.reserve(room) for name in ("outputs", "gradient", "targets", "weights")}
         setup["head"] = records.Head.row(
             kind=records.LossKind[loss.pop("name")], capacity=layout.capacity, **loss, **buffers
@@ -109,7 +154,7 @@ class TrainingSpace(Workspace):
         setup["state"] = address_of(layout.state), layout.state_size, address_of(self._best)
         setup["progress"] = records.Progress.row(random=fit.seed, best_score=math.inf)
         source = setup["source"]
-        source["targets"], source["target_width"] = address_of(targets), targets.shape[1]
+        source["targets"], source["target_width"] = address_of(self._targets), targets.shape[1]
         source["weights"] = 0 if self._weights is None else address_of(self._weights)
         setup["batch_size"], setup["batches"], setup["shuffle"] = (
             batch_size,

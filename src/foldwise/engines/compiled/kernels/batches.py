@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.data.encoding import BEYOND_REACH
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
+from foldwise.engines.compiled.kernels.maths import sign
 from foldwise.engines.compiled.kernels.matrices import clear_vectors, copy_exactly
 from foldwise.engines.compiled.kernels.records import Head, Progress, Source, Tensor
 from foldwise.engines.compiled.kernels.vectors import (
     LANES,
     Address,
+    absolute,
     load,
     load_byte,
     load_one,
@@ -85,8 +88,9 @@ def fetch_inputs(source: Source, batch: Tensor, rows: np.ndarray) -> None:
     for i, row in enumerate(rows):
         out = address + i * stride
         for j in range(0, stride, LANES):
-            value = load(out + j)
-            store(out + j, where(value == value, (value - load(center + j)) * load(scale + j), 0.0))
+            value, reach = (load(out + j) - load(center + j)) * load(scale + j), load(source.reach + j)
+            tamed = where(value == value, sign(value) * reach * BEYOND_REACH, 0.0)
+            store(out + j, where(absolute(value) <= reach * reach, value, tamed))
         for column in range(numbers, width):
             slot = int(load_one(source.slots + int(_read(source, row * width + column))))
             if slot >= 0:

@@ -20,7 +20,7 @@ from foldwise.engines.compiled.kernels.vectors import (
 
 @inlined
 def _softmax(head: Head, first: int, classes: int, factor: Vector) -> tuple[Vector, Vector]:
-    """Cross-entropy against one class per sample. Returns the losses, and 1 where the class is right."""
+    """Cross-entropy against a class or a soft label. Returns the losses, and 1 where the class is right."""
     logits, gradient, stride = head.outputs + first, head.gradient + first, head.capacity
     label = load(head.targets + first)
     top = splat(-math.inf)
@@ -30,6 +30,12 @@ def _softmax(head: Head, first: int, classes: int, factor: Vector) -> tuple[Vect
         guess, top = where(logit > top, c, guess), where(logit > top, logit, top)
         true_logit = where(label == c, logit, true_logit)
         logit_sum += logit
+    if head.soft:
+        true_logit = likeliest = splat(0.0)
+        for c in range(classes):
+            share = load(head.targets + first + c * stride)
+            label, likeliest = where(share > likeliest, c, label), where(share > likeliest, share, likeliest)
+            true_logit += share * load(logits + c * stride)
     for c in range(classes):
         grown = exp(load(logits + c * stride) - top)
         store(gradient + c * stride, grown)
@@ -42,8 +48,11 @@ def _softmax(head: Head, first: int, classes: int, factor: Vector) -> tuple[Vect
         loss, factor = held, where(held == loss, factor, 0.0)
     to_probability = 1.0 / exp_sum
     for c in range(classes):
-        error = load(gradient + c * stride) * to_probability - where(label == c, on + off, off)
-        store(gradient + c * stride, error * factor)
+        if head.soft:
+            wanted = load(head.targets + first + c * stride) * on + off
+        else:
+            wanted = where(label == c, on + off, off)
+        store(gradient + c * stride, (load(gradient + c * stride) * to_probability - wanted) * factor)
     return loss, where(guess == label, 1.0, 0.0)
 
 
@@ -72,7 +81,7 @@ def _per_output(head: Head, first: int, outputs: int, factor: Vector) -> tuple[V
         output, target = load(head.outputs + at), load(head.targets + at)
         one_loss, slope = _loss_and_slope(head, output, target)
         loss += one_loss
-        right = where(where(output > 0.0, 1.0, 0.0) == target, right, 0.0)
+        right = where(where(output > 0.0, 1.0, 0.0) == where(target > 0.5, 1.0, 0.0), right, 0.0)
         store(head.gradient + at, slope * factor)
     return loss / outputs, right
 

@@ -126,6 +126,7 @@ class Source(Record):
     center: Address
     """Zero for no encoding."""
     scale: Address
+    reach: Address
     slots: Address
     """Where each category code puts its one, or −1."""
     targets: Address
@@ -142,6 +143,8 @@ class Head(Record):
     huber_delta: float
     label_smoothing: float
     clip: float
+    soft: bool
+    """Whether softmax's targets are a probability for each class, and not a class code."""
     divide_by_weights: bool
     divide_penalty: bool
     capacity: int

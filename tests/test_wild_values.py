@@ -1,0 +1,47 @@
+"""One wild value spoils neither its own fold nor the fits that train on it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+
+import foldwise as fw
+
+
+def r2(model, X, y):
+    return fw.cross_validate(model, X, y, cv=5, n_jobs=1).summary.estimate["r2"]
+
+
+@pytest.mark.parametrize("wild", [40, -1e6, 3e38])
+@pytest.mark.parametrize("column", [0, 3])
+@pytest.mark.parametrize("model", [fw.MLP((16,)), Ridge()], ids=["compiled", "sklearn"])
+def test_a_wild_value_in_a_telling_or_an_idle_column(model, column, wild):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 4))
+    y = X[:, 0] + 0.2 * rng.normal(size=500)
+    X[7, column], X[9, column] = wild, np.nan
+    assert r2(model, pd.DataFrame(X).assign(site=rng.choice(["a", "b"], 500)), y) > 0.87
+
+
+def test_a_wild_value_in_a_sequence():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=300)
+    X = y[:, None, None] + 0.3 * rng.normal(size=(300, 8, 2))
+    X[7, 3, 0], X[11, 5, 1] = 1e7, -1e7
+    assert r2(fw.CNN((8,), dimensions=1, dropout=0.0), X, y) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_long_tail_and_a_rare_flag_are_not_wild(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"income": rng.lognormal(0, 1.5, 2000), "flag": np.arange(2000) % 250 == 0})
+    y = table.income + 50 * table.flag + 0.1 * rng.normal(size=2000)
+    assert r2(Ridge(0.01), table.assign(site=rng.choice(["a", "b"], 2000)), y) > 0.999
+
+
+def test_rare_spikes_can_still_mark_a_class():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(12000, 3)), np.arange(12000) % 600 == 0
+    X[y, 0] = rng.uniform(500, 900, y.sum())
+    result = fw.cross_validate(fw.MLP((16,)), X, y, cv=3, metrics="average_precision")
+    assert result.summary.estimate.iloc[0] > 0.95
