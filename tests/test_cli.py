@@ -108,7 +108,7 @@ def test_a_model_from_a_file(foldwise, tmp_path):
     [
         ("missing.csv", "does not exist"),
         ("data.csv --target knid", "'kind'"),
-        ("data.csv --folds many", "--folds takes"),
+        ("data.csv --folds many", "no column 'many'"),
         ("data.csv --folds 200", "at least 200 rows"),
         ("data.csv --hidden 8,x", "--hidden takes"),
         ("data.csv --model linear --hidden 8", "--hidden does not apply"),

@@ -165,9 +165,42 @@ ROWS = np.arange(20)
         ({"time": list("abcdefghij") * 2}, "numbers or dates"),
         ({"groups": [None, *ROWS[1:]]}, "no value in row 0"),
         ({"cv": 10, "repeats": 10**6}, "limit"),
-        *(({"cv": cv}, "cv must be") for cv in (1, 0, 1.5, True, "five")),
+        *(({"cv": cv}, "cv must be") for cv in (1, 0, 1.5, True)),
+        ({"cv": "five"}, "names a column"),
     ],
 )
 def test_bad_splits_are_refused(options, message):
     with pytest.raises(fw.InputError, match=message):
         run(ROWS % 2, **options)
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2], [1, 2, 7], ["a", "b", "c"]])
+def test_folds_come_from_a_column_which_is_no_feature(blobs, names, tmp_path):
+    X, y = blobs
+    codes = np.random.default_rng(0).integers(3, size=150)
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y, part=np.array(names)[codes])
+    table.to_csv(tmp_path / "table.csv", index=False)
+    pairs = [(np.flatnonzero(codes != code), np.flatnonzero(codes == code)) for code in range(3)]
+    for data, target in (table, "y"), (tmp_path / "table.csv", None):
+        result = fw.cross_validate(fw.MLP((4,)), data, target, cv="part", epochs=1)
+        assert [test.tolist() for _, test in result.folds] == [test.tolist() for _, test in pairs]
+        assert result.scores.fold.tolist() == ([0, 1, 2] if names[0] == "a" else names)
+        assert "MLP 5-4-3" in str(result)
+    result.report(tmp_path / "report.html")
+
+
+def test_a_fold_column_can_mark_rows_that_only_train(blobs):
+    def sizes(part, **options):
+        table = pd.DataFrame(blobs[0]).assign(part=np.repeat(part, 50), shop=np.arange(150) % 7)
+        result = fw.cross_validate(fw.MLP((4,)), table, blobs[1], cv="part", epochs=1, **options)
+        return [(len(train), len(test)) for train, test in result.folds]
+
+    assert sizes([-1, 0, 1]) == [(100, 50), (100, 50)]
+    assert sizes(["Train", "Train", "test"]) == [(100, 50)]
+    assert sizes(["train", "valid", "test"]) == [(50, 50), (50, 50)]
+    with pytest.raises(fw.InputError, match="no fold for row 50"):
+        sizes([0, np.nan, 1])
+    with pytest.raises(fw.InputError, match="does not hold folds"):
+        sizes([0, 0, 0])
+    with pytest.raises(fw.InputError, match="in both training and test"):
+        sizes([0, 1, 2], groups="shop")

@@ -14,6 +14,7 @@ from foldwise.models.builtin import LONGEST_SIDE, BuiltIn
 from foldwise.result import Result
 from foldwise.searching.outcome import Search
 from foldwise.splits import Plan, make_plan
+from foldwise.splits.schemes import fold_column
 from foldwise.study import Options, Study, make_study, understand
 
 _SETTINGS = tuple(field.name for field in fields(Settings))
@@ -32,7 +33,8 @@ class Request:
         options = _options(arguments, call)
         longest_side = LONGEST_SIDE if isinstance(model, BuiltIn) else Pictures.longest_side
         pictures = Pictures.of(arguments["image_size"], arguments["backbone"], longest_side)
-        given = gather(X, y, arguments["groups"], arguments["time"], arguments["sample_weight"], pictures)
+        per_row = arguments["groups"], arguments["time"], arguments["sample_weight"]
+        given = gather(X, y, *per_row, pictures, fold_column(arguments["cv"]))
         dataset, source = understand(model, given, options)
         return cls(source, dataset, plan_for(dataset, arguments), options)
 

@@ -9,8 +9,11 @@ import numpy as np
 from foldwise.account import write_account
 from foldwise.checks import Finding, check_inputs
 from foldwise.data.dataset import Dataset, make_dataset
+from foldwise.data.labels import without_placeholders
 from foldwise.data.preparation import Appetite, Preparation
 from foldwise.data.sources import Given
+from foldwise.data.target import Target
+from foldwise.data.task import Predicts, UnclearTask
 from foldwise.engines.choosing import (
     Framework,
     ModelSource,
@@ -28,6 +31,7 @@ from foldwise.runs.trial import Trial, make_job
 from foldwise.splits import Plan
 from foldwise.splits.plan import NO_ROWS
 from foldwise.stats import Metric, WantedMetrics, choose_metrics
+from foldwise.stats.built_in import BUILT_IN
 
 
 @dataclass(frozen=True)
@@ -63,17 +67,46 @@ class Study:
 def understand(model: Any, given: Given, options: Options) -> tuple[Dataset, ModelSource]:
     """The data and the model, together, since a model's loss may settle what the targets mean."""
     check_settings(options.settings)
-    framework = framework_of(model)
-    if framework is not None:
-        predicts = framework.predicts(model)
-        return make_dataset(given, options.task, options.keep, predicts, options.positive), ModelSource(model)
-    dataset = make_dataset(given, options.task, options.keep, None, options.positive)
+    if options.task is None:
+        given = without_placeholders(given)
+
+    def dataset_for(predicts: Predicts) -> Dataset:
+        return make_dataset(given, options.task, options.keep, predicts, options.positive)
+
+    if (framework := framework_of(model)) and (predicts := framework.predicts(model)):
+        return dataset_for(predicts), ModelSource(model)
+    implied, doubt = _implied_by(options), None
+    try:
+        dataset = dataset_for(None)
+    except UnclearTask as error:
+        # A function that builds the same kind of model whatever it is told may yet settle it.
+        if not implied and (framework or not callable(model) or "task" in declared_parameters(model)):
+            raise
+        dataset, doubt = dataset_for(implied or "values"), None if implied else error
+    if implied == "classes" and options.task is None and _could_be_classes(dataset.target):
+        dataset = dataset_for(implied)
     source = source_for(model, dataset, options)
     predicts = _framework(source.example).predicts(source.example)
+    if doubt and not predicts:
+        raise doubt
     if options.task is None and predicts and (predicts == "values") != (dataset.target.task == "regression"):
-        dataset = make_dataset(given, None, options.keep, predicts, options.positive)
+        dataset = dataset_for(predicts)
         source = source_for(model, dataset, options)
     return dataset, source
+
+
+def _implied_by(options: Options) -> Predicts:
+    """What the other arguments take the targets for."""
+    if options.class_weight is not None or options.positive is not None:
+        return "classes"
+    wanted = options.metrics if isinstance(options.metrics, list | tuple) else [options.metrics]
+    tasks = {BUILT_IN[name].tasks for name in wanted if isinstance(name, str) and name in BUILT_IN}
+    return None if not tasks else "values" if ("regression",) in tasks else "classes"
+
+
+def _could_be_classes(target: Target) -> bool:
+    values = target.values
+    return target.task == "regression" and values.shape[1] == 1 and not (values % 1).any()
 
 
 def source_for(model: Any, dataset: Dataset, options: Options) -> ModelSource:

@@ -57,8 +57,9 @@ def cross_validate(
         X: Arrays, tensors, a data frame, a list or dict of arrays, a torch Dataset, or the path of a
             table file or of a folder with a sub-folder of images for each class.
         y: The targets. If X is a table, this, `groups`, `time` and `sample_weight` may name its columns.
-        cv: A number of folds, a hold-out share, "loo", a scikit-learn splitter, a list of (train, test)
-            indices, or an earlier result. By default 10 folds, 5 times over for up to 5,000 rows.
+        cv: A number of folds, a hold-out share, "loo", a column's name, a scikit-learn splitter, a list
+            of (train, test) indices, or an earlier result. By default 10 folds, 5 times over for up to
+            5,000 rows.
         repeats: How many times to shuffle and split.
         groups: Rows of one group stay on one side of every split.
         time: Fits train only on rows from before their test rows.

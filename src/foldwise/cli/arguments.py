@@ -70,7 +70,8 @@ def data_arguments(options: Parsed) -> dict[str, Any]:
 def study_arguments(options: Parsed) -> dict[str, Any]:
     """The arguments of `cross_validate` other than the model, the data and the folder."""
     same = {
-        name: options[name] for name in ("repeats", "gap", "task", "epochs", "batch_size", "patience", "seed")
+        name: options[name]
+        for name in ("repeats", "gap", "task", "positive", "epochs", "batch_size", "patience", "seed")
     }
     return same | {
         "cv": _folds(options["folds"]) if options["folds_from"] is None else _earlier(options),
@@ -112,14 +113,10 @@ def _earlier(options: Parsed) -> Any:
 
 
 def _folds(text: str | None) -> Any:
-    if text is None or text.lower() == "loo":
-        return text
     try:
-        return int(text) if text.isdecimal() else float(text)
+        return text and (int(text) if text.isdecimal() else float(text))
     except ValueError:
-        raise InputError(
-            f"--folds takes a number of folds, a share such as 0.2, or loo, not {text!r}."
-        ) from None
+        return text
 
 
 def refuse_given(options: Parsed, names: Any, subject: str) -> None:

@@ -20,6 +20,9 @@ Keep = Annotated[
     Option(metavar="COLUMN", help="Use this column although it looks like an identifier or the target."),
 ]
 Task = Annotated[str | None, Option(metavar="NAME", help="classification, multilabel or regression.")]
+Positive = Annotated[
+    str | None, Option(metavar="CLASS", help="The positive class. [default: 1, True or yes, else the rarer]")
+]
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="How much each row counts.")]
 
 Header = Annotated[bool | None, Option("--header/--no-header", help="Whether the first row holds names.")]
@@ -28,7 +31,11 @@ DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="How 
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 
 Folds = Annotated[
-    str | None, Option(metavar="K|SHARE|loo", help="Folds, a hold-out share, or leave-one-out. [default: 10]")
+    str | None,
+    Option(
+        metavar="K|SHARE|loo|COLUMN",
+        help="Folds, a hold-out share, leave-one-out, or a column of folds. [default: 10]",
+    ),
 ]
 FoldsFrom = Annotated[
     Path | None, Option(metavar="RUN", help="Use the folds of this run, so that the two can be compared.")

@@ -14,6 +14,7 @@ class _StudyOptions:
     drop: o.Drop = None
     keep: o.Keep = None
     task: o.Task = None
+    positive: o.Positive = None
     weight: o.Weight = None
     folds: o.Folds = None
     folds_from: o.FoldsFrom = None

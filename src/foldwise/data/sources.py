@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldwise.data.features import Features, as_features, as_frame, holds_several_inputs
+from foldwise.data.features import Features, as_array, as_features, as_frame, holds_several_inputs
 from foldwise.data.pictures import Pictures, image_paths, read_path
 from foldwise.data.samples import is_torch_dataset, read_samples
-from foldwise.data.tables import Table, find_column
-from foldwise.data.target import target_columns, tidy_labels
+from foldwise.data.tables import Table, cells, find_column
 from foldwise.errors import InputError
 
 
@@ -32,6 +32,7 @@ class Given:
     paths: list[Path] | None = None
     target_is_guessed: bool = False
     folds: pd.Series | None = None
+    target_is_column: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def gather(
     time: Any = None,
     weights: Any = None,
     pictures: Pictures | None = None,
+    fold_column: str | None = None,
 ) -> Given:
     """With a table, each other argument may name columns, which then are not features."""
     if isinstance(X, str | PathLike):
@@ -71,7 +73,7 @@ def gather(
     if isinstance(X, Table):
         X, notes, folder = X.frame, X.notes, X.folder
         if y is None:
-            y = X.columns[-1]
+            y = X.columns.drop([] if fold_column is None else [column_named(fold_column, X)])[-1]
             notes += (
                 ()
                 if list(X.columns) == ["path", "class"]
@@ -94,16 +96,18 @@ def gather(
         used.append(column_named(value.column if isinstance(value, Part) else value, frame))
         return value.of(frame[used[-1]]) if isinstance(value, Part) else frame[used[-1]]
 
+    is_column = tuple(getattr(y, "shape", ()))[1:] == (1,)
     if isinstance(y, str | int):
         y = resolve(y).to_frame()
     elif frame is not None and _are_names(y, frame):
         y = pd.concat(map(resolve, y), axis=1)
-    groups, time, weights = map(resolve, (groups, time, weights))
-    targets = target_columns(y)
+    groups, time, weights, folds = map(resolve, (groups, time, weights, fold_column))
+    targets = _target_columns(y)
+    given = partial(Given, time=time, weights=weights, folds=folds, target_is_column=is_column)
     if frame is not None:
         if not from_file:
-            groups = tidy_labels(groups.to_numpy()) if isinstance(groups, pd.Series) else groups
-            targets = {name: tidy_labels(column) for name, column in targets.items()}
+            groups = _tidy_labels(groups.to_numpy()) if isinstance(groups, pd.Series) else groups
+            targets = {name: _tidy_labels(column) for name, column in targets.items()}
         X = frame.drop(columns=used)
         if found := image_paths(frame.drop(columns=[name for name in targets if name in used]), folder):
             name, paths = found
@@ -116,24 +120,52 @@ def gather(
                     "All the images look the same at 8 bits and on white. "
                     "Brighten dim 16-bit images, and give white shapes an opaque background."
                 )
-            return Given(
-                features, targets, groups, time, weights, True, notes, pictures.without_cache(), paths
+            pictures = pictures.without_cache()
+            return given(
+                features, targets, groups, from_file=True, notes=notes, pictures=pictures, paths=paths
             )
     if pictures.size or pictures.backbone:
         raise InputError(
             "image_size and backbone need image files: a folder, or a table with a column of paths."
         )
     several = holds_several_inputs(X, len(next(iter(targets.values()))))
-    return Given(
-        as_features(X, several),
-        targets,
-        groups,
-        time,
-        weights,
-        from_file,
-        notes,
-        target_is_guessed=is_guessed,
-    )
+    features = as_features(X, several)
+    return given(features, targets, groups, from_file=from_file, notes=notes, target_is_guessed=is_guessed)
+
+
+def _target_columns(y: Any) -> dict[Any, Any]:
+    """The columns of `y` by name; nameless ones are numbered."""
+    if (frame := as_frame(y)) is not None:
+        return {name: _values_of(column) for name, column in frame.items()}
+    if isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype):
+        return {getattr(y, "name", None) or "y": _values_of(pd.Series(y))}
+    # NumPy would turn a list's NaN among words into the word "nan".
+    array = pd.Series(y).to_numpy() if isinstance(y, list) and y and np.ndim(y[0]) == 0 else as_array(y)
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise InputError(
+            f"y must hold a value or a row of values for each row of X, not shape {array.shape}."
+        )
+    if array.ndim == 1 or array.shape[1] == 1:
+        return {getattr(y, "name", None) or "y": array.ravel()}
+    return dict(enumerate(array.T))
+
+
+def _values_of(column: pd.Series) -> Any:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.array
+    # As objects, whole numbers with gaps do not turn into floats.
+    return column.to_numpy(object if column.dtype.kind in "iu" and column.hasnans else None)
+
+
+def _tidy_labels(column: Any) -> Any:
+    """Missing marks become missing, and labels that differ only by stray spaces become the first of them."""
+    if not isinstance(column, np.ndarray) or pd.api.types.infer_dtype(column) != "string":
+        return column
+    codes, labels = pd.factorize(column)
+    words = [cells.cleaned(label) for label in labels]
+    spellings: dict[str, Any] = dict.fromkeys(cells.marks_among_words(words))
+    tidied = [spellings.setdefault(word, label) for word, label in zip(words, labels, strict=True)]
+    return np.array([*tidied, None], object)[codes]
 
 
 def _note_on_order(X: Any, others: dict[str, Any]) -> tuple[str, ...]:

@@ -3,9 +3,11 @@
 import copy
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from foldwise.data.dataset import Dataset
 from foldwise.data.features import as_array, parts_of
@@ -13,6 +15,8 @@ from foldwise.errors import InputError
 from foldwise.splits.plan import Split
 
 Pair = tuple[np.ndarray, np.ndarray]
+
+_TRAINING_WORDS = ("train", "training")
 
 
 def from_splitter(splitter: Any, dataset: Dataset, seed: int) -> list[Split]:
@@ -51,6 +55,38 @@ def from_indices(pairs: Iterable[Any], dataset: Dataset) -> list[Split]:
             yield train[train >= 0], test[test >= 0]
 
     return _number(dataset, with_targets())
+
+
+def from_fold_labels(column: pd.Series, dataset: Dataset) -> list[Split]:
+    """A fit for each value of the column. Rows marked −1 or "train" are never tested."""
+    name, labels = column.name, column.iloc[dataset.positions]
+    if labels.hasnans:
+        row = dataset.positions[labels.isna().argmax()]
+        raise InputError(
+            f"{name!r} gives no fold for row {row}. Fill it in; -1 marks a row that only trains."
+        )
+    codes, values = pd.factorize(labels, sort=True)
+    words = [str(value).strip().lower() for value in values]
+    if len(set(words)) < len(words):
+        raise InputError(f"{name!r} spells one fold in two ways: {', '.join(map(repr, values[:8]))}.")
+    tested = [code for code, word in enumerate(words) if word not in (*_TRAINING_WORDS, "-1", "-1.0")]
+    if not tested or len(values) < 2 or len(values) > max(len(labels) / 2, 10):
+        raise InputError(
+            f"{name!r} has {len(values):,} different values in {len(labels):,} rows, so it does not hold "
+            "folds. Name a column that says in which fold each row is tested."
+        )
+    # Beside a part that is called "train", the others are held out from every fit.
+    trains = np.isin(words, _TRAINING_WORDS)[codes]
+    pairs = (
+        (np.flatnonzero(trains if trains.any() else codes != code), np.flatnonzero(codes == code))
+        for code in tested
+    )
+    splits = _number(dataset, pairs)
+    if all(words[code].removesuffix(".0").isdecimal() for code in tested):
+        return [
+            replace(split, fold=int(float(words[code]))) for split, code in zip(splits, tested, strict=True)
+        ]
+    return splits
 
 
 def _as_pair(pair: Any, rows: int) -> Pair:

@@ -11,7 +11,7 @@ from foldwise.data.dataset import Dataset
 from foldwise.errors import InputError, require_count
 from foldwise.splits.dealing import deal_folds, hold_out, strata_of
 from foldwise.splits.forward import past_of, period_starts
-from foldwise.splits.given import from_indices, from_splitter, refuse_leaks
+from foldwise.splits.given import from_fold_labels, from_indices, from_splitter, refuse_leaks
 from foldwise.splits.plan import Plan, Split
 
 DEFAULT_FOLDS = 10
@@ -40,8 +40,11 @@ def make_plan(
     plan = Plan((), "", seed, dataset.target, dataset.groups, _clusters(dataset), dataset.time, gap)
     if isinstance(cv, Plan):
         return _reuse(cv, plan, dataset)
+    if dataset.folds is not None:
+        splits = from_fold_labels(dataset.folds, dataset)
+        return replace(plan, splits=tuple(splits), description=f"folds from the column {dataset.folds.name}")
     if isinstance(cv, str):
-        return _leave_one_out(plan, cv)
+        return _leave_one_out(plan)
     if hasattr(cv, "split"):
         return replace(plan, splits=tuple(from_splitter(cv, dataset, seed)), description=type(cv).__name__)
     if isinstance(cv, Iterable):
@@ -61,9 +64,14 @@ def make_plan(
     return _forward(plan, cv) if plan.time is not None else _shuffled(plan, cv, repeats or 1)
 
 
+def fold_column(cv: Any) -> str | None:
+    """The name of the column that holds the folds, if `cv` is one."""
+    return cv if isinstance(cv, str) and cv.lower() != "loo" else None
+
+
 def _bad_cv(cv: Any) -> str:
     return (
-        'cv must be two or more folds, a hold-out share between 0 and 1, "loo", a splitter, '
+        'cv must be two or more folds, a hold-out share between 0 and 1, "loo", a column, a splitter, '
         f"a list of (train, test) indices or an earlier result, not {cv!r}."
     )
 
@@ -120,9 +128,7 @@ def _shuffled(plan: Plan, cv: Any, repeats: int) -> Plan:
     )
 
 
-def _leave_one_out(plan: Plan, cv: str) -> Plan:
-    if cv.lower() != "loo":
-        raise InputError(_bad_cv(cv))
+def _leave_one_out(plan: Plan) -> Plan:
     if plan.time is not None:
         raise InputError("Leave-one-out would train on the future. With time, give cv a number of folds.")
     count, unit = _units(plan)

@@ -1,0 +1,113 @@
+"""Whether a target's whole numbers are amounts or class codes.
+
+How many different values there are grows with the rows, so it cannot decide. What does is whether
+neighbouring values have like rows: those aged 40 resemble those aged 41, but class 40 is unlike class 41.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, fdtrc
+
+from foldwise.data.features import parts_of, take
+from foldwise.data.task import UnclearTask
+
+GRADES, FEW_CODES, FEW_VALUES = 5, 10, 20
+MOST_ROWS, MOST_COLUMNS = 5000, 256
+BY_CHANCE = 1e-3
+ORDERED, UNORDERED = 0.7, 0.4
+"""Bounds on the share of the differences between values that lies between bands of neighbouring ones."""
+
+
+def is_quantity(name: str, y: np.ndarray, features: Any, rows: np.ndarray) -> bool:
+    """`y` belongs to these `rows` of the features. Raises UnclearTask if nothing tells."""
+    codes, values = pd.factorize(y, sort=True)
+    counts = np.bincount(codes)
+    is_few = len(values) <= FEW_VALUES
+    usual = np.searchsorted(np.cumsum(np.sort(counts)[::-1]), 0.95 * len(y)) + 1
+    thins_out = counts[-1] <= counts.max() / 10
+    if is_few and usual <= GRADES:
+        return False
+    if len(values) > len(y) / 2:
+        return True
+    if is_few and usual <= FEW_CODES and not thins_out:
+        return False
+    if (ordered := _neighbours_are_alike(codes, features, rows)) is not None:
+        return ordered
+    # The features do not tell, which leaves the values' own frequencies.
+    if (values % 1).any():
+        return True
+    if is_few or np.ptp(counts) <= 1 < counts.min():
+        return False
+    if _is_smooth(counts) or (counts == 1).mean() > 0.25:
+        return True
+    raise UnclearTask(
+        f"The target {name} holds {len(values):,} different whole numbers, and nothing shows whether they "
+        'are amounts or class codes. Pass task="regression" or task="classification" (--task).'
+    )
+
+
+def _neighbours_are_alike(codes: np.ndarray, features: Any, rows: np.ndarray) -> bool | None:
+    """An analysis of variance of each column: between bands of values, and between the values in a band."""
+    sample = np.sort(np.random.default_rng(0).choice(len(rows), min(len(rows), MOST_ROWS), replace=False))
+    table, codes = (
+        _standardised(take(features, rows[sample])),
+        np.unique(codes[sample], return_inverse=True)[1],
+    )
+    counts = np.bincount(codes)
+    middles = (np.cumsum(counts) - counts / 2) / len(codes)
+    bands = np.unique((middles * np.clip(len(counts) // 6, 3, 8)).astype(int), return_inverse=True)[1][codes]
+    by_band, by_value, total = _explained(table, bands), _explained(table, codes), (table**2).sum(axis=0)
+
+    def stands_out(squares: np.ndarray, freedom: int, left: np.ndarray, freedom_left: int) -> np.ndarray:
+        ratio = np.maximum(squares, 0) * freedom_left / (np.maximum(left, 1e-9) * max(freedom, 1))
+        return fdtrc(freedom, freedom_left, ratio) < BY_CHANCE / max(table.shape[1], 1)
+
+    n, k, b = len(codes), len(counts), bands.max() + 1
+    between = stands_out(by_band, b - 1, total - by_band, n - b)
+    within = stands_out(by_value - by_band, k - b, total - by_value, n - k)
+    if not (between | within).any():
+        return None
+    noise = (total - by_value) / max(n - k, 1)
+    shares = np.divide(
+        by_band - (b - 1) * noise, by_value - (k - 1) * noise, out=np.ones(len(total)), where=within
+    )
+    share = np.median(shares[between | within])
+    return True if share > ORDERED else False if share < UNORDERED else None
+
+
+def _standardised(features: Any) -> np.ndarray:
+    """Some of the columns as centred ranks, without those that only follow the order of the rows."""
+    frames = []
+    for part in parts_of(features):
+        flat = part if part.ndim == 2 else part.reshape(part.shape[0], -1)
+        some = np.unique(np.linspace(0, flat.shape[1] - 1, min(flat.shape[1], MOST_COLUMNS), dtype=int))
+        flat = flat.iloc[:, some] if isinstance(flat, pd.DataFrame) else flat[:, some]
+        frames.append(pd.DataFrame(flat.toarray() if hasattr(flat, "toarray") else flat))
+    columns = [
+        column.to_numpy(float, na_value=np.nan)
+        if column.dtype.kind in "biuf"
+        else pd.factorize(column.astype(str), sort=True)[0]
+        for frame in frames
+        for _, column in frame.items()
+    ]
+    ranks = pd.DataFrame(np.array(columns).T).rank(pct=True)
+    ranks = (ranks - ranks.mean()).fillna(0).to_numpy()
+    # A few unusual values could share a target by chance, which the F test would not allow for.
+    varies = (ranks != np.median(ranks, axis=0)).sum(axis=0) >= min(30, len(ranks) / 4)
+    return ranks[:, varies & (np.diff(ranks, axis=0) < 0).any(axis=0)]
+
+
+def _explained(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Each column's sum of squares between the codes."""
+    counts = np.bincount(codes)
+    sums = np.add.reduceat(table[np.argsort(codes, kind="stable")], np.cumsum(counts) - counts)
+    return (sums**2 / counts[:, None]).sum(axis=0)
+
+
+def _is_smooth(counts: np.ndarray) -> bool:
+    """Whether the values are unequally common, but each about as common as the next."""
+    squares = ((counts - counts.mean()) ** 2).sum()
+    is_uneven = chdtrc(len(counts) - 1, squares / counts.mean()) < BY_CHANCE
+    return bool(is_uneven and (np.diff(counts) ** 2).sum() < 1.2 * squares)

@@ -1,0 +1,155 @@
+"""What y means: the task, soft and unknown labels, the order of classes and the positive one."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.datasets import load_diabetes, load_digits, load_iris
+from sklearn.linear_model import LogisticRegression, Ridge
+
+import foldwise as fw
+
+
+def run(X, y, model=None, **options):
+    return fw.cross_validate(model or fw.MLP((8,)), X, y, **{"cv": 2, "epochs": 1} | options)
+
+
+def task_of(model, X, y):
+    return fw.cross_validate(model, X, y, cv=2, n_jobs=1).task
+
+
+QUANTITIES = {
+    "ages": lambda rng, rows: rng.integers(18, 80, rows),
+    "days": lambda rng, rows: rng.integers(0, 30, rows),
+    "marks": lambda rng, rows: rng.integers(1, 16, rows),
+    "counts": lambda rng, rows: rng.poisson(9, rows),
+    "prices": lambda rng, rows: 50 * rng.integers(4, 40, rows),
+}
+
+
+@settings(max_examples=40)
+@given(st.sampled_from(list(QUANTITIES)), st.sampled_from([60, 250, 4000]), st.integers(0, 99), st.booleans())
+def test_amounts_are_quantities_at_any_size(kind, rows, seed, as_text):
+    rng = np.random.default_rng(seed)
+    y = QUANTITIES[kind](rng, rows)
+    X = np.c_[y / y.std() + 0.4 * rng.normal(size=rows), rng.normal(size=(rows, 6))]
+    assert run(X, y.astype(str) if as_text else y).task == "regression"
+
+
+@settings(max_examples=30)
+@given(st.sampled_from([12, 40]), st.sampled_from([6, 100]), st.sampled_from([0, 3]), st.integers(0, 99))
+def test_codes_are_classes_at_any_size_however_uneven(classes, rows_each, skew, seed):
+    rng = np.random.default_rng(seed)
+    shares = np.exp(-skew * np.arange(classes) / classes)
+    codes = np.sort(rng.choice(classes, classes * rows_each, p=shares / shares.sum()))
+    X = pd.DataFrame(rng.normal(size=(classes, 8))[codes] + 0.5 * rng.normal(size=(len(codes), 8)))
+    assert run(X.assign(row=np.arange(len(X))), 100 + codes).task == "classification"
+
+
+@pytest.mark.parametrize(
+    ("load", "task"),
+    [(load_iris, "classification"), (load_digits, "classification"), (load_diabetes, "regression")],
+)
+def test_well_known_data_keep_their_task(load, task):
+    assert run(*load(return_X_y=True)).task == task
+
+
+def test_where_nothing_tells_the_user_is_asked_unless_the_model_or_metrics_do():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(900, 3)), rng.integers(30, size=900)
+    with pytest.raises(fw.InputError, match=r"30 different whole numbers.*task="):
+        run(X, y)
+    with pytest.raises(fw.InputError, match="task="):
+        run(X, y, lambda: fw.MLP())
+    assert task_of(Ridge(), X, y) == task_of(lambda: Ridge(), X, y) == run(X, y, metrics="mae").task
+    assert task_of(Ridge(), X, y) == "regression"
+    assert task_of(lambda: LogisticRegression(), X, y) == "classification"
+    assert run(y[:, None] + X, y, metrics="accuracy").task == "classification"
+
+
+@pytest.mark.parametrize(
+    ("y", "positive"),
+    [
+        (["fraud"] * 10 + ["legit"] * 50, "fraud"),
+        (["yes"] * 50 + ["no"] * 10, "yes"),
+        (["Positive"] * 50 + ["unaffected"] * 10, "Positive"),
+        ([1] * 50 + [-1] * 10, 1),
+        ([1.0] * 50 + [2.0] * 10, 1.0),
+        ([True] * 50 + [False] * 10, True),
+        (["a", "b"] * 30, "b"),
+        (pd.Categorical(["grave"] * 50 + ["mild"] * 10, ["mild", "grave"], ordered=True), "grave"),
+    ],
+)
+def test_the_positive_class(y, positive):
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    result = run(X, y)
+    assert f"(positive: {positive})" in str(result)
+    (other,) = set(y) - {positive}
+    for spelling in other, str(other):
+        named = run(X, y, positive=spelling)
+        assert f"(positive: {other})" in str(named)
+        assert named.predictions.equals(result.predictions)
+
+
+def test_a_positive_class_that_cannot_be_is_refused(blobs):
+    X, y = blobs
+    with pytest.raises(fw.InputError, match="applies to two classes"):
+        run(X, y, positive=1)
+    with pytest.raises(fw.InputError, match=r"one of the classes \[False, True\]"):
+        run(X, y > 0, positive="maybe")
+
+
+def test_ordered_categories_keep_their_order(blobs):
+    X, codes = blobs
+    y = pd.Categorical.from_codes(codes, ["low", "medium", "high", "never seen"], ordered=True)
+    for targets in y, pd.Series(y):
+        result = run(X, targets)
+        assert result.labels.tolist() == ["low", "medium", "high"]
+        assert np.array_equal(result.predict_proba(X), run(X, codes).predict_proba(X))
+
+
+@pytest.mark.parametrize("task", ["classification", "multilabel"])
+def test_soft_labels_are_what_is_learned(blobs, task):
+    X, y = blobs
+    soft = 0.1 + 0.7 * np.eye(3)[y]
+    result = run(X + 9 * np.eye(3, 5)[y], soft, fw.MLP((8,), optimizer="adam"), task=task, epochs=400)
+    assert np.abs(result.predict_proba(X + 9 * np.eye(3, 5)[y]) - soft).mean() < 0.03
+    assert result.summary.estimate["accuracy"] == 1
+    assert result.history.val_accuracy.iloc[-1] == 1
+    assert "soft labels" in " ".join(str(result).split())
+
+
+def test_one_column_of_probabilities_is_a_soft_label(blobs):
+    X, _ = blobs
+    soft = 1 / (1 + np.exp(-X[:, 0]))
+    result = run(X, soft, fw.MLP((8,), optimizer="adam"), task="classification", epochs=300)
+    assert np.abs(result.predict_proba(X)[:, 1] - soft).mean() < 0.04
+    assert result.predictions.y_true.tolist() == (soft > 0.5).tolist()
+
+
+def test_rows_that_sum_to_one_may_be_labels_or_shares(blobs):
+    shares = np.random.default_rng(0).dirichlet([1, 1, 1], 150)
+    with pytest.raises(fw.InputError, match=r"soft labels.*shares"):
+        run(blobs[0], shares)
+    assert task_of(Ridge(), blobs[0], shares) == "regression"
+
+
+@pytest.mark.parametrize("mark", [-100, -999, np.nan])
+def test_rows_with_an_unknown_target_are_left_out(blobs, slope, mark):
+    for X, y in blobs, slope:
+        result = run(X, np.where(np.arange(150) < 30, mark, y))
+        assert result.summary.equals(run(X[30:], y[30:]).summary)
+
+
+def test_unknown_labels_are_not_taken_for_classes_or_values(blobs):
+    X, y = blobs
+    unknown = np.random.default_rng(0).random((150, 3)) < 0.3
+    with pytest.raises(fw.InputError, match="-1 among labels"):
+        run(X, np.where(unknown, -1, X[:, :3] > 0))
+    with pytest.raises(fw.InputError, match="some of their targets but not all"):
+        run(X, np.where(unknown, np.nan, X[:, :3] > 0))
+    with pytest.raises(fw.InputError, match="-1 among its class codes"):
+        run(X, np.where(unknown[:, 0], -1, y))
+    assert run(X, np.where(unknown[:, 0], -1, y), task="classification").labels.tolist() == [-1, 0, 1, 2]
+    assert run(X, y - 1).labels.tolist() == [-1, 0, 1]
