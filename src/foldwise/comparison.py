@@ -15,6 +15,7 @@ from foldwise.runs.tables import summary_table
 from foldwise.stats import Metric, MetricLike, choose_metrics, difference, estimate, holm
 from foldwise.views import comparing
 from foldwise.views.brief import Brief
+from foldwise.views.terminal import Prose
 
 
 def compare(
@@ -97,12 +98,12 @@ class Comparison(Presented):
     @property
     def verdict(self) -> str:
         """The answer, in one sentence."""
-        return comparing.verdict(self)
+        return Prose(comparing.verdict(self))
 
     @property
     def methods(self) -> str:
         """A paragraph for a paper, written from what was run."""
-        return comparing.methods(self)
+        return Prose(comparing.methods(self))
 
     def to_dict(self) -> dict[str, Any]:
         """The headline facts, ready for JSON."""

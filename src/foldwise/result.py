@@ -109,6 +109,7 @@ class Result:
             raise InputError("This model gives no probabilities. Use predict.")
         return ensemble.answer(self.run, self._source(X))
 
+    @tables.with_any_text
     def predict_table(self, X: Any) -> pd.DataFrame:
         """For each row: the `prediction`, any probabilities, and how much the fold models differ.
 
@@ -169,7 +170,7 @@ class Result:
     @property
     def methods(self) -> str:
         """A paragraph for a paper, written from what was run."""
-        return sentences.methods(self)
+        return terminal.Prose(sentences.methods(self))
 
     def report(self, path: str | PathLike[str]) -> Path:
         """Write the report, one HTML file that needs nothing else."""

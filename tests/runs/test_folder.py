@@ -22,12 +22,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import foldwise as fw
 from foldwise.data.schema import Number
 from foldwise.engines.frozen import BodyAndHead
-from foldwise.publishing import MOST_CELLS_FOR_PANDAS, write_table
 from foldwise.runs.storage.codec import decode
 from foldwise.runs.storage.folder import claim
 from foldwise.runs.storage.records import Record, write_record
 from foldwise.runs.storage.run_folder import RunFolder
-from foldwise.views.spreadsheet import write_csv
 
 SMALL = {"cv": 3, "epochs": 2}
 TABLES = "summary", "scores", "history", "predictions"
@@ -201,15 +199,6 @@ def test_what_is_not_a_readable_run_is_named(tmp_path):
     (tmp_path / "foldwise.json").write_text('{"format": 2, "kind": "run", "identity": {}}')
     with pytest.raises(fw.InputError, match=r"format 2.*Upgrade"):
         fw.load(tmp_path)
-
-
-def test_large_tables_are_written_like_small_ones(tmp_path):
-    labels = ["=SUM(1)", 'a,"b"\nc', "é", "-1"] * (MOST_CELLS_FOR_PANDAS // 16)
-    numbers = np.resize([0.1, np.nan, 1e-300, 1 / 3], len(labels))
-    large = pd.DataFrame({"=a": labels, "b": numbers, "B": numbers > 0.2, "it's, x": 3, "c": numbers * 7})
-    write_table(large, tmp_path / "large.csv")
-    write_csv(large, tmp_path / "small.csv")
-    assert (tmp_path / "large.csv").read_text() == (tmp_path / "small.csv").read_text()
 
 
 SCALARS = st.one_of(

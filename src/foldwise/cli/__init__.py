@@ -3,6 +3,7 @@
 Commands import the library only when they run, so that `--help` is instant.
 """
 
+import io
 import sys
 
 import typer
@@ -30,6 +31,9 @@ for command in demo, run, compare, search, learning_curve, variability, predict,
 
 def main() -> None:
     command_line.set(["foldwise", *sys.argv[1:]])
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # Redirected, it may have an encoding with few characters.
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="foldwise")
     except (InputError, FitError, OSError) as error:

@@ -1,5 +1,6 @@
 """`foldwise predict`."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -33,6 +34,7 @@ def predict(
     """
     from foldwise import load
     from foldwise.new_rows import read_file
+    from foldwise.runs.tables import with_any_text
     from foldwise.views.spreadsheet import write_csv
     from foldwise.views.terminal import paragraph
     from foldwise.views.text import printable
@@ -44,11 +46,15 @@ def predict(
     rows = read_file(result.run.setup.reader, data, file_format)
     for note in rows.notes:
         print(paragraph(note), file=sys.stderr)
-    table = result.predict_table(rows)
-    table = table.rename_axis(table.index.name or "row").reset_index()
+    answers = result.predict_table(rows)
+    table = with_any_text(answers.rename_axis(answers.index.name or "row").reset_index)()
     if out is not None:
         out.parent.mkdir(parents=True, exist_ok=True)
+        with out.open("wb") as file:
+            write_csv(table, file)
     elif sys.stdout.isatty():  # A file or pipe gets the labels exactly, but a terminal would obey them.
         table = table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
-        table = table.rename(columns=printable)
-    write_csv(table, out or sys.stdout)
+        write_csv(table.rename(columns=printable), lines := io.BytesIO())
+        print(lines.getvalue().decode(), end="")
+    else:
+        write_csv(table, sys.stdout.buffer)

@@ -1,6 +1,8 @@
 """A run as data frames."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,24 @@ from foldwise.engines.protocol import HISTORY
 from foldwise.runs.run import Run
 from foldwise.stats import Estimate
 
+_Arguments, _Made = ParamSpec("_Arguments"), TypeVar("_Made")
 
+
+def with_any_text(make: Callable[_Arguments, _Made]) -> Callable[_Arguments, _Made]:
+    """Lets `make` put lone surrogates, as in undecodable file names, into frames. Arrow refuses them."""
+
+    @functools.wraps(make)
+    def made(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Made:
+        try:
+            return make(*arguments, **keywords)
+        except UnicodeEncodeError:
+            with pd.option_context("mode.string_storage", "python"):
+                return make(*arguments, **keywords)
+
+    return made
+
+
+@with_any_text
 def summary_table(estimates: Mapping[str, Estimate]) -> pd.DataFrame:
     rows = np.array([[e.estimate, e.low, e.high, e.baseline] for e in estimates.values()], float)
     return pd.DataFrame(
@@ -35,6 +54,7 @@ def history_table(run: Run) -> pd.DataFrame:
     )
 
 
+@with_any_text
 def predictions_table(run: Run) -> pd.DataFrame:
     oof, target = run.out_of_fold, run.setup.plan.target
     columns = {"row": run.setup.positions[oof.rows]} | _fit_columns(run, np.diff(oof.bounds))

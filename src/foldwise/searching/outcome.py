@@ -11,6 +11,7 @@ from foldwise.presenting import Presented, plain_records
 from foldwise.result import Result
 from foldwise.views import searches
 from foldwise.views.brief import Brief
+from foldwise.views.terminal import Prose
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ class Search(Presented):
     @property
     def methods(self) -> str:
         """A paragraph for a paper, written from what was run."""
-        return searches.methods(self._winner, self.selection)
+        return Prose(searches.methods(self._winner, self.selection))
 
     def to_dict(self) -> dict[str, Any]:
         """The headline facts, ready for JSON."""

@@ -37,7 +37,8 @@ class Panel:
         lines: list[Sequence[str]] = []
         for name, *cells in self.lines[:MOST_LINES_IN_TEXT]:
             # Names are wrapped and not cut, since settings often differ only at the end.
-            first, *rest = textwrap.wrap(printable(name), max(room, 8), subsequent_indent="  ") or [""]
+            shown = terminal.encodable(printable(name))
+            first, *rest = textwrap.wrap(shown, max(room, 8), subsequent_indent="  ") or [""]
             lines += [[first, *cells], *([part, *[""] * len(cells)] for part in rest)]
         grid = "\n".join(line.rstrip() for line in terminal.grid(self.header, lines).splitlines())
         return grid + (f"\n… and {hidden:,} more" if hidden > 0 else "")

@@ -32,7 +32,7 @@ def render(template: str, **values: Any) -> str:
 def write(path: str | PathLike[str], page: str) -> Path:
     destination = Path(path)
     destination.parent.mkdir(parents=True, exist_ok=True)
-    destination.write_text(page, encoding="utf-8")
+    destination.write_text(page, encoding="utf-8", errors="backslashreplace")
     return destination
 
 

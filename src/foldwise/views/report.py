@@ -1,5 +1,6 @@
 """The pages for one run."""
 
+from foldwise.runs.tables import with_any_text
 from foldwise.views import pages, sentences
 from foldwise.views.scored import Scored
 
@@ -11,6 +12,7 @@ _SECTIONS = {
 }
 
 
+@with_any_text
 def report_page(result: Scored) -> str:
     from foldwise.views.exhibits import MAKERS
 

@@ -1,24 +1,51 @@
-"""Tables as CSV that is safe to open in a spreadsheet."""
+"""Tables as UTF-8 CSV that is safe to open in a spreadsheet."""
 
 import re
+import shutil
+import tempfile
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 
-_FORMULA = re.compile(r"[=+\-@\t\r]")
+from foldwise.data.tables.database import connect
+from foldwise.views.text import well_formed
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def as_text(value: Any) -> Any:
+def write_csv(table: pd.DataFrame, destination: IO[bytes]) -> None:
+    """DuckDB formats the lines, as it is many times faster than pandas."""
+    import duckdb
+
+    # The header goes as a row, since DuckDB would rename columns that differ only in case.
+    header = [_texts([name]) for name in table.columns]
+    body = [
+        column.to_numpy() if column.dtype.kind in "iuf" else _texts(column.tolist())
+        for _, column in table.items()
+    ]
+    with connect() as database, tempfile.TemporaryDirectory() as scratch:
+        lines = Path(scratch, "lines.csv")
+        for columns in header, body:
+            named = {f"c{i}": pd.Series(each, dtype=each.dtype, copy=False) for i, each in enumerate(columns)}
+            try:
+                database.from_df(pd.DataFrame(named, copy=False)).write_csv(str(lines), header=False)
+            except duckdb.IOException as error:
+                raise OSError(str(error)) from error
+            with lines.open("rb") as file:
+                shutil.copyfileobj(file, destination)
+
+
+def _texts(values: list[Any]) -> np.ndarray:
+    cells = {value: _cell(value) for value in set(values)}
+    return np.fromiter(map(cells.get, values), object, len(values))
+
+
+def _cell(value: Any) -> str | None:
     """A spreadsheet would run text that starts like a formula. A leading apostrophe keeps it text."""
-    is_formula = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
-    return f"'{value}" if is_formula else value
-
-
-def write_csv(table: pd.DataFrame, destination: Path | IO[str]) -> None:
-    safe = table.rename(columns=as_text)
-    for name, column in safe.items():
-        if column.dtype.kind == "O":
-            safe[name] = column.map({value: as_text(value) for value in column.unique()})
-    safe.to_csv(destination, index=False, lineterminator="\n")
+    if pd.isna(value):
+        return None
+    text = well_formed(value)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

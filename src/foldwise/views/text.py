@@ -9,7 +9,14 @@ MOST_DECIMALS = 8
 
 def printable(text: object) -> str:
     """Names come from files, and must not be able to steer a terminal or break a page."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return "".join(
+        c if c.isprintable() else ascii(c)[1:-1] for c in (text if isinstance(text, str) else str(text))
+    )
+
+
+def well_formed(text: object) -> str:
+    """With lone surrogates escaped, as UTF-8 cannot hold them."""
+    return str(text).encode(errors="backslashreplace").decode()
 
 
 def shortened(text: object, length: int) -> str:
@@ -43,7 +50,7 @@ def interval_texts(estimate: float, low: float, high: float, *others: float) -> 
     while extra < MOST_DECIMALS and _blurs(estimate, low, high, like, extra):
         extra += 1
     middle, start, end, *rest = (number(value, like, extra) for value in (estimate, low, high, *others))
-    return [middle, f"{start} to {end}", *rest]
+    return [middle, "-" if math.isnan(estimate) else f"{start} to {end}", *rest]
 
 
 def _blurs(estimate: float, low: float, high: float, like: float, extra: int) -> bool:

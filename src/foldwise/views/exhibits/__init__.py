@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from foldwise.errors import InputError, require_choice
+from foldwise.runs.tables import with_any_text
 from foldwise.views.exhibits import classes, confidence, overview, quantities, rows, training
 from foldwise.views.exhibits.exhibit import Exhibit
 from foldwise.views.scored import Scored
@@ -29,6 +30,7 @@ MAKERS: dict[str, Callable[[Scored], Exhibit | None]] = {
 """Each gives None for a run that has nothing of its kind to show."""
 
 
+@with_any_text
 def exhibit(result: Scored, name: str) -> Exhibit:
     require_choice("name", name, MAKERS)
     if (found := MAKERS[name](result)) is None:
