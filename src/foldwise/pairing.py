@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.checks import Finding
+from foldwise.data.target import Target
 from foldwise.errors import InputError
 from foldwise.loading import load
 from foldwise.result import Result
@@ -17,6 +18,7 @@ from foldwise.runs.run import Setup
 from foldwise.searching.outcome import Search
 from foldwise.splits import Plan
 from foldwise.stats import Metric, OutOfFold
+from foldwise.views.text import well_formed
 
 _REUSE = "Run one again on the other's folds, with cv=earlier_result (--folds-from RUN)."
 
@@ -40,7 +42,7 @@ def entrants_of(results: Mapping[str, Any] | Sequence[Any]) -> dict[str, Entrant
         raise InputError('compare takes two or more results in a list or dict, such as {"a": a, "b": b}.')
     given = list(results.values() if isinstance(results, Mapping) else results)
     entrants = [_entrant(load(each) if isinstance(each, str | PathLike) else each) for each in given]
-    names = list(map(str, results)) if isinstance(results, Mapping) else default_names(given)
+    names = list(map(well_formed, results if isinstance(results, Mapping) else default_names(given)))
     if len(set(names)) < len(names):
         raise InputError(f"Two of the names {names} read the same. Give each result its own.")
     return dict(zip(names, entrants, strict=True))
@@ -89,7 +91,9 @@ def _search_entrant(search: Search) -> Entrant:
 
 
 def paired(entrants: Mapping[str, Entrant]) -> dict[str, Entrant]:
-    """All on the same fits. A result with more repeats than another gives up the extra ones."""
+    """All on the same fits and classes. A result with more repeats than another gives up the extra ones."""
+    target = next(iter(entrants.values())).setup.plan.target
+    entrants = {name: _with_classes_of(target, entrant) for name, entrant in entrants.items()}
     shortest = min(entrants, key=lambda name: len(entrants[name].setup.plan))
     reference = entrants[shortest].setup
     for name, entrant in entrants.items():
@@ -98,6 +102,32 @@ def paired(entrants: Mapping[str, Entrant]) -> dict[str, Entrant]:
     # Dropping a column can reveal more copies. The most cautious view of which rows are alike holds for all.
     clusters = min((each.out_of_fold for each in entrants.values()), key=lambda oof: oof.n_units).clusters
     return {name: _cut(entrant, reference.plan, clusters) for name, entrant in entrants.items()}
+
+
+def _with_classes_of(target: Target, entrant: Entrant) -> Entrant:
+    """The entrant with its classes named and ordered as the target's, and with the same one positive."""
+    oof, notes = entrant.out_of_fold, entrant.notes
+    if {oof.task, target.task} != {"classification"} or len(oof.labels) != len(target.labels):
+        return entrant
+    code_of = {label: code for code, label in enumerate(target.labels.tolist())}
+    codes = np.arange(len(code_of))
+    if code_of.keys() == set(oof.labels.tolist()):
+        codes = np.array([code_of[label] for label in oof.labels.tolist()])
+    if oof.is_binary and codes[oof.positive] != target.positive:
+        notes += (f"the positive class is {target.labels[target.positive]} here, as in the first result",)
+    own = replace(
+        entrant.setup.plan.target, values=codes[oof.truth], labels=target.labels, positive=target.positive
+    )
+    oof = replace(
+        oof,
+        truth=own.values,
+        labels=own.labels,
+        positive=own.positive,
+        predicted=codes[oof.predicted],
+        confidence=None if oof.confidence is None else oof.confidence[:, codes.argsort()],
+    )
+    setup = replace(entrant.setup, plan=replace(entrant.setup.plan, target=own))
+    return replace(entrant, setup=setup, out_of_fold=oof, notes=notes)
 
 
 def _obstacle(first: Setup, second: Setup) -> str | None:

@@ -134,17 +134,24 @@ def test_one_fit_allows_for_other_training_rows():
     assert spread == pytest.approx((errors.var(ddof=1) / 60 * (1 + 60 / 240), 59))
 
 
-def test_folds_without_a_score_count_for_nothing():
+def test_auc_is_pooled_so_that_folds_without_a_positive_count():
     truth = np.isin(np.arange(100), np.arange(0, 60, 10)).astype(int)
-    chance = np.random.default_rng(0).random(100)
-    oof = in_order(truth, truth, 10, np.c_[1 - chance, chance])
-    measured = measure(AUC, oof)
-    expected = np.nanvar(measured.scores, ddof=1) * (1 / 6 + 1 / 9 * 10 / 6)
-    assert spread_of(measured, oof) == pytest.approx((expected, 5))
+    chance = np.where(np.arange(100) < 60, 0.1 + 0.5 * truth, 0.9)
+    found = estimate(AUC, in_order(truth, truth, 10, np.c_[1 - chance, chance]))
+    assert np.nanmean(found.scores) == 1
+    assert found.estimate == pytest.approx(sk.roc_auc_score(truth, chance))
+
+
+@pytest.mark.parametrize("name", ["f1", "recall", "mcc", "balanced_accuracy", "average_precision", "roc_auc"])
+def test_hold_outs_that_lack_a_class_are_pooled(name):
+    truth = np.isin(np.arange(100), np.arange(0, 60, 10)).astype(int)
+    oof = replace(in_order(truth, truth, 10, np.eye(2)[truth]), repeats=np.arange(10))
+    found = estimate(BUILT_IN[name], oof)
+    assert found.low < found.estimate == pytest.approx(1)
 
 
 def test_a_class_that_was_never_tested_leaves_balanced_accuracy_open():
-    oof = replace(in_order([0] * 40, [0] * 40, 1), truth=np.r_[np.zeros(40, int), 1, 1])
+    oof = replace(in_order([1] * 40, [1] * 40, 1), truth=np.r_[np.ones(40, int), 0, 0])
     assert estimate(BUILT_IN["balanced_accuracy"], oof).low < 0.5
 
 
@@ -241,9 +248,10 @@ def test_a_class_of_one_row_gives_no_nan(kind):
         assert np.isfinite([found.estimate, found.low, found.high, found.baseline]).all(), metric.name
 
 
-def test_auc_without_a_tested_positive_claims_nothing():
-    found = estimate(AUC, in_order([0] * 6, [0] * 6, 1, np.full((6, 2), 0.5)))
-    assert (found.estimate, found.low, found.high) == (0.5, 0, 1)
+@pytest.mark.parametrize("name", ["roc_auc", "f1", "recall"])
+def test_a_score_without_a_tested_positive_claims_nothing(name):
+    found = estimate(BUILT_IN[name], in_order([0] * 6, [0] * 6, 1, np.full((6, 2), 0.5)))
+    assert np.isnan([found.estimate, found.low, found.high]).all()
     assert "not defined" in found.notes[0]
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from foldwise.checks import Finding
-from foldwise.errors import FitError
+from foldwise.errors import FitError, InputError
 from foldwise.runs.run import Run
 from foldwise.searching import picking
 from foldwise.searching.outcome import Selection
@@ -45,6 +45,11 @@ def select(
     for index, run in outer.items():
         own = estimate(metric, run.out_of_fold)
         figures[index] = own.estimate, own.low, own.high
+    if np.isnan(figures[:, 0]).all():
+        raise InputError(
+            f"{metric.name} is not defined on the tested rows, so it cannot choose. "
+            "Put another metric first, or test rows of every class."
+        )
     order = tuple(picking.ranking(metric, figures[:, 0]).tolist())
     picks = (
         picking.picks_by_inner_folds(metric, inner) if inner else picking.picks_by_other_rows(metric, outer)

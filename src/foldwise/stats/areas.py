@@ -51,10 +51,14 @@ class Area:
         """A few classes at a time: their ranking, and which of its places hold a row of the class."""
         oof = self.oof
         assert oof.confidence is not None
-        step, k = max(1, _BLOCK // len(oof.rows)), len(oof.labels)
-        for start in range(1 if oof.is_binary else 0, k, step):
-            classes = np.arange(start, min(start + step, k))[:, None]
-            ranking = Ranking(oof.confidence[:, start : start + step].T, bounds)
+        step = max(1, _BLOCK // len(oof.rows))
+        first, end = (oof.positive, oof.positive + 1) if oof.is_binary else (0, len(oof.labels))
+        for start in range(first, end, step):
+            stop = min(start + step, end)
+            classes, ranking = (
+                np.arange(start, stop)[:, None],
+                Ranking(oof.confidence[:, start:stop].T, bounds),
+            )
             if oof.task == "multilabel":
                 yield ranking, (oof.actual[ranking.order, classes] != 0).ravel()
             else:

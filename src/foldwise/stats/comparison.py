@@ -93,6 +93,7 @@ def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
 def check_paired(a: OutOfFold, b: OutOfFold) -> None:
     shared = {
         "targets": ("task", "truth"),
+        "positive classes": ("positive",),
         "folds": ("rows", "bounds", "repeats"),
         "sample weights": ("weights",),
     }

@@ -1,6 +1,6 @@
 """Metrics built on three counts for each class: its hits, its rows and its predictions.
 
-With two classes, precision, recall and F1 are those of the second; otherwise they are macro averages.
+With two classes, precision, recall and F1 are the positive one's; otherwise they are macro averages.
 As in scikit-learn, 0/0 counts as 0, and a class that is neither present nor predicted is left out.
 """
 
@@ -80,5 +80,6 @@ def _counts_by_class(oof: OutOfFold) -> list[Term]:
 
 
 def _counts_by_label(oof: OutOfFold) -> list[Term]:
-    actual, predicted = (flags.reshape(len(flags), -1) != 0 for flags in (oof.actual, oof.predicted))
+    yes = oof.positive if oof.is_binary else 1
+    actual, predicted = (flags.reshape(len(flags), -1) == yes for flags in (oof.actual, oof.predicted))
     return [Term(actual & predicted), Term(actual), Term(predicted)]

@@ -49,7 +49,7 @@ def metric(
         partial(Calls, function, name, needs, "sample_weight" in parameters),
         range,
         higher_is_better,
-        pooling="fit",
+        pooling="fit" if needs == "confidence" else "repeat",
         tasks=get_args(Task) if needs == "predictions" else ("classification", "multilabel"),
         needs=needs,
     )

@@ -1,7 +1,7 @@
 """A metric's estimate, interval and baseline."""
 
 from dataclasses import dataclass
-from math import inf, isnan
+from math import inf, isnan, nan
 
 import numpy as np
 
@@ -44,10 +44,8 @@ def estimate(metric: Metric, oof: OutOfFold, level: float = 0.95) -> Estimate:
     measured, baseline = measure(metric, oof), _baseline(metric, oof)
     lowest, highest = metric.range_for(oof)
     if isnan(measured.value):
-        note = (
-            f"{metric.name} is not defined on the tested rows: its baseline stands in, with its whole range."
-        )
-        return Estimate(baseline, lowest, highest, baseline, measured.scores, (note,))
+        note = f"{metric.name} is not defined on the tested rows. Test more of them, with every class."
+        return Estimate(nan, nan, nan, baseline, measured.scores, (note,))
 
     value = min(max(measured.value, lowest), highest)
     if metric.scale == "proportion":
@@ -124,4 +122,4 @@ def _baseline(metric: Metric, oof: OutOfFold) -> float:
     try:
         return score(metric, constant)
     except InputError:  # A correlation, say, has no value for a constant.
-        return np.nan
+        return nan

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldwise.stats.areas import Area
-from foldwise.stats.custom import Calls
 from foldwise.stats.definition import Metric
 from foldwise.stats.out_of_fold import OutOfFold
 from foldwise.stats.resampling import draw_counts
-from foldwise.stats.scorer import divide, mean_of_defined
+from foldwise.stats.scorer import Scorer, divide, mean_of_defined
 
-# A function may return a number for a fold this small, but that of F1 or a correlation would mislead.
-_FEWEST_ROWS_FOR_A_FUNCTION = 5
+# With more fits in a repeat, their spread says little that the bootstrap does not.
+_MOST_FITS_FOR_JACKKNIFE = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +34,13 @@ def score(metric: Metric, oof: OutOfFold) -> float:
 
 
 def measure(metric: Metric, oof: OutOfFold, *, bootstrap: bool = True) -> Measurement:
+    """Scores are averaged over fits or repeats only if each has one, and for the same classes."""
     scorer = metric.scorer(oof)
-    repeat_sizes = np.diff(oof.repeat_bounds)
+    # A mean over rows is the same thing on any fold. Other scores change their meaning with its classes.
+    needs_every_class = metric.pooling == "repeat" or metric.needs == "confidence"
+    pooled = metric.pooling == "repeat" or (needs_every_class and oof.fits_lack_a_class)
     influence: np.ndarray | None = None
-    if metric.pooling == "fit" and isinstance(scorer, Area):
+    if not pooled and isinstance(scorer, Area):
         # Confidences from different fits are not on one scale, so they are ranked apart.
         scores, influence = scorer.linearise(oof.bounds)
         scored_fits = np.bincount(oof.repeats, ~np.isnan(scores))[oof.repeats]
@@ -46,44 +48,69 @@ def measure(metric: Metric, oof: OutOfFold, *, bootstrap: bool = True) -> Measur
     else:
         scores = scorer.scores(oof.bounds)
     scores[oof.fit_sizes < metric.fewest_rows] = np.nan
+    pooled |= bool(np.isnan(scores[oof.fit_weights > 0]).any())
 
-    too_small = np.isnan(scores)
-    if isinstance(scorer, Calls):
-        too_small |= oof.fit_sizes < _FEWEST_ROWS_FOR_A_FUNCTION
-    pooled = metric.pooling == "repeat" or bool(too_small.mean() > 0.5)
     if pooled or influence is None:
-        repeat_scores, influence = scorer.linearise(oof.repeat_bounds)
-        repeat_scores[repeat_sizes < metric.fewest_rows] = np.nan
-
+        repeat_scores, influence = _by_repeat(metric, scorer, oof, needs_every_class)
     if not pooled:
-        ignores_weights = isinstance(scorer, Calls) and not scorer.takes_weights
-        value = float(mean_of_defined(scores, 1.0 if ignores_weights else oof.fit_weights))
-        fit_values = scores
+        value, fit_values = float(mean_of_defined(scores, oof.fit_weights)), scores
     else:
         value = float(mean_of_defined(repeat_scores))
-        fit_values = _linear_scores(oof, repeat_scores, influence)
-    errors = _bootstrap_errors(metric, oof, repeat_scores) if influence is None and bootstrap else None
+        if influence is not None:
+            fit_values = _linear_scores(oof, repeat_scores, influence)
+        else:
+            fit_values = _jackknife_scores(scorer, oof, repeat_scores) if bootstrap else scores
+    if metric.trials is not None and oof.is_binary and not (oof.actual == oof.positive).any():
+        value = np.nan  # With no positive row tested, a recall of 0 would blame the model for the split.
+    errors = _bootstrap_errors(scorer, oof, repeat_scores) if influence is None and bootstrap else None
     return Measurement(value, scores, fit_values, influence, errors, pooled)
 
 
-def _linear_scores(oof: OutOfFold, repeat_scores: np.ndarray, influence: np.ndarray | None) -> np.ndarray:
+def _by_repeat(
+    metric: Metric, scorer: Scorer, oof: OutOfFold, needs_every_class: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each repeat's score and the influence values. Repeats that are too small share one score."""
+    scores, influence = scorer.linearise(oof.repeat_bounds)
+    scores[np.diff(oof.repeat_bounds) < metric.fewest_rows] = np.nan
+    if len(scores) > 1 and (np.isnan(scores).any() or (needs_every_class and oof.repeats_lack_a_class)):
+        whole, influence = scorer.linearise(oof.bounds[[0, -1]])
+        return whole.repeat(len(scores)), None if influence is None else influence * len(scores)
+    return scores, influence
+
+
+def _repeat_of_fits(oof: OutOfFold) -> np.ndarray:
+    return np.searchsorted(oof.repeat_bounds, oof.bounds[:-1], side="right") - 1
+
+
+def _linear_scores(oof: OutOfFold, repeat_scores: np.ndarray, influence: np.ndarray) -> np.ndarray:
     """repeat's score + Σ influence / fit's share of the repeat.
 
     For a mean this is the fit's own score. For R² or F1 it lacks the wild swings that the score of a
     small fold has and the pooled score does not.
     """
-    if influence is None:
-        return np.full(len(oof.repeats), np.nan)
-    weights = oof.fit_weights * oof.fit_sizes
-    repeats = np.searchsorted(oof.repeat_bounds, oof.bounds[:-1], side="right") - 1
+    weights, repeats = oof.fit_weights * oof.fit_sizes, _repeat_of_fits(oof)
     pull = np.add.reduceat(influence, oof.bounds[:-1]) * np.bincount(repeats, weights)[repeats]
     return repeat_scores[repeats] + divide(pull, weights, np.nan)
 
 
-def _bootstrap_errors(metric: Metric, oof: OutOfFold, repeat_scores: np.ndarray) -> np.ndarray:
+def _jackknife_scores(scorer: Scorer, oof: OutOfFold, repeat_scores: np.ndarray) -> np.ndarray:
+    """`_linear_scores` without influence values: from the repeat's score when the fit's rows are left out."""
+    weights, repeats = oof.fit_weights * oof.fit_sizes, _repeat_of_fits(oof)
+    if len(repeats) == len(repeat_scores):
+        return repeat_scores
+    without = np.full(len(repeats), np.nan)
+    if len(repeats) <= _MOST_FITS_FOR_JACKKNIFE * len(repeat_scores):
+        for fit, repeat in enumerate(repeats):
+            counts = np.ones((1, len(oof.truth)))
+            counts[0, oof.rows[oof.bounds[fit] : oof.bounds[fit + 1]]] = 0
+            without[fit] = scorer.resample(oof.repeat_bounds[repeat : repeat + 2], counts)[0, 0]
+    others = np.bincount(repeats, weights)[repeats] - weights
+    return repeat_scores[repeats] + divide((repeat_scores[repeats] - without) * others, weights, np.nan)
+
+
+def _bootstrap_errors(scorer: Scorer, oof: OutOfFold, repeat_scores: np.ndarray) -> np.ndarray:
     """The seed is fixed, so that two results on the same folds get paired draws."""
-    scorer, rng = metric.scorer(oof), np.random.default_rng(0)
-    errors = []
+    rng, errors = np.random.default_rng(0), []
     for draw in range(int(np.clip(10**7 // oof.n_tested, 40, 200))):
         repeat = draw % len(repeat_scores)
         drawn = scorer.resample(oof.repeat_bounds[repeat : repeat + 2], draw_counts(oof, 1, rng))

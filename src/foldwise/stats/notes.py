@@ -20,14 +20,12 @@ def notes_on(metric: Metric, oof: OutOfFold, measured: Measurement) -> tuple[str
 
 
 def _on_scoring(metric: Metric, oof: OutOfFold, measured: Measurement) -> Iterator[str]:
-    name, unscored = metric.name, int(np.isnan(measured.scores).sum())
+    name = metric.name
     if metric.needs == "confidence" and measured.pooled and len(oof.repeat_bounds) < len(oof.bounds):
-        reason = ", as the folds are too small to have one each" if metric.pooling == "fit" else ""
+        reason = ", as some lack a class" if metric.pooling == "fit" else ""
         yield f"{name} was pooled over the folds{reason}. Pooling biases it downward."
     elif metric.pooling == "fit" and measured.pooled:
-        yield f"{name} was pooled over the folds, as they are too small to have one each."
-    elif unscored and not measured.pooled:
-        yield f"{name} leaves out {unscored} of {len(measured.scores)} folds, which have no score."
+        yield f"{name} was pooled over the folds, as some have no score of their own."
     if metric.needs == "confidence" and not measured.pooled and _one_group_to_a_fold(oof):
         yield f"{name} ranks rows only within their own group, as each fold holds one."
     if oof.weights is not None and isinstance(calls := metric.scorer(oof), Calls) and not calls.takes_weights:

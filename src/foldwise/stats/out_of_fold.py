@@ -7,6 +7,7 @@ from math import isqrt
 import numpy as np
 
 from foldwise.data.task import Task
+from foldwise.stats.scorer import segment_ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,32 @@ class OutOfFold:
         """(R + 1,) like `bounds`, for whole repeats."""
         changes = np.flatnonzero(np.diff(self.repeats)) + 1
         return self.bounds[np.concatenate(([0], changes, [len(self.repeats)]))]
+
+    def classes_in(self, bounds: np.ndarray) -> np.ndarray:
+        """(S, c) whether each segment has rows that count of each class, or of each label's yes and no."""
+        if self.task == "regression":
+            return np.ones((len(bounds) - 1, 1), dtype=bool)
+        counted = self.prediction_weights > 0
+        if self.task == "multilabel":
+            answers = np.hstack([self.actual == 0, self.actual != 0]) & counted[:, None]
+            return np.logical_or.reduceat(answers, bounds[:-1])
+        found = np.zeros((len(bounds) - 1, len(self.labels)), dtype=bool)
+        found[segment_ids(bounds)[counted], self.actual[counted]] = True
+        return found
+
+    @cached_property
+    def fits_lack_a_class(self) -> bool:
+        """Whether some fit's test rows lack a class that others have."""
+        found = self.classes_in(self.bounds)
+        return bool((found != found[0]).any())
+
+    @cached_property
+    def repeats_lack_a_class(self) -> bool:
+        """Likewise for whole repeats, as with many small hold-outs."""
+        if len(self.repeat_bounds) == 2 or not self.fits_lack_a_class:
+            return False
+        found = self.classes_in(self.repeat_bounds)
+        return bool((found != found[0]).any())
 
     @cached_property
     def n_tested(self) -> int:

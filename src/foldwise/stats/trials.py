@@ -51,7 +51,7 @@ def _per_class(oof: OutOfFold, outcomes: np.ndarray, counted: np.ndarray | None 
 
 def _per_scored_class(oof: OutOfFold, outcomes: np.ndarray, counted: np.ndarray | None = None) -> np.ndarray:
     counts = _per_class(oof, outcomes, counted)
-    return counts[1:] if oof.is_binary else counts
+    return counts[[oof.positive]] if oof.is_binary else counts
 
 
 def _macro(trials: np.ndarray) -> float:

@@ -10,7 +10,8 @@ from foldwise.views.text import counted, interval_texts
 
 INTERVAL_MEANING = (
     "Intervals are for the training recipe, not for one set of weights: they cover its expected score on new "
-    "rows when trained on as many rows as a fit had. The baseline is the best constant prediction."
+    "rows when trained on as many rows as a fit had. "
+    "The baseline is a constant: the commonest class or the average."
 )
 _SPOKEN = {
     "balanced_accuracy": "balanced accuracy",
@@ -45,6 +46,8 @@ def small_print(result: Scored) -> str:
 def conclusion(result: Scored) -> str:
     metric = result.metrics[0]
     found = result.estimates[metric.name]
+    if np.isnan(found.estimate):
+        return f"The tested rows give no {spoken(metric.name)}."
     value, interval, baseline = interval_texts(found.estimate, found.low, found.high, found.baseline)
     claim = f"Expected {spoken(metric.name)} on new rows is {value} (95% interval {interval})"
     if np.isnan(found.baseline):
@@ -169,7 +172,7 @@ def _outcome(result: Scored) -> list[str]:
     setup, codes = result.run.setup, dict.fromkeys(finding.code for finding in result.findings)
     engine = _ENGINES[setup.recipe.engine].format_map(setup.versions)
     return [
-        f"The estimates were {', '.join(scores)}, where the baseline is the best constant prediction.",
+        f"The estimates were {', '.join(scores)}, where the baseline is a constant prediction.",
         *dict.fromkeys(note for found in result.estimates.values() for note in found.notes),
         *([f"Automatic checks reported: {', '.join(codes)}."] if codes else []),
         f"The analysis used foldwise {setup.versions['foldwise']} with {engine}.",

@@ -28,7 +28,7 @@ def precision_recall(result: Scored) -> Exhibit | None:
 def _tradeoff(oof: OutOfFold, title: str, across: str, up: str) -> Exhibit | None:
     if oof.confidence is None:
         return None
-    codes = [1] if oof.is_binary else class_scores(oof).index[:MOST_CURVES]
+    codes = [oof.positive] if oof.is_binary else class_scores(oof).index[:MOST_CURVES]
     curves = {code: curve for code in codes if (curve := _curve(oof, code))}
     if not curves:
         return None
@@ -47,7 +47,7 @@ def _tradeoff(oof: OutOfFold, title: str, across: str, up: str) -> Exhibit | Non
         if up == "recall":
             _chance(axes, 0, 1)
         elif oof.is_binary:
-            _chance(axes, *[curves[1]["precision"][-1]] * 2)
+            _chance(axes, *[curves[oof.positive]["precision"][-1]] * 2)
         axes.add_collection(
             LineCollection(lines[len(named) :], colors=canvas.FAINT, linewidths=0.8), autolim=False
         )
@@ -89,7 +89,7 @@ def _curve(oof: OutOfFold, code: int) -> dict[str, np.ndarray]:
 def _caption(oof: OutOfFold, drawn: int, has_chance: bool) -> str:
     kind = "labels" if oof.task == "multilabel" else "classes"
     if oof.is_binary:
-        which = f"For the class {shortened(oof.labels[1], 40)}"
+        which = f"For the class {shortened(oof.labels[oof.positive], 40)}"
     else:
         which = "One line for each of the " + (f"{drawn} weakest {kind}" if drawn < len(oof.labels) else kind)
         which += ", with the weakest named" * (drawn > len(canvas.COLORS))
@@ -102,7 +102,8 @@ def calibration(result: Scored) -> Exhibit | None:
         return None
     weights = oof.prediction_weights
     if oof.is_binary:
-        stated, happened, of = oof.confidence[:, 1], oof.actual, shortened(oof.labels[1], 24)
+        stated, happened = oof.confidence[:, oof.positive], oof.actual == oof.positive
+        of = shortened(oof.labels[oof.positive], 24)
     elif oof.is_multiclass:
         stated, of = oof.confidence.max(axis=1), "the likeliest class"
         happened = oof.confidence.argmax(axis=1) == oof.actual
