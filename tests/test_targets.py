@@ -153,3 +153,12 @@ def test_unknown_labels_are_not_taken_for_classes_or_values(blobs):
         run(X, np.where(unknown[:, 0], -1, y))
     assert run(X, np.where(unknown[:, 0], -1, y), task="classification").labels.tolist() == [-1, 0, 1, 2]
     assert run(X, y - 1).labels.tolist() == [-1, 0, 1]
+
+
+@pytest.mark.parametrize("noise", [0, 0.2], ids=["copies", "visits"])
+def test_an_age_is_a_quantity_though_each_subject_has_several_rows(noise):
+    rng = np.random.default_rng(0)
+    subject = np.arange(1200) % 300
+    X = rng.normal(size=(300, 8))
+    age = (54 + 9 * (0.4 * X[:, 0] + rng.normal(size=300))).round()
+    assert run(X[subject] + noise * rng.normal(size=(1200, 8)), age[subject]).task == "regression"

@@ -33,7 +33,9 @@ def is_quantity(name: str, y: np.ndarray, features: Any, rows: np.ndarray) -> bo
         return True
     if is_few and usual <= FEW_CODES and not thins_out:
         return False
-    if (ordered := _neighbours_are_alike(codes, features, rows)) is not None:
+    ordered = _neighbours_are_alike(codes, features, rows)
+    # Several rows of one subject share an age and look alike, just as a class's do.
+    if ordered or (ordered is False and not _is_bell_shaped(counts)):
         return ordered
     # The features do not tell, which leaves the values' own frequencies.
     if (values % 1).any():
@@ -51,10 +53,13 @@ def is_quantity(name: str, y: np.ndarray, features: Any, rows: np.ndarray) -> bo
 def _neighbours_are_alike(codes: np.ndarray, features: Any, rows: np.ndarray) -> bool | None:
     """An analysis of variance of each column: between bands of values, and between the values in a band."""
     sample = np.sort(np.random.default_rng(0).choice(len(rows), min(len(rows), MOST_ROWS), replace=False))
-    table, codes = (
-        _standardised(take(features, rows[sample])),
-        np.unique(codes[sample], return_inverse=True)[1],
-    )
+    table = _standardised(take(features, rows[sample]))
+    # Copies of a row would make any value look like a class of its own.
+    distinct = ~pd.DataFrame(np.column_stack([table, codes[sample]])).duplicated().to_numpy()
+    table, codes = table[distinct], np.unique(codes[sample[distinct]], return_inverse=True)[1]
+    if len(codes) < 1.5 * codes.max() + 2:
+        return None
+    table -= table.mean(axis=0)
     counts = np.bincount(codes)
     middles = (np.cumsum(counts) - counts / 2) / len(codes)
     bands = np.unique((middles * np.clip(len(counts) // 6, 3, 8)).astype(int), return_inverse=True)[1][codes]
@@ -111,3 +116,9 @@ def _is_smooth(counts: np.ndarray) -> bool:
     squares = ((counts - counts.mean()) ** 2).sum()
     is_uneven = chdtrc(len(counts) - 1, squares / counts.mean()) < BY_CHANCE
     return bool(is_uneven and (np.diff(counts) ** 2).sum() < 1.2 * squares)
+
+
+def _is_bell_shaped(counts: np.ndarray) -> bool:
+    """Whether the values at both ends are much rarer than those between."""
+    low, *middle, high = (part.mean() for part in np.array_split(counts, 5))
+    return bool(np.mean(middle) > 1.5 * max(low, high)) and _is_smooth(counts)
