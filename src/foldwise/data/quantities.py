@@ -42,7 +42,8 @@ def is_quantity(name: str, y: np.ndarray, features: Any, rows: np.ndarray) -> bo
         return True
     if is_few or np.ptp(counts) <= 1 < counts.min():
         return False
-    if _is_smooth(counts) or (counts == 1).mean() > 0.25:
+    has_gaps = np.ptp(values) > 2 * len(values)
+    if _is_smooth(counts) or (has_gaps and _is_uneven(counts)) or (counts == 1).mean() > 0.25:
         return True
     raise UnclearTask(
         f"The target {name} holds {len(values):,} different whole numbers, and nothing shows whether they "
@@ -111,11 +112,13 @@ def _explained(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return (sums**2 / counts[:, None]).sum(axis=0)
 
 
+def _is_uneven(counts: np.ndarray) -> bool:
+    return bool(chdtrc(len(counts) - 1, len(counts) * counts.var() / counts.mean()) < BY_CHANCE)
+
+
 def _is_smooth(counts: np.ndarray) -> bool:
     """Whether the values are unequally common, but each about as common as the next."""
-    squares = ((counts - counts.mean()) ** 2).sum()
-    is_uneven = chdtrc(len(counts) - 1, squares / counts.mean()) < BY_CHANCE
-    return bool(is_uneven and (np.diff(counts) ** 2).sum() < 1.2 * squares)
+    return _is_uneven(counts) and bool((np.diff(counts) ** 2).mean() < 1.2 * counts.var())
 
 
 def _is_bell_shaped(counts: np.ndarray) -> bool:

@@ -80,7 +80,7 @@ def gather(
                 else (f"No target was named, so it is the last column, {y}.",)
             )
     if is_torch_dataset(X):
-        X, labels = read_samples(X)
+        X, labels = read_samples(X, y)
         y = labels if y is None else y
     if y is None:
         raise InputError("y is missing. Give the targets, or the name of their column.")
