@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn, optim
 from torch.nn import functional as F
-from torch.optim.lr_scheduler import ReduceLROnPlateau, StepLR
+from torch.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau, StepLR
 
 import foldwise as fw
 
@@ -168,6 +168,7 @@ REFUSALS = {
     "already taken steps": (stepped, {}),
     "another module": (lambda: fw.Torch(small(), optimizer=SGD(small().parameters())), {}),
     "does not belong": (lambda: fw.Torch(small(), scheduler=StepLR(SGD(small().parameters()), 1)), {}),
+    "ends after 10 steps": (lambda: fw.Torch(small(), scheduler=lambda o: OneCycleLR(o, 0.1, 10)), {}),
     "nn.ModuleList": (Loose, {}),
     "Raise batch_size": (lambda: nn.Sequential(nn.BatchNorm1d(5), small()), {"batch_size": 1}),
     "the shape that it was given": (small, {"augment": lambda batch: batch[:, 1:], "engine": "framework"}),

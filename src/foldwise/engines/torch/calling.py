@@ -21,6 +21,8 @@ class Convention:
     dtypes: tuple[torch.dtype, ...]
     unpacked: bool
     """Whether several inputs are separate arguments, and not one list or dict."""
+    named: bool = True
+    """Whether those of a dict are then keywords."""
 
     def tensors(self, features: Any, device: torch.device) -> Any:
         dtypes = iter(self.dtypes)
@@ -29,7 +31,9 @@ class Convention:
     def call(self, module: Callable[..., Any], batch: Any) -> Any:
         if not self.unpacked:
             return module(batch)
-        return module(**batch) if isinstance(batch, dict) else module(*batch)
+        if isinstance(batch, dict):
+            return module(**batch) if self.named else module(*batch.values())
+        return module(*batch)
 
 
 def as_tensor(part: Any) -> Tensor:
@@ -92,6 +96,10 @@ def _conventions(module: nn.Module, features: Features) -> Iterator[Convention]:
     kinds = [numbers_of(part).dtype.kind for part in parts_of(features)]
     for dtypes in itertools.product(*(options.get(kind, [torch.int64, floats]) for kind in kinds)):
         yield Convention(dtypes, _takes_separately(module, features))
+        if (
+            isinstance(features, dict) and len(features) == 1
+        ):  # Such as is left of {"image": ..., "label": ...}.
+            yield Convention(dtypes, unpacked=True, named=False)
 
 
 def _takes_separately(module: nn.Module, features: Features) -> bool:

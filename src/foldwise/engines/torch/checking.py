@@ -1,17 +1,20 @@
 """The refusals that are made before any training."""
 
-import numpy as np
-import torch
+import inspect
 
+import torch
+from torch.optim.lr_scheduler import OneCycleLR
+
+from foldwise.data.samples import LABEL_NAMES
 from foldwise.engines.choosing import ModelSource
-from foldwise.engines.pretraining import REMEDY, refuse_if_trained
-from foldwise.engines.protocol import Job, Prediction, Settings
+from foldwise.engines.pretraining import REMEDY
+from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.torch.calling import main_output
-from foldwise.engines.torch.fitting import predictor_of
 from foldwise.engines.torch.learner import FEW_ROWS, Learner, few_rows
 from foldwise.engines.torch.machine import borrowed, choose_device
 from foldwise.engines.torch.objective import ending_of, parameters_behind
 from foldwise.engines.torch.optimizing import has_stepped
+from foldwise.engines.torch.pretraining import check_inner_models
 from foldwise.errors import InputError
 
 
@@ -23,6 +26,12 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
             "callbacks are for Keras models. Use patience to stop early, and fw.Torch(scheduler=...) "
             "to change the learning rate."
         )
+    shapes = sample.data.inputs.shape
+    for name in shapes if isinstance(shapes, dict) else ():
+        if str(name).lower() in LABEL_NAMES:
+            raise InputError(
+                f"X holds {name!r}, which forward would be given for test rows too. Take it out."
+            )
     device = choose_device(settings.device)
     with borrowed(sample.fit.seed, device):
         learner = Learner(source, sample, settings, device)
@@ -34,9 +43,30 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
             )
         if learner.pace.watches == "stop_accuracy" and learner.objective.task == "regression":
             raise InputError('In regression ReduceLROnPlateau watches the loss, so it needs mode="min".')
+        _check_scheduler(learner, settings)
+        check_inner_models(learner, settings)
         _try_a_batch(learner)
         if learner.batch_size == 1:
             _try_one_row(learner)
+
+
+def _check_scheduler(learner: Learner, settings: Settings) -> None:
+    pace, scheduler = learner.pace, learner.pace.scheduler
+    if scheduler is None or pace.watches:
+        return
+    try:
+        inspect.signature(scheduler.step).bind()
+    except TypeError as error:
+        raise InputError(
+            f"The step of {type(scheduler).__name__} needs an argument, which only ReduceLROnPlateau gets. "
+            "Use that, or a scheduler whose step takes none."
+        ) from error
+    steps = learner.epochs * (learner.steps_per_epoch if pace.by_batch else 1)
+    if isinstance(scheduler, OneCycleLR) and scheduler.total_steps < steps and not settings.patience:
+        raise InputError(
+            f"OneCycleLR ends after {scheduler.total_steps} steps, but a fit takes {steps}. "
+            "Make it in a function that declares total_steps, and leave scheduler_step out."
+        )
 
 
 def _try_a_batch(learner: Learner) -> None:
@@ -68,8 +98,8 @@ def _try_a_batch(learner: Learner) -> None:
     if not set(parameters_behind(loss)) <= set(learner.parameters):
         raise InputError(
             f"The loss {objective.name} reads the weights of a module other than the copy that a fit trains. "
-            "Write it as an nn.Module that holds your module in an attribute, so that both are copied "
-            "together, or use the optimiser's weight_decay."
+            "Make the loss and the module together, and have the loss hold the module or close over it, "
+            "or use the optimiser's weight_decay."
         )
 
 
@@ -79,23 +109,3 @@ def _try_one_row(learner: Learner) -> None:
         convention.call(learner.module, convention.tensors(row, learner.device))
     except ValueError as error:
         raise InputError(f"The module cannot train on single rows ({error}). Raise batch_size.") from error
-
-
-def check_untrained(learner: Learner, settings: Settings) -> None:
-    """This waits until a frozen beginning is split off, so that only the head has to run."""
-    if settings.pretrained:
-        return
-    matrices = ([weights for weights in learner.used if weights.ndim > 1] or learner.used)[::-1]
-    originals, model = [matrix.data for matrix in matrices], predictor_of(learner)
-
-    def predict(rows: np.ndarray, drawn: dict[int, np.ndarray]) -> Prediction:
-        try:
-            for index, values in drawn.items():
-                matrices[index].data = torch.tensor(values).to(originals[index])
-            return model.predict(learner.job.data.inputs, rows)
-        finally:
-            for index in drawn:
-                matrices[index].data = originals[index]
-
-    # NumPy has no bfloat16.
-    refuse_if_trained(predict, [original.float() for original in originals], learner.job)

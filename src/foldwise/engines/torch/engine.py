@@ -10,12 +10,12 @@ import torch
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.protocol import Job, Recipe, Settings, Trained, Watcher
 from foldwise.engines.torch import describing
-from foldwise.engines.torch.checking import check_untrained
 from foldwise.engines.torch.copying import as_torch, global_hooks, is_instance, private_copy
 from foldwise.engines.torch.fitting import tensors_of
 from foldwise.engines.torch.learner import Learner
 from foldwise.engines.torch.looping import train_alone
 from foldwise.engines.torch.machine import CPU, borrowed, choose_device
+from foldwise.engines.torch.pretraining import check_untrained
 from foldwise.engines.torch.references import pickled
 from foldwise.engines.torch.stackable import count_stackable
 from foldwise.engines.torch.stacking import train_stack

@@ -30,6 +30,8 @@ class TrainedModule:
     task: Task
     head: Head
     rows_at_once: int
+    is_flipped: bool = False
+    """Whether its one output stands for the first of two classes."""
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
         outputs, device = [], next(self.module.parameters()).device
@@ -38,13 +40,21 @@ class TrainedModule:
                 some = rows[first : first + self.rows_at_once]
                 batch = self.convention.tensors(inputs.take(some), device)
                 outputs.append(main_output(self.convention.call(self.module, batch), len(some)).cpu())
-        return interpret(torch.cat(outputs).double().numpy(), self.task, self.head)
+        return self.interpret(torch.cat(outputs))
+
+    def interpret(self, outputs: Tensor) -> Prediction:
+        values = outputs.cpu().double().numpy()
+        if self.is_flipped:
+            values = 1 - values if self.head == "probabilities" else -values
+        return interpret(values, self.task, self.head)
 
 
 def predictor_of(learner: Learner) -> TrainedModule:
     learner.set_training(False)
     objective, rows_at_once = learner.objective, SCORING_BATCHES * learner.batch_size
-    return TrainedModule(learner.module, learner.convention, objective.task, objective.head, rows_at_once)
+    return TrainedModule(
+        learner.module, learner.convention, objective.task, objective.head, rows_at_once, objective.is_flipped
+    )
 
 
 Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -133,8 +143,7 @@ class Course:
         module.to(CPU)
         check_weights(self.fit, self.log.epochs, self._largest_before, _largest_weight(self.learner))
         model = predictor_of(self.learner)
-        prediction = interpret(self._outputs.cpu().double().numpy(), model.task, model.head)
-        return Trained(model, prediction, self.log.history.copy(), self.log.kept_epoch)
+        return Trained(model, model.interpret(self._outputs), self.log.history.copy(), self.log.kept_epoch)
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:

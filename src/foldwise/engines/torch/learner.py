@@ -64,7 +64,7 @@ class Learner:
             with borrowed(0, device), torch.no_grad():
                 rows = np.resize(job.fit.train, rows_unlike(self.objective.width))
                 batch = self.convention.tensors(job.data.inputs.take(rows), device)
-                self.objective.find_form(self.convention.call(self.module, batch))
+                self.objective.find_form(self.convention.call(self.module, batch), job.data.target)
         self.optimizer = make_optimizer(self.model, self.parameters)
         self.trainable = {p for p in parameters_in(self.optimizer) if p.requires_grad}
 

@@ -15,6 +15,7 @@ from foldwise.engines.torch.feed import Batch, Feed, augmented
 from foldwise.engines.torch.fitting import Course, Tally, first_rows, score, tensors_of
 from foldwise.engines.torch.learner import Learner
 from foldwise.engines.torch.machine import CPU
+from foldwise.engines.torch.objective import Objective
 from foldwise.engines.torch.optimizing import FUSABLE, fuse
 from foldwise.engines.torch.transparency import find_hook
 
@@ -24,20 +25,25 @@ def train_alone(learner: Learner, settings: Settings, watcher: Watcher) -> Train
     feed, rng = Feed([learner]), np.random.default_rng([fit.seed, 1])
     _speed_up(learner)
 
-    def forward(inputs: Any, targets: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(
+        objective: Objective, inputs: Any, targets: Tensor, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         watcher.stop_if_halted()
         returned = convention.call(module, inputs)
-        return learner.objective(returned, targets, weights), main_output(returned, targets.shape[0])
+        return objective(returned, targets, weights), main_output(returned, targets.shape[0])
 
     def backward(batch: Batch) -> tuple[Tensor, Tensor]:
         for parameter in learner.parameters:
             parameter.grad = None
-        loss, outputs = forward(*batch)
+        loss, outputs = forward(learner.objective, *batch)
         loss.backward()
         return loss, outputs
 
     def scored(rows: np.ndarray) -> tuple[np.ndarray, Tensor]:
-        return score(learner, feed, lambda numbers: forward(*feed.batch(numbers)), feed.numbers(rows))
+        objective = learner.objective.for_scoring(module)
+        return score(
+            learner, feed, lambda numbers: forward(objective, *feed.batch(numbers)), feed.numbers(rows)
+        )
 
     course, step = (
         Course(learner, settings, watcher, scored(first_rows(learner))[0][0]),

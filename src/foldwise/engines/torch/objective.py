@@ -1,8 +1,9 @@
 """What a module's last layer gives, and the loss that goes with it."""
 
 import copy
+import itertools
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +14,9 @@ from foldwise.data.target import Target
 from foldwise.data.task import Predicts
 from foldwise.engines.outputs import Head, check_width, loss_targets
 from foldwise.engines.seeding import declared_parameters
-from foldwise.engines.torch.calling import main_output
-from foldwise.engines.torch.forms import rows_unlike, suits
+from foldwise.engines.torch.calling import main_output, main_tensor
+from foldwise.engines.torch.forms import Trial, predicted_by, reads_codes, rows_unlike, takes_signs
+from foldwise.engines.torch.references import Copier
 from foldwise.errors import InputError
 
 Ending = Literal["logits", "softmax", "log_softmax", "sigmoid"]
@@ -24,7 +26,10 @@ class ProbabilityLoss(nn.NLLLoss):
     """Cross-entropy for a module that ends in a softmax."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return super().forward(input.clamp_min(torch.finfo(input.dtype).tiny).log(), target)
+        logs = input.clamp_min(torch.finfo(input.dtype).tiny).log()
+        if target.is_floating_point():
+            return F.cross_entropy(logs, target, reduction=self.reduction)
+        return super().forward(logs, target)
 
 
 _CLASSES = {
@@ -40,6 +45,7 @@ _CLASSES = {
 _ON_CODES = nn.CrossEntropyLoss | nn.NLLLoss
 _ON_LABELS = nn.BCELoss | nn.BCEWithLogitsLoss
 _ON_VALUES = nn.MSELoss | nn.L1Loss | nn.HuberLoss | nn.SmoothL1Loss
+_INDEPENDENT = nn.BCEWithLogitsLoss | nn.MultiLabelSoftMarginLoss
 _GIVES = {
     "logits": "logits",
     "softmax": "probabilities from a softmax",
@@ -69,7 +75,9 @@ def loss_predicts(loss: Any) -> Predicts:
     loss = as_loss(loss)
     if isinstance(loss, _ON_CODES | _ON_LABELS):
         return "classes"
-    return "values" if isinstance(loss, _ON_VALUES) else None
+    if isinstance(loss, _ON_VALUES):
+        return "values"
+    return None if loss is None else predicted_by(loss)
 
 
 def history_of(outputs: Tensor) -> Iterator[Any]:
@@ -103,11 +111,42 @@ def ending_of(outputs: Tensor) -> Ending:
     return "logits"
 
 
+class _Form(NamedTuple):
+    """How a loss takes its arguments. By default both are floats of shape (rows, outputs)."""
+
+    codes: bool = False
+    flat_targets: bool = False
+    flat_outputs: bool = False
+    signs: bool = False
+
+
+def _ignored_code(index: int, target: Target) -> int:
+    """Where y holds numbers, `ignore_index` is one of those. The loss is given the classes' codes."""
+    labels = target.labels.tolist()
+    if target.task != "classification" or not all(isinstance(label, int | float) for label in labels):
+        return index
+    if index not in labels:
+        return -100 if 0 <= index < len(labels) else index
+    if index < 0 or max(labels) - min(labels) >= len(labels):
+        raise InputError(
+            f"The loss ignores the label {index} (its ignore_index), so the rows that have it cannot be "
+            "scored. Leave those rows out."
+        )
+    return labels.index(index)
+
+
+def _is_first_class_positive(target: Target) -> bool:
+    """Labels of 0 and 1 reach the loss as they are."""
+    return target.task == "classification" and target.positive == 0 and target.labels.tolist() != [0, 1]
+
+
 class Objective:
     """A loss, fitted to the task and to the outputs of the module."""
 
     def __init__(self, loss: Any, outputs: Tensor, target: Target) -> None:
         self.task, self.width, self.ending = target.task, outputs.shape[1], ending_of(outputs)
+        if isinstance(loss, _ON_CODES):
+            loss.ignore_index = _ignored_code(loss.ignore_index, target)
         check_width(self.width, target)
         self._picks_one = self.task == "classification" and self.width > 1
         if self.task != "regression" and "softmax" in self.ending and not self._picks_one:
@@ -125,9 +164,18 @@ class Objective:
                 f"{self.name} does not fit a module that gives {self.width} {_GIVES[self.ending]} for "
                 f"{target.describe()}. {remedy}, or leave the loss out."
             )
-        self.is_custom = loss_predicts(self.loss) is None
-        self._takes_codes = self._picks_one and not isinstance(self.loss, _ON_LABELS | _ON_VALUES)
-        self._is_flat = False
+        if target.soft is not None and type(self.loss) is nn.NLLLoss:  # The same, on log-probabilities.
+            self.loss = nn.CrossEntropyLoss(self.loss.weight, reduction=self.loss.reduction)
+        if target.soft is not None and getattr(self.loss, "ignore_index", -1) >= 0:
+            raise InputError(
+                "ignore_index needs one class for each row, but y holds soft labels. Leave it out."
+            )
+        self.is_custom = not isinstance(self.loss, _ON_CODES | _ON_LABELS | _ON_VALUES)
+        takes_codes = isinstance(self.loss, _ON_CODES) and target.soft is None
+        self._form = _Form(takes_codes, takes_codes)
+        is_lopsided = self.is_custom or getattr(self.loss, "pos_weight", None) is not None
+        self.is_flipped = is_lopsided and self.width == 1 and _is_first_class_positive(target)
+        """Whether the one output stands for the first class, because the loss singles out the positive."""
         self.is_summed = getattr(self.loss, "reduction", None) == "sum"
 
     @property
@@ -139,7 +187,7 @@ class Objective:
     @property
     def head(self) -> Head:
         if self.ending == "logits":
-            return "independent_logits" if isinstance(self.loss, nn.BCEWithLogitsLoss) else "logits"
+            return "independent_logits" if isinstance(self.loss, _INDEPENDENT) else "logits"
         return "log_probabilities" if self.ending == "log_softmax" else "probabilities"
 
     def _usual_loss(self) -> nn.Module:
@@ -164,31 +212,72 @@ class Objective:
                 return gives_probabilities
         return not isinstance(self.loss, _ON_VALUES) or self.task == "regression" or gives_probabilities
 
-    def find_form(self, returned: Any) -> None:
-        """Try which targets the user's own loss takes, on what the module `returned` for `rows_unlike`."""
+    def find_form(self, returned: Any, target: Target) -> None:
+        """Try which targets the user's own loss takes, on what the module `returned` for `rows_unlike`.
+
+        Of the forms that work and broadcast nothing, the one nearest to y and the module's output is chosen.
+        """
         rows = rows_unlike(self.width)
         outputs = main_output(returned, rows)
-        given = returned if isinstance(returned, tuple | list) else outputs
-        if self._picks_one:
-            codes = torch.arange(rows, device=outputs.device) % self.width
-            one_hot = F.one_hot(codes, self.width).to(outputs)
-            self._takes_codes = suits(self.loss, given, codes) or not suits(self.loss, given, one_hot)
-        elif self.width == 1:
-            flat = (torch.arange(rows) % 2).to(outputs)
-            self._is_flat = not suits(self.loss, given, flat[:, None]) and suits(self.loss, given, flat)
+        codes = torch.arange(rows, device=outputs.device) % max(self.width, 2)
+        labels = (F.one_hot(codes, self.width) if self.width > 1 else codes[:, None]).to(outputs)
+        forms = [_Form()]
+        if self.width == 1:
+            flat_outputs = (True, False) if main_tensor(returned).ndim == 1 else (False,)
+            flat_targets = not target.is_column, target.is_column
+            forms = [_Form(False, *each) for each in itertools.product(flat_targets, flat_outputs)]
+        elif self._picks_one and target.soft is None:
+            is_read = isinstance(returned, tuple | list) or reads_codes(self.loss, outputs, codes[:, None])
+            column = [_Form(codes=True)] * is_read
+            forms = [_Form(True, True), *(column + forms if target.is_column else forms + column)]
+
+        def arguments(form: _Form) -> tuple[Any, Tensor]:
+            return self._arguments(returned, codes if form.codes else labels, form)
+
+        trials = {form: Trial(self.loss, *arguments(form)) for form in forms}
+        self._form = min(forms, key=lambda form: trials[form].misfit)
+        for options in trials[self._form].calls.values():
+            if (index := options.get("ignore_index")) is not None and _ignored_code(index, target) != index:
+                raise InputError(
+                    f"The loss {self.name} has ignore_index={index}, but is given the classes as 0, 1, 2... "
+                    "Number y's classes that way, or pass nn.CrossEntropyLoss(ignore_index=...) itself."
+                )
+        given, targets = arguments(self._form)
+        if self.task != "regression" and self.ending == "logits" and not self._form.codes:
+            is_signed = isinstance(given, Tensor) and takes_signs(self.loss, given, targets)
+            self._form = self._form._replace(signs=is_signed)
 
     def targets(self, target: Target, floats: torch.dtype) -> Tensor:
-        if self._takes_codes:
+        if self._form.codes:
             return torch.tensor(target.values)
-        values = target.values if self.task == "regression" else loss_targets(target, self.width, False)
-        return torch.tensor(np.ascontiguousarray(values), dtype=floats)
+        if target.soft is not None:
+            values = target.soft[:, -self.width :]
+        else:
+            values = target.values if self.task == "regression" else loss_targets(target, self.width, False)
+        return torch.tensor(np.ascontiguousarray(1 - values if self.is_flipped else values), dtype=floats)
 
-    def __call__(self, returned: Any, targets: Tensor, weights: Tensor | None) -> Tensor:
-        """A batch's loss. The user's own loss gets all of a tuple, which may hold more than predictions."""
+    def for_scoring(self, module: nn.Module) -> "Objective":
+        """A loss may keep figures of the targets that it sees, so held-out rows go through a copy of it."""
+        if type(self.loss).__module__ in (nn.modules.loss.__name__, __name__):
+            return self
+        twin = copy.copy(self)
+        twin.loss = Copier(shared=module).copy(self.loss)
+        for part in twin.loss.modules() if isinstance(twin.loss, nn.Module) else ():
+            part.training = False
+        return twin
+
+    def _arguments(self, returned: Any, targets: Tensor, form: "_Form") -> tuple[Any, Tensor]:
+        """The user's own loss gets all of a tuple, which may hold more than predictions."""
         if not (self.is_custom and isinstance(returned, tuple | list)):
             returned = main_output(returned, targets.shape[0])
-        if self._is_flat:
-            targets = targets[:, 0]
+            returned = returned[:, 0] if form.flat_outputs else returned
+        if form.flat_targets != (targets.ndim == 1):
+            targets = targets[:, 0] if form.flat_targets else targets[:, None]
+        return returned, 2 * targets - 1 if form.signs else targets
+
+    def __call__(self, returned: Any, targets: Tensor, weights: Tensor | None) -> Tensor:
+        """A batch's loss."""
+        returned, targets = self._arguments(returned, targets, self._form)
         if isinstance(self.loss, nn.BCELoss):
             # It would crash on NaN, and on a GPU for good. Passing the NaN on lets divergence be reported.
             return self._reduce(returned.nan_to_num(0.5), targets, weights) + 0 * returned.detach().sum()
@@ -201,8 +290,12 @@ class Objective:
         weighted = self._by_row(returned, targets) * weights[:, None]
         if self.is_summed:
             return weighted.sum()
-        if isinstance(self.loss, _ON_CODES) and self.loss.weight is not None:
-            return weighted.mean() / self.loss.weight[targets].mean()
+        if isinstance(self.loss, _ON_CODES) and self._form.codes:  # As torch takes its mean.
+            counts = (targets != self.loss.ignore_index).to(weighted)
+            return (
+                weighted.mean()
+                / (counts if self.loss.weight is None else counts * self.loss.weight[targets]).mean()
+            )
         return weighted.mean()
 
     def _by_row(self, outputs: Any, targets: Tensor) -> Tensor:
@@ -222,7 +315,7 @@ class Objective:
 
     def are_right(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self._picks_one:
-            return outputs.argmax(-1) == (targets if self._takes_codes else targets.argmax(-1))
+            return outputs.argmax(-1) == (targets if self._form.codes else targets.argmax(-1))
         return ((outputs > (0.5 if self.ending == "sigmoid" else 0)) == (targets > 0.5)).all(-1)
 
 

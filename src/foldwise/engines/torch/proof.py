@@ -44,7 +44,9 @@ def prove(learner: Learner, blueprint: Blueprint) -> None:
         Training(loss, Optimizer("sgd", 1.0), 1, ROWS, shuffle=False),
         replace(learner.job.fit, train=rows, stop=NO_ROWS, test=rows[:1]),
         data.inputs,
-        loss_targets(data.target, objective.width, as_codes=loss.name == "softmax"),
+        loss_targets(
+            data.target, objective.width, as_codes=loss.name == "softmax" and data.target.soft is None
+        ),
         data.weights,
     )
     head: Any = "logits" if loss.name == "softmax" else "independent_logits"

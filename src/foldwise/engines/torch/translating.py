@@ -13,13 +13,13 @@ from foldwise.engines.choosing import ModelSource, Untranslatable
 from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.protocol import Engine, Job, Settings
 from foldwise.engines.torch.calling import Convention
-from foldwise.engines.torch.checking import check_untrained
 from foldwise.engines.torch.copying import is_instance, offer_for
 from foldwise.engines.torch.describing import attributes_of, describe_learning
 from foldwise.engines.torch.feed import augmented
 from foldwise.engines.torch.layers import Translation, is_known
 from foldwise.engines.torch.learner import Learner
 from foldwise.engines.torch.machine import CPU, borrowed, choose_device
+from foldwise.engines.torch.pretraining import check_untrained
 from foldwise.engines.torch.proof import prove
 from foldwise.engines.torch.regimen import check_optimizer, translate_training
 from foldwise.engines.torch.tracing import trace
