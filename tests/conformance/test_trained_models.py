@@ -1,12 +1,15 @@
 """A model that knows these rows already is refused, and one that is only lucky is not."""
 
+import functools
+
 import numpy as np
 import pytest
-from contestants import glorot
+from contestants import TorchParts, glorot
+from sklearn.datasets import load_diabetes, load_digits, load_wine
 from sklearn.frozen import FrozenEstimator
-from sklearn.neural_network import MLPClassifier
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, scale
 
 import foldwise as fw
 
@@ -31,8 +34,62 @@ def model_of(parts, matrices):
 @pytest.mark.parametrize(("rows", "classes", "hidden"), [(43, 2, (16,)), (43, 3, (64,)), (100, 2, (32, 16))])
 def test_weights_that_know_the_targets_are_refused(assembled, rows, classes, hidden):
     X, y, network = memorised(rows, classes, hidden)
-    with pytest.raises(fw.InputError, match=r"better than a constant.*pretrained=True"):
+    with pytest.raises(fw.InputError, match=r"already trained.*pretrained=True"):
         assembled.run_model(model_of(assembled.parts, network.coefs_), X, y)
+
+
+def noise(rows):
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(rows, 30)).astype("float32"), rng.permutation(rows) % 2
+
+
+def fitted(X, y, epochs, kind=MLPClassifier):
+    return (
+        kind(hidden_layer_sizes=(64,), batch_size=32, max_iter=epochs, tol=0, random_state=0).fit(X, y).coefs_
+    )
+
+
+@functools.cache
+def earlier_training(how):
+    """The data, the weights that training left, and any options of the call."""
+    if how == "briefly":
+        X, y = noise(400)
+        return X, y, fitted(X, y, 15), {}
+    if how in ("every other row", "the last twentieth"):
+        X, y = noise(400 if how == "every other row" else 2000)
+        part = slice(None, None, 2) if how == "every other row" else slice(-100, None)
+        return X, y, fitted(X[part], y[part], 60), {}
+    if how == "other class codes":
+        X, y = load_digits(return_X_y=True)
+        return X[:400] / 16, y[:400], fitted(X[:400] / 16, (3 * y[:400] + 1) % 10, 10), {}
+    X, y = load_wine(return_X_y=True)
+    return X, y, fitted(scale(X), y, 30), {"preprocess": StandardScaler()}
+
+
+@pytest.mark.parametrize(
+    "how", ["briefly", "every other row", "the last twentieth", "other class codes", "standardised features"]
+)
+def test_any_kind_of_earlier_training_is_refused(assembled, how):
+    X, y, matrices, options = earlier_training(how)
+    with pytest.raises(fw.InputError, match="already trained"):
+        assembled.run_model(model_of(assembled.parts, matrices), X, y, **options)
+
+
+@pytest.mark.parametrize("rescaled", [scale, lambda y: -scale(np.log(y))])
+def test_training_on_rescaled_targets_is_refused(rescaled):
+    X, y = load_diabetes(return_X_y=True)
+    first, last = map((parts := TorchParts()).dense, fitted(scale(X), rescaled(y), 30, MLPRegressor))
+    with pytest.raises(fw.InputError, match="already trained"):
+        fw.cross_validate(parts.nn.Sequential(first, parts.nn.ReLU(), last), scale(X), y, epochs=1)
+
+
+@pytest.mark.parametrize("start", ["identity", "positive"])
+def test_an_initialiser_that_happens_to_suit_the_data_passes(start):
+    rng, parts = np.random.default_rng(0), TorchParts()
+    X = rng.normal(size=(300, 40)).astype("float32")
+    weights = np.eye(40, 4) if start == "identity" else rng.uniform(0, 1, (40, 1))
+    y = X[:, :4].argmax(axis=1) if start == "identity" else X.sum(axis=1)
+    assert len(fw.cross_validate(parts.dense(weights), X, y, cv=2, epochs=1, n_jobs=1).scores) == 2
 
 
 def test_pretrained_accepts_them_and_a_new_head_needs_no_leave(assembled):

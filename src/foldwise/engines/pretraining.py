@@ -1,24 +1,30 @@
-"""Refusing a model that has already learned these rows, and would be tested on its own training data."""
+"""Refusing a model that has already learned these rows, and would be tested on its own training data.
 
-import time
+New weights are one random draw among many, however easy the data. So the model's agreement with the targets
+is compared with that of the same model with its weights drawn again. docs/runs.md gives the error rates.
+"""
+
+import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from foldwise.data.features import as_array
 from foldwise.data.target import Target
-from foldwise.engines.outputs import squared_errors
 from foldwise.engines.protocol import Job, Prediction
 from foldwise.errors import InputError
 
-MOST_ROWS = 256
-FAR_BETTER = 0.3
-"""The share of a constant's loss that a model must remove to raise suspicion."""
-NEARLY_PERFECT = 0.95
-"""No new last layer removes this share by luck, unless the data is so easy that a whole new network can."""
-SMALLEST_ERROR = 1e-3
-FEWEST_DRAWS, MOST_DRAWS, SECONDS_OF_DRAWS = 20, 300, 5
+FEWEST_ROWS, MOST_ROWS, MOST_OUTPUTS = 256, 8192, 1 << 18
+SHORTEST_STRETCH = 16
+DRAWS = 1, 2, 4, 8, 16, 32, 64, 128
+"""After each of these numbers of draws, the evidence is weighed."""
+EACH_P, JOINT_P = 1e-3, 1e-11
+"""The p-values for a new last layer and for a new network must each be this small, and their product too."""
+NOTABLE, OVERWHELMING = 2, 32
+"""Evidence is half the square of a z-score, so these are 2 and 8 standard errors."""
+SATURATED = 1e-6
 
 REMEDY = (
     "Every fit would start out knowing its test rows. Pass a new model or a function that builds one; "
@@ -26,64 +32,162 @@ REMEDY = (
 )
 
 
+@dataclass(frozen=True, eq=False)
+class _Match:
+    """Targets, in a form that the model may have been trained on, for a stretch of the rows."""
+
+    stretch: slice
+    targets: np.ndarray
+    log_choices: float
+    """Of how many forms and stretches it was picked from."""
+
+
 def refuse_if_trained(
     predict: Callable[[np.ndarray, dict[int, np.ndarray]], Prediction], matrices: Sequence[Any], sample: Job
 ) -> None:
-    """On easy data a fresh model can be right by luck, but then so can one whose weights are drawn again.
+    """Raise InputError if the model agrees with the targets better than random weights can.
 
     `matrices` are the trainable weights less the biases, ending with the last layer's.
     `predict(rows, drawn)` runs the untrained model, with `drawn[i]` in place of `matrices[i]`.
     """
-    rng, target = np.random.default_rng(0), sample.data.target
-    rows = np.sort(rng.choice(len(target.values), min(len(target.values), MOST_ROWS), replace=False))
-    skill = _skill(predict(rows, {}), target, rows)
-    if not skill > FAR_BETTER:
+    target, last = sample.data.target, len(matrices) - 1
+    head, rng = as_array(matrices[last]), np.random.default_rng(0)
+    if len(np.unique(np.abs(head))) <= 2:  # A constant or an identity matrix was set, not learned.
         return
+    count = min(len(target.values), MOST_ROWS, max(FEWEST_ROWS, MOST_OUTPUTS // target.n_outputs))
+    rows = np.sort(rng.choice(len(target.values), count, replace=False))
+    outputs = raw_outputs(predict(rows, {}), target)
+    if not np.isfinite(outputs).all() or (match := _best_match(outputs, target, rows)) is None:
+        return
+    for _ in range(3):  # Rounded probabilities lose their logits, which a smaller last layer brings back.
+        if target.task == "regression" or np.ptp(outputs, axis=1).max() < -math.log(SATURATED):
+            break
+        head = head / 8
+        outputs = raw_outputs(predict(rows, {last: head}), target)
+    rows, outputs = rows[match.stretch], outputs[match.stretch]
 
-    def skills_by_luck(places: range) -> Iterator[float]:
-        deadline = time.monotonic() + SECONDS_OF_DRAWS
-        for draw in range(MOST_DRAWS):
-            if draw > FEWEST_DRAWS and time.monotonic() > deadline:
-                return
-            drawn = {place: _scrambled(as_array(matrices[place]), rng) for place in places}
-            yield _skill(predict(rows, drawn), target, rows)
+    def new_head() -> np.ndarray:
+        return raw_outputs(predict(rows, {last: _redrawn(head, 0, rng)}), target)
 
-    places = range(len(matrices))
-    is_luck = _comes_near(map(_stretched, skills_by_luck(places[-1:])), _stretched(skill))
-    if is_luck and skill > NEARLY_PERFECT:
-        # Training can sort the classes so well before the last layer that any last layer may do.
-        is_luck = _comes_near(skills_by_luck(places), skill)
-    if not is_luck:
+    def new_network() -> np.ndarray:
+        # Each keeps its mean, since some initialisers do not centre on zero.
+        arrays = enumerate([*map(as_array, matrices[:last]), head])
+        return raw_outputs(predict(rows, {i: _redrawn(a, a.mean(), rng) for i, a in arrays}), target)
+
+    if (for_head := _p_value(outputs, new_head, match, JOINT_P / EACH_P)) >= EACH_P:
+        return
+    needed = min(EACH_P, JOINT_P / for_head)
+    if _p_value(outputs, new_network, match, needed) < needed:
+        correlation = abs(_correlation(outputs, match.targets))
         raise InputError(
-            f"Before any training, the model predicts these targets {skill:.0%} better than a constant. "
-            f"{REMEDY}"
+            "The model is already trained: before any fit, its outputs follow these targets far more closely "
+            f"than random weights would (correlation {correlation:.2f}). {REMEDY}"
         )
 
 
-def _comes_near(draws: Iterator[float], observed: float) -> bool:
-    """Whether one draw almost equals it, or three get half way."""
-    half_way = 0
-    for draw in draws:
-        half_way += draw > 0.5 * observed
-        if draw > 0.85 * observed or half_way == 3:
-            return True
-    return False
+def raw_outputs(prediction: Prediction, target: Target) -> np.ndarray:
+    """Values or logits, which are linear in the last layer's weights."""
+    scores = prediction.predicted if prediction.confidence is None else prediction.confidence
+    scores = np.asarray(scores, np.float64).reshape(len(scores), -1)
+    if target.task == "regression" or scores.min() < 0 or scores.max() > 1:
+        return scores
+    logs = np.log(np.maximum(scores, SATURATED**2))
+    if target.task == "multilabel" or scores.shape[1] == 1:
+        return logs - np.log(np.maximum(1 - scores, SATURATED**2))
+    return logs - logs.mean(axis=1, keepdims=True)
 
 
-def _stretched(skill: float) -> float:
-    """On this scale 0.99 is twice as good as 0.9."""
-    return -np.log(max(1 - skill, SMALLEST_ERROR))
+def _best_match(outputs: np.ndarray, target: Target, rows: np.ndarray) -> _Match | None:
+    """The one that the outputs follow most clearly, unless shuffled rows would do as well."""
+    columns = outputs.shape[1] - (target.task == "classification")
+
+    def evidence(match: _Match) -> float:
+        correlation = _correlation(outputs[match.stretch], match.targets)
+        return correlation**2 * len(match.targets) * columns / 2 - match.log_choices
+
+    forms = [form for form in _forms(outputs, target, rows) if form.targets.shape == outputs.shape]
+    if not forms:
+        return None
+    whole = max(forms, key=evidence)
+    parts = (
+        _Match(stretch, whole.targets[stretch], whole.log_choices + math.log(4 * alike))
+        for stretch, alike in _stretches(len(rows))
+    )
+    best = whole if evidence(whole) > OVERWHELMING else max([whole, *parts], key=evidence)
+    return best if evidence(best) > NOTABLE else None
 
 
-def _scrambled(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _forms(outputs: np.ndarray, target: Target, rows: np.ndarray) -> Iterator[_Match]:
+    """The targets as they are, and as they would be under other class codes or on another scale."""
+    values, everything = target.values[rows], slice(None)
+    if target.task != "classification":
+        values = values.reshape(len(rows), -1)
+        yield _Match(everything, _standardised(values), 0)
+        if target.task == "regression":
+            ranks = np.column_stack([np.searchsorted(np.sort(column), column) for column in values.T])
+            yield _Match(everything, _standardised(ranks), math.log(2))
+        return
+    classes = np.eye(target.n_outputs)
+    yield _Match(everything, (one_hot := classes[values]), 0)
+    codes = (one_hot.T @ _centred(outputs)).argmax(axis=1)
+    if len(np.unique(codes)) == outputs.shape[1] == len(codes) > 2:  # Two swapped codes only flip the sign.
+        yield _Match(everything, classes[codes[values]], math.lgamma(len(codes) + 1))
+
+
+def _stretches(rows: int) -> Iterator[tuple[slice, int]]:
+    """Overlapping halves, quarters and so on, each with the number of that length."""
+    for parts in 2, 4, 8, 16, 32:
+        if rows // parts >= SHORTEST_STRETCH:
+            for half in range(2 * parts - 1):
+                yield slice(half * rows // (2 * parts), (half + 2) * rows // (2 * parts)), 2 * parts - 1
+
+
+def _p_value(outputs: np.ndarray, draw: Callable[[], np.ndarray], match: _Match, enough: float) -> float:
+    """How often a draw would have as large a covariance, or correlation, with the targets as `outputs`.
+
+    This is a rotation test. If the outputs are just one more draw, then any mixture of them all with
+    weights of unit length is as likely, which gives far smaller p-values than counting draws could.
+    """
+    targets, drawn = _centred(match.targets).ravel(), [_centred(outputs).ravel()]
+    for count in DRAWS:
+        drawn += [_centred(draw()).ravel() for _ in range(count + 1 - len(drawn))]
+        stack = np.array([each for each in drawn if np.isfinite(each).all()])
+        covariances = stack @ targets
+        p = min(_tail(covariances, lengths) for lengths in (np.eye(len(stack)), stack @ stack.T))
+        adjusted = math.exp(min(math.log(max(p, 1e-300)) + match.log_choices, 0))
+        if adjusted < enough or p > 0.6 / count**1.25:  # The second: more draws are unlikely to convict it.
+            break
+    return adjusted
+
+
+def _tail(covariances: np.ndarray, lengths: np.ndarray) -> float:
+    """The chance that a normal vector u has as large a (u·covariances)² / (u·lengths·u) as (1, 0, 0, ...)."""
+    if not covariances[0]:
+        return 1.0
+    form = np.outer(covariances, covariances) - covariances[0] ** 2 / lengths[0, 0] * lengths
+    *others, positive = np.linalg.eigvalsh(form)
+    if positive <= 1e-9 * covariances[0] ** 2:  # All the draws are alike, or none could do better.
+        return float(-min(others, default=0) <= 1e-6 * covariances[0] ** 2)
+    # Craig's integral for the normal tail, averaged over the other coordinates.
+    sines = np.sin((np.arange(32) + 0.5) * np.pi / 64)[:, None]
+    return float(np.exp(-0.5 * np.log1p(np.abs(others) / positive / sines**2).sum(axis=1)).mean())
+
+
+def _redrawn(weights: np.ndarray, centre: float, rng: np.random.Generator) -> np.ndarray:
     """As likely a draw from any usual initialiser as `weights` itself."""
-    drawn = rng.permutation(weights.ravel()) * rng.choice([-1, 1], weights.size)
+    drawn = centre + rng.permutation(weights.ravel() - centre) * rng.choice([-1, 1], weights.size)
     return drawn.reshape(weights.shape).astype(weights.dtype)
 
 
-def _skill(prediction: Prediction, target: Target, rows: np.ndarray) -> float:
-    """R² of the values or, for classes, of the probabilities."""
-    truth = target.values[rows]
-    is_classes = target.task == "classification"
-    spread = 1 - ((np.bincount(truth) / len(truth)) ** 2).sum() if is_classes else truth.var(axis=0).sum()
-    return 1 - squared_errors(prediction, target, rows).mean() / spread if spread else 0.0
+def _centred(values: np.ndarray) -> np.ndarray:
+    return values - values.mean(axis=0)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    spread = values.std(axis=0)
+    return _centred(values) / np.where(spread > 0, spread, 1)
+
+
+def _correlation(outputs: np.ndarray, targets: np.ndarray) -> float:
+    outputs, targets = _centred(outputs).ravel(), _centred(targets).ravel()
+    return float(outputs @ targets / (np.linalg.norm(outputs) * np.linalg.norm(targets) or 1))
