@@ -1,48 +1,133 @@
 """What must be the same for stored fits to stand in for new ones."""
 
 import dataclasses
+import importlib
+import sys
 import weakref
-from numbers import Real
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from foldwise.data.preparation import Preparation
+from foldwise.engines.choosing import framework_of
 from foldwise.engines.fingerprints import fingerprint
+from foldwise.engines.pretraining import raw_outputs
+from foldwise.engines.seeding import seeded
+from foldwise.runs.trial import make_job
 from foldwise.study import Study
+
+PROBED_ROWS, PROBED_OUTPUTS = 8, 16
+LONGEST_LITERAL = 60
 
 # A search's candidates share their features, which may be gigabytes.
 _known_features: weakref.WeakKeyDictionary[Preparation, str] = weakref.WeakKeyDictionary()
 
+# Global settings that change what is trained: the library, how to read the setting, and its default.
+_LIBRARY_SETTINGS: dict[str, tuple[str, Callable[[Any], Any], Any]] = {
+    "transform_output": ("sklearn", lambda sklearn: sklearn.get_config()["transform_output"], "default"),
+    "metadata routing": ("sklearn", lambda sklearn: sklearn.get_config()["enable_metadata_routing"], False),
+    "default dtype": ("torch", lambda torch: str(torch.get_default_dtype()), "torch.float32"),
+    "autocast": ("torch", lambda torch: any(map(torch.is_autocast_enabled, ("cpu", "cuda"))), False),
+    "floatx": ("keras", lambda keras: keras.config.floatx(), "float32"),
+    "epsilon": ("keras", lambda keras: keras.config.epsilon(), 1e-7),
+    "x64": ("jax", lambda jax: jax.config.jax_enable_x64, False),
+    "matmul precision": ("jax", lambda jax: jax.config.jax_default_matmul_precision, None),
+}
+_PROBES = {"keras": "foldwise.engines.keras.probing", "torch": "foldwise.engines.torch.describing"}
+
 
 def identity_of(study: Study) -> dict[str, str]:
     """By name, so that a difference can be named. Metrics, refit and the machinery change no fit."""
-    plan, preparation, engine = study.trial.plan, study.trial.preparation, study.trial.engine
-    target, settings = plan.target, study.options.settings
+    values = _data(study) | _training(study) | {f"model's {name}": v for name, v in _model(study).items()}
+    return {name: _spelled(value) for name, value in values.items()}
+
+
+def probe_of(study: Study) -> list[float]:
+    """A few outputs of the first fit's untrained model, which show edits that no hash of its code can.
+
+    There are none where the hashes cover every number that is trained, or the outputs are random.
+    """
+    trial, framework = study.trial, _framework_name(study)
+    if framework not in _PROBES or (trial.engine.recipe.engine == "compiled" and trial.body is None):
+        return []
+    predict = importlib.import_module(_PROBES[framework]).untrained_prediction
+    with seeded(study.options.settings.seed):
+        job = make_job(trial.preparation, trial.plan.fit(0))
+    rows = job.fit.train[np.linspace(0, len(job.fit.train) - 1, PROBED_ROWS, dtype=int)]
+    once, again = (
+        raw_outputs(predict(study.source, job, study.options.settings, rows), job.data.target) for _ in "12"
+    )
+    return once[:, :PROBED_OUTPUTS].ravel().tolist() if np.allclose(once, again, 1e-3, 1e-6) else []
+
+
+def _data(study: Study) -> dict[str, Any]:
+    plan, preparation, reader = study.trial.plan, study.trial.preparation, study.setup.reader
     if preparation not in _known_features:
         _known_features[preparation] = fingerprint(preparation.source.features)
-    data = {
-        "rows": len(target.values),
-        "features": _known_features[preparation],
-        "columns": study.setup.reader.columns,
-        "task": target.task,
-        "targets": (target.values, target.labels, study.setup.positions),
+    return {
+        "rows": len(plan.target.values),
+        "features": [_known_features[preparation]],
+        "columns": reader.columns,
+        "task": plan.target.task,
+        "targets": [_fields(plan.target, "task", "name", "positive"), study.setup.positions],
         "groups": plan.groups,
         "time": plan.time,
         "gap": plan.gap,
         "fits": len(plan),
-        "splits": (plan.fingerprint, [(split.repeat, split.fold) for split in plan.splits]),
-        "preprocess": study.options.preprocess,
-        "categories": study.setup.reader.schema and study.setup.reader.schema.categories,
+        "splits": [plan.splits, plan.seed, plan.clusters],
+        "preprocess": _as_fits_get_it(study.options.preprocess),
+        "categories": reader.schema and reader.schema.categories,
         "sample_weight": preparation.weights,
         "class_weight": preparation.class_weight,
     }
-    training = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
-    del training["pretrained"]
-    training |= {"engine": engine.recipe.engine, "model": engine.recipe.model}
-    model = {f"model's {name}": text for name, text in engine.identity().items()}
-    return {name: _spelled(value) for name, value in (data | training).items()} | model
+
+
+def _training(study: Study) -> dict[str, Any]:
+    engine = study.trial.engine.recipe.engine
+    values = _fields(study.options.settings, "pretrained", "label") | {"engine": engine}
+    for library in {"foldwise", engine} & study.setup.versions.keys():
+        values[f"{library}'s version"] = study.setup.versions[library].partition("+")[0]
+    # Defaults are left out, since a library that is not loaded has them too.
+    for name, (library, read, default) in _LIBRARY_SETTINGS.items():
+        if library in sys.modules and (value := read(sys.modules[library])) != default:
+            values[f"{library}'s {name}"] = value
+    return values
+
+
+def _model(study: Study) -> dict[str, Any]:
+    """What the engine trains in the first fit, and what the user gave, which decides the other fits."""
+    model = study.source.example
+    if not study.options.settings.pretrained:
+        model = _as_fits_get_it(model)
+    is_declared = dataclasses.is_dataclass(model) and type(model).__module__.startswith("foldwise.")
+    given = _fields(model) if is_declared else {"definition": model}
+    return {**study.trial.engine.identity(), **given, "builder": study.source.builder}
+
+
+def _framework_name(study: Study) -> str:
+    return getattr(framework_of(study.source.example), "__name__", "").rpartition(".")[2]
+
+
+def _as_fits_get_it(value: Any) -> Any:
+    """An estimator is cloned, so what it has learned does not count."""
+    if not hasattr(value, "get_params"):
+        return value
+    from sklearn.base import clone
+
+    return clone(value)
+
+
+def _fields(record: Any, *left_out: str) -> dict[str, Any]:
+    return {f.name: getattr(record, f.name) for f in dataclasses.fields(record) if f.name not in left_out}
 
 
 def _spelled(value: Any) -> str:
-    if isinstance(value, tuple) and not value:
-        return "None"
-    return str(value) if value is None or isinstance(value, str | Real) else fingerprint(value)
+    """A short literal as itself, so that a message can show it, and anything else as its hash."""
+    items = value if type(value) is tuple else (value,)
+    items = [item.item() if isinstance(item, np.number) else item for item in items]
+    if all(item is None or type(item) in (str, int, float, bool) for item in items):
+        text = str(tuple(items) if type(value) is tuple else items[0])
+        if len(text) <= LONGEST_LITERAL:
+            return text
+    return fingerprint(value)

@@ -164,15 +164,15 @@ def _what_is_safe(recordings: Sequence[_Recording], within: Path | None) -> str:
 
 
 def _begun(study: Study, out: Out, locks: contextlib.ExitStack | None) -> "RunFolder":
-    from foldwise.identity import identity_of
+    from foldwise.identity import identity_of, probe_of
     from foldwise.runs.storage.folder import claim, mark, path_of
     from foldwise.runs.storage.run_folder import RunFolder
 
-    path, identity = path_of(out), identity_of(study)
+    path, identity, probe = path_of(out), identity_of(study), probe_of(study)
     if locks is None:
-        mark(path, "run", identity)
+        mark(path, "run", identity, probe)
     else:
-        locks.enter_context(claim(path, "run", identity))
+        locks.enter_context(claim(path, "run", identity, probe))
     return RunFolder.begun(path, study.setup, study.trial.body)
 
 

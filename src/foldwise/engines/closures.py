@@ -1,6 +1,9 @@
 """The values that a function takes from outside itself."""
 
+import contextlib
 import functools
+import importlib.util
+import os
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,9 +11,11 @@ from dis import get_instructions
 from pathlib import PurePath
 from typing import Any
 
-_LIBRARIES = {"foldwise", "jax", "keras", "numpy", "sklearn", "tensorflow", "torch", *sys.stdlib_module_names}
+FRAMEWORKS = {"foldwise", "jax", "keras", "numpy", "pandas", "scipy", "sklearn", "tensorflow", "torch"}
+_STANDARD_LIBRARY = PurePath(sys.base_prefix)
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_RECORDERS = ("append", "extend", "write")
 _EMPTY = types.CellType()
 
 
@@ -28,13 +33,46 @@ def globals_used(function: types.FunctionType) -> dict[str, Any]:
     return {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())}
 
 
-def reached_through_modules(function: types.FunctionType) -> list[Any]:
-    """What it may read as `module.name` from the user's own modules."""
-    names = sorted(
-        {name for operation, name in instructions(function.__code__) if operation in _ATTRIBUTE_LOADS}
-    )
-    modules = [value for value in globals_used(function).values() if isinstance(value, types.ModuleType)]
-    return [vars(module).get(name) for module in modules if not is_installed(module) for name in names]
+def variables_read(function: types.FunctionType) -> dict[str, Any]:
+    """By name: its closure, its globals, and what it may read from the user's modules and the environment."""
+    code, steps = function.__code__, instructions(function.__code__)
+    variables = globals_used(function) | {code.co_freevars[i]: v for i, v in enclosed(function).items()}
+    variables = {name: value for name, value in variables.items() if _is_read(code, name)}
+    names = sorted({name for operation, name in steps if operation in (*_ATTRIBUTE_LOADS, "IMPORT_FROM")})
+    imported = [_own_module(name, function) for operation, name in steps if operation == "IMPORT_NAME"]
+    modules = [value for value in [*variables.values(), *imported] if isinstance(value, types.ModuleType)]
+    for module in modules:  # It grows on the way.
+        for name in [] if is_installed(module) else [name for name in names if name in vars(module)]:
+            variables[f"{module.__name__}.{name}"] = value = vars(module)[name]
+            modules += [value] if isinstance(value, types.ModuleType) and value not in modules else []
+    if {"environ", "getenv"} & {*names, *variables}:
+        keys = [key for operation, key in steps if operation == "LOAD_CONST" and isinstance(key, str)]
+        variables["environ"] = [os.environ.get(key) for key in keys if key.isidentifier()]
+    return {name: v.__name__ if isinstance(v, types.ModuleType) else v for name, v in variables.items()}
+
+
+@functools.lru_cache(1024)
+def _is_read(code: types.CodeType, name: str) -> bool:
+    """False for a log or a count of calls, which the code only adds to, and for the class behind `super`."""
+    steps = instructions(code)
+    for place, step in enumerate(steps):
+        if step in (("LOAD_GLOBAL", name), ("LOAD_DEREF", name)):
+            operations, arguments = zip(*steps[place + 1 : place + 4], strict=True)
+            is_log = operations[0] in _ATTRIBUTE_LOADS and arguments[0] in _RECORDERS
+            is_count = operations[1:] in (("BINARY_OP", "STORE_GLOBAL"), ("BINARY_OP", "STORE_DEREF"))
+            if not (is_log or (is_count and arguments[2] == name) or name == "__class__"):
+                return True
+    return False
+
+
+def _own_module(name: str, function: types.FunctionType) -> types.ModuleType | None:
+    """The module that the function imports when it runs, if it is the user's own."""
+    for full in f"{function.__globals__.get('__package__') or ''}.{name}".rstrip("."), name:
+        with contextlib.suppress(ImportError, ValueError):
+            spec = importlib.util.find_spec(package := full.partition(".")[0])
+            if spec and not _is_library(package, spec.origin):
+                return importlib.import_module(full)
+    return None
 
 
 @functools.lru_cache(256)
@@ -58,11 +96,30 @@ def rebound(function: types.FunctionType, values: Mapping[int | str, Any]) -> ty
     return twin
 
 
+def home_of(definition: Any) -> tuple[str, str | None]:
+    """The name and file of the module in which a function or class was written, or of a module itself."""
+    if isinstance(definition, types.FunctionType):  # A decorator may have given it another's __module__.
+        scope = definition.__globals__
+        return str(scope.get("__name__")), scope.get("__file__")
+    name = definition.__name__ if isinstance(definition, types.ModuleType) else str(definition.__module__)
+    return name, getattr(sys.modules.get(name), "__file__", None)
+
+
 def is_installed(definition: Any) -> bool:
-    """Library code is known by its name; the user's own may have been edited."""
-    module = definition.__name__ if isinstance(definition, types.ModuleType) else str(definition.__module__)
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module.partition(".")[0] in _LIBRARIES or not _PACKAGE_FOLDERS.isdisjoint(PurePath(file).parts)
+    """False for the user's own code, which includes packages that are installed as editable."""
+    name, file = home_of(definition)
+    return _is_library(name.partition(".")[0], file)
+
+
+@functools.lru_cache(1024)
+def _is_library(package: str, file: str | None) -> bool:
+    if package in FRAMEWORKS:
+        return True
+    if file in (None, "built-in", "frozen"):
+        return package in sys.stdlib_module_names
+    path = PurePath(str(file))
+    is_standard = package in sys.stdlib_module_names and path.is_relative_to(_STANDARD_LIBRARY)
+    return is_standard or not _PACKAGE_FOLDERS.isdisjoint(path.parts)
 
 
 def reached_from(definitions: Iterable[Any]) -> Iterator[Any]:
@@ -70,10 +127,12 @@ def reached_from(definitions: Iterable[Any]) -> Iterator[Any]:
     waiting, seen = list(definitions), set()
     for definition in waiting:
         is_code = isinstance(definition, type | types.FunctionType)
-        if not is_code or id(definition) in seen or is_installed(definition):
+        if not is_code or id(definition) in seen:
             continue
         seen.add(id(definition))
-        if isinstance(definition, type):
+        if is_installed(definition):
+            waiting.append(vars(definition).get("__wrapped__"))
+        elif isinstance(definition, type):
             # A constructor has done its work, and left what it took in attributes.
             waiting += [member for name, member in vars(definition).items() if name != "__init__"]
             waiting += definition.__bases__

@@ -1,111 +1,168 @@
 """A hash of any value that is the same in every process. Pickles are not, and know functions only by name."""
 
+import datetime
+import decimal
+import functools
 import hashlib
+import importlib
 import random
+import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from foldwise.data.features import as_array
-from foldwise.engines.closures import enclosed, globals_used, is_installed, reached_through_modules
+from foldwise.engines.closures import FRAMEWORKS, enclosed, home_of, is_installed, variables_read
 
 VALUES_AT_ONCE = 1 << 18
-DEEPEST = 40
-"""Only an object that is tied into a framework's internals leads this far."""
+DEEPEST = 60
+"""What lies deeper is hashed afterwards, to stay within Python's limit on recursion."""
 
-_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+_LITERALS = str, bytes, int, float, complex, type(None), decimal.Decimal, datetime.date, type(pd.NA), np.dtype
+# Each module has a function `parts`, which lists what matters about its framework's objects or gives None.
+_FRAMEWORK_PARTS = {"keras": "foldwise.engines.keras.identity", "torch": "foldwise.engines.torch.describing"}
 
 
-def fingerprint(value: Any, own_parts: Callable[[Any], Any] = lambda value: None) -> str:
-    """`own_parts` lists what matters about a framework's objects, and gives None for any other."""
-    return _Walk(own_parts).hash(value, 0)
+def fingerprint(value: Any, placeholders: Iterable[Any] = ()) -> str:
+    """Each of the `placeholders` counts by its place among them, whatever it holds."""
+    walk = _Walk(placeholders)
+    hashes = [walk.hash(value, 0)]
+    hashes += (walk.hash(part, 0) for part in walk.put_off)  # It grows on the way.
+    return hashlib.sha256("".join(hashes).encode()).hexdigest()[:32]
+
+
+def behaviour_of(kind: type) -> list[Any]:
+    """A class without its constructors, whose work shows in an instance's attributes."""
+    return [
+        base if is_installed(base) else [item for item in _members(base) if item[0] != "__init__"]
+        for base in kind.__mro__
+    ]
 
 
 class _Walk:
-    def __init__(self, own_parts: Callable[[Any], Any]) -> None:
-        self._own_parts = own_parts
+    def __init__(self, placeholders: Iterable[Any]) -> None:
         # Each value is held, or else its id could pass to another.
-        self._seen: dict[int, tuple[Any, str]] = {}
+        self._seen = {id(value): (value, f"<{place}>") for place, value in enumerate(placeholders)}
+        self.put_off: list[Any] = []
 
     def hash(self, value: Any, depth: int) -> str:
+        if isinstance(value, _LITERALS):
+            return f"{type(value).__name__} {value!a};"
         if id(value) in self._seen:
             return self._seen[id(value)][1]
+        if depth > DEEPEST:
+            self.put_off.append(value)
+            return "later"
         self._seen[id(value)] = value, "itself"
         hasher = hashlib.sha256(type(value).__name__.encode())
-        if value is None or isinstance(value, str | bytes | int | float | complex):
-            hasher.update(ascii(value).encode())
-        elif isinstance(value, np.ndarray):
-            for block in _blocks(value):
+        if isinstance(value, np.ndarray):
+            for block in self._blocks(value, depth):
                 hasher.update(block)
-        elif depth < DEEPEST:
-            hashes = [self.hash(part, depth + 1) for part in self._own_parts(value) or _parts(value)]
+        else:
+            hashes = [self.hash(part, depth + 1) for part in _parts(value)]
             hasher.update("".join(sorted(hashes) if isinstance(value, set | frozenset) else hashes).encode())
-        self._seen[id(value)] = value, hasher.hexdigest()[:32]
+        self._seen[id(value)] = value, hasher.hexdigest()
         return self._seen[id(value)][1]
 
-
-def _blocks(array: np.ndarray) -> Iterator[Any]:
-    yield repr((array.shape, array.dtype)).encode()
-    array = np.atleast_1d(array)
-    rows = max(1, VALUES_AT_ONCE * len(array) // max(array.size, 1))
-    for first in range(0, len(array), rows):
-        block = np.asarray(array[first : first + rows]).ravel()
-        yield ascii(block.tolist()).encode() if block.dtype.kind in "OTV" else block.view(np.uint8)
+    def _blocks(self, array: np.ndarray, depth: int) -> Iterator[Any]:
+        yield repr((array.shape, array.dtype)).encode()
+        array = np.atleast_1d(array)
+        rows = max(1, VALUES_AT_ONCE * len(array) // max(array.size, 1))
+        for first in range(0, len(array), rows):
+            block = np.asarray(array[first : first + rows]).ravel()
+            if block.dtype.kind not in "OT" and not block.dtype.names:
+                yield block.view(np.uint8)
+                continue
+            items = block.tolist()
+            is_plain = all(issubclass(kind, _LITERALS) for kind in set(map(type, items)))
+            yield (ascii(items) if is_plain else self.hash(items, depth + 1)).encode()
 
 
 def _parts(value: Any) -> Any:
     """The simpler values that decide what this one is or does."""
+    if (framework_parts := _framework_parts(type(value))) and (parts := framework_parts(value)) is not None:
+        return parts
     if isinstance(value, tuple | list | set | frozenset):
         return value
     if isinstance(value, Mapping):
         return value.items()
     if isinstance(value, pd.DataFrame):
         return [(name, column.dtype, column.to_numpy()) for name, column in value.items()]
+    if isinstance(value, pd.Series):
+        return value.index, value.dtype, value.to_numpy()
+    if isinstance(value, pd.Index):
+        return [value.to_numpy()]
     if isinstance(value, types.ModuleType):
-        return [value.__name__]
+        own = {} if is_installed(value) else vars(value)
+        return value.__name__, {n: v for n, v in own.items() if not (callable(v) or n.startswith("__"))}
     if isinstance(value, types.CodeType):
-        return value.co_code, value.co_consts, value.co_names
+        return value.co_code, value.co_consts, value.co_names, value.co_varnames[: value.co_argcount]
     if isinstance(value, types.FunctionType):
-        return _function_parts(value)
+        if is_installed(value):
+            return value.__qualname__, _source(*home_of(value)), enclosed(value)
+        return value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), variables_read(value)
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, type):
-        return value.__qualname__, [] if is_installed(value) else [*value.__bases__, *_members(value)]
+        if is_installed(value):
+            return value.__qualname__, _source(*home_of(value))
+        return value.__qualname__, value.__bases__, _members(value)
     if isinstance(value, property):
         return value.fget, value.fset
-    if isinstance(value, classmethod | staticmethod):
-        return [value.__func__]
-    if isinstance(value, _GENERATORS):  # Its state moves with every use.
-        return []
     return _object_parts(value)
 
 
+@functools.lru_cache(1024)
+def _framework_parts(kind: type) -> Callable[[Any], Any] | None:
+    packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+    module = next((module for package, module in _FRAMEWORK_PARTS.items() if package in packages), None)
+    return None if module is None else importlib.import_module(module).parts
+
+
+@functools.lru_cache(1024)
+def _source(module: str, file: str | None) -> tuple[str, ...]:
+    """What marks an installed module. It may be the user's own package, edited and installed again."""
+    package = module.partition(".")[0]
+    if package in FRAMEWORKS or package in sys.stdlib_module_names or not (file and Path(file).is_file()):
+        return (module,)
+    version = str(getattr(sys.modules.get(package), "__version__", ""))
+    return module, version, hashlib.sha256(Path(file).read_bytes()).hexdigest()
+
+
 def _members(kind: type) -> list[tuple[str, Any]]:
-    """Methods, and attributes other than the private ones that Python and frameworks add as they go."""
+    """Methods and attributes, less the records that Python keeps."""
     return [
-        (name, member) for name, member in vars(kind).items() if callable(member) or not name.startswith("_")
+        (name, member)
+        for name, member in vars(kind).items()
+        if isinstance(member, types.FunctionType) or not name.startswith(("__", "_abc_"))
     ]
 
 
 def _object_parts(value: Any) -> Any:
+    # A generator's state moves with every use. Its seed tells it apart, if the user chose one.
+    if isinstance(value, np.random.Generator):
+        seed = getattr(value.bit_generator.seed_seq, "entropy", None)
+        return [None if isinstance(seed, int) and seed >> 64 else seed]
+    if isinstance(value, np.random.RandomState | random.Random):
+        return []
     try:
-        if hasattr(value, "get_params") and hasattr(value, "fit"):  # Each fit gets an unfitted clone.
-            return type(value), value.get_params(deep=False)
+        if hasattr(value, "get_params") and hasattr(value, "fit"):
+            state = getattr(value, "random_state", None)  # Each fit gets a copy, so this one stays still.
+            return type(value), vars(value), isinstance(state, np.random.RandomState) and state.get_state()
+        if hasattr(value, "__wrapped__"):  # A cached, compiled or static function.
+            return [value.__wrapped__]
+        if hasattr(value, "tocsr"):  # A sparse matrix, which also holds what it has found out about itself.
+            matrix = value.tocsr().sorted_indices()
+            return matrix.shape, matrix.data, matrix.indices, matrix.indptr
         if hasattr(value, "__dlpack__"):  # A framework's tensor, whose pickle holds its address.
             return [as_array(value)]
         reduced = value.__reduce_ex__(4)
         if isinstance(reduced, str):
             return [reduced]
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
-    except Exception:  # Locks, open files and the like have nothing to compare but their type.
-        return [type(value)]
-
-
-def _function_parts(function: types.FunctionType) -> Any:
-    if is_installed(function):
-        return function.__qualname__, enclosed(function)
-    outside = enclosed(function), globals_used(function), reached_through_modules(function)
-    return function.__code__, function.__defaults__, function.__kwdefaults__, outside
+    except Exception:  # Locks, open files and the like cannot be pickled.
+        return type(value), getattr(value, "__dict__", None)

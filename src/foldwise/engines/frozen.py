@@ -1,8 +1,8 @@
 """A frozen body gives the same output in every fit and epoch, so it runs once and only the head trains."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -70,5 +70,5 @@ class FrozenEngine:
         for trained in self._head.train([for_head(job, self._outputs) for job in jobs], watcher):
             yield replace(trained, model=BodyAndHead(self.body, trained.model))
 
-    def identity(self) -> dict[str, str]:
-        return self._head.identity() | {"frozen weights": self.body.fingerprint}
+    def identity(self) -> Mapping[str, Any]:
+        return {**self._head.identity(), "frozen weights": self.body.fingerprint}

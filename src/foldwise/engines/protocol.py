@@ -1,6 +1,6 @@
 """What an engine is given, and what it gives back."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -113,6 +113,6 @@ class Engine(Protocol):
         """Train these fits, and yield what came of each, in order."""
         ...
 
-    def identity(self) -> dict[str, str]:
-        """Named texts or hashes that change if the model, its initial weights or its training do."""
+    def identity(self) -> Mapping[str, Any]:
+        """Named values that change if the model, its initial weights or its training do."""
         ...

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,8 @@ class TunedEngine:
         self.model_bytes = cautious.model_bytes
         self.recipe = replace(cautious.recipe, training=f"{cautious.recipe.training}; {note}")
 
-    def identity(self) -> dict[str, str]:
-        return self._cautious.identity() | {"other recipe": repr(self._bold.recipe)}
+    def identity(self) -> dict[str, Any]:
+        return {**self._cautious.identity(), "other recipe": self._bold.identity()}
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
         unheard = Watcher()

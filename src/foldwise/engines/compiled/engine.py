@@ -22,7 +22,6 @@ from foldwise.errors import InputError
 from foldwise.models.network import Network
 from foldwise.models.training import Blueprint
 from foldwise.models.wording import describe_network, describe_training
-from foldwise.splits.plan import digest
 
 SECONDS_BETWEEN_REPORTS = 0.2
 FIRST_STINT_WORK = 1e9
@@ -79,15 +78,13 @@ class CompiledEngine:
             blueprint.training.epochs,
         )
 
-    def identity(self) -> dict[str, str]:
+    def identity(self) -> dict[str, Any]:
         network, training = self._example.network, self._example.training
-        steps = np.arange(training.epochs * 8)
-        factors = training.schedule(steps, 8, training.epochs) if training.schedule else np.empty(0)
         return {
-            "layers": repr(network.with_values(lambda parameter: np.array(parameter.value.shape))),
-            "initial weights": digest(*(parameter.value for parameter in network.parameters())),
-            "training settings": repr(dataclasses.replace(training, schedule=None)),
-            "schedule": digest(factors),
+            "layers": network.with_values(lambda parameter: np.array(parameter.value.shape)).layers,
+            "initial weights": [parameter.value for parameter in network.parameters()],
+            "training settings": dataclasses.replace(training, schedule=None),
+            "schedule": training.schedule,
         }
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:

@@ -1,32 +1,28 @@
 """Keras objects in words: briefly for people, and in full for telling one run from another."""
 
+import functools
+import inspect
+import types
 from typing import Any
 
 import keras
-import numpy as np
 from keras.src.backend import Variable
+from keras.src.models.functional import Functional
 
-from foldwise.engines.fingerprints import fingerprint
+from foldwise.engines.closures import instructions
+from foldwise.engines.fingerprints import behaviour_of, fingerprint
 from foldwise.engines.keras.copying import value_of
-from foldwise.engines.keras.graph import calls_of, graph_of
+from foldwise.engines.keras.graph import calls_of
 from foldwise.engines.keras.losses import loss_of
-from foldwise.splits.plan import digest
 
 MOST_KINDS_NAMED = 6
-# Keras numbers names and tables as it goes, and the weights already show what came of the seeds.
+# Keras numbers names and tables as it goes, and leaves the rest behind when it runs a model.
 _INCIDENTAL = {
-    "name",
-    "built",
-    "build",
-    "quantize",
-    "output_names",
-    "lookup_table",
-    "seed",
-    "seed_generator",
-    "history",
-    "stop_training",
-    "training",
+    *("name", "output_names", "lookup_table", "built", "build", "quantize", "training", "history"),
+    *("stop_training", "stop_evaluating", "stop_predicting", "jit_compile"),
+    *("train_function", "test_function", "predict_function"),
 }
+_BASES = keras.Sequential, Functional, keras.optimizers.Optimizer, keras.Metric
 
 
 def describe_model(model: Any) -> str:
@@ -44,43 +40,85 @@ def describe_objective(model: Any) -> str:
 
 
 def weights_digest(layers: Any) -> str:
-    return digest(*(np.ascontiguousarray(value_of(weight)) for weight in layers.weights))
+    return fingerprint(list(layers.weights))
 
 
 def layers_digest(model: Any) -> str:
-    layers = model._flatten_layers()
-    facts: list[Any] = [
-        (type(layer), _settings_of(layer), layer.dtype_policy.name, layer.trainable) for layer in layers
-    ]
-    for graph in filter(None, map(graph_of, layers)):
-        calls = calls_of(graph)
-        place = {id(tensor): index for index, call in enumerate(calls) for tensor in call.outputs}
-        for call in calls:
-            sources = [place.get(id(tensor)) for tensor in call.input_tensors]
-            facts.append((call.operation, sources, call.arguments._flat_arguments))
-    return fingerprint(facts, _parts)
+    """All about the layers, with the code that the user wrote, but the values of their weights."""
+    return fingerprint(model, [*model.weights, getattr(model, "optimizer", None)])
 
 
 def objective_digest(model: Any) -> str:
-    rate = model.optimizer._learning_rate
-    rate = float(value_of(rate)) if hasattr(rate, "assign") else rate
-    return fingerprint((loss_of(model), type(model.optimizer), _settings_of(model.optimizer), rate), _parts)
+    return fingerprint((loss_of(model), model.optimizer), model.weights)
 
 
-def _parts(value: Any) -> Any:
-    """Layers and variables are accounted for where the model lists them, and not wherever they are held."""
-    if isinstance(value, keras.Layer | keras.Optimizer | keras.Metric | keras.KerasTensor | Variable):
-        return [type(value)]
-    if isinstance(value, keras.Loss):
-        return type(value), _settings_of(value), getattr(value, "_fn_kwargs", None)
-    if hasattr(type(value), "get_config"):
-        return type(value), _settings_of(value)
+def parts(value: Any) -> Any:
+    """What `fingerprint` is to hash of a Keras object, or None to treat it like any other."""
+    if isinstance(value, Variable):
+        return [] if value._value is None else [value_of(value)]
+    if isinstance(value, keras.KerasTensor):
+        return value.shape, value.dtype
+    if isinstance(value, keras.random.SeedGenerator):
+        return [value._initial_seed]
+    if isinstance(value, keras.Initializer) and hasattr(value, "_init_seed"):  # Else `seed` is random.
+        return type(value), _attributes(value) | {"seed": None}
+    if isinstance(value, keras.Optimizer):
+        excluded = getattr(value, "_exclude_from_weight_decay_pattern", None)
+        rate = getattr(value, "_learning_rate", None)
+        return type(value), _attributes(value), rate, excluded
+    if isinstance(value, keras.Metric):  # Its variables are running totals.
+        return type(value), {n: v for n, v in _attributes(value).items() if not isinstance(v, Variable)}
+    if isinstance(value, keras.Layer):
+        return behaviour_of(type(value)), _attributes(value), *_layer_parts(value)
+    if isinstance(value, keras.Loss | keras.Operation) or hasattr(type(value), "get_config"):
+        return type(value), _attributes(value)
     return None
 
 
-def _settings_of(thing: Any) -> dict[str, Any]:
+def _layer_parts(layer: Any) -> list[Any]:
+    """What Keras keeps in private attributes."""
+    weights = [
+        (weight, weight.shape, weight.trainable, weight.regularizer, weight.constraint)
+        for weight in layer._trainable_variables + layer._non_trainable_variables
+    ]
+    found = [layer.dtype_policy.name, layer.trainable, weights, list(layer._layers)]
+    if isinstance(layer, keras.Model) and layer.compiled:
+        found.append(getattr(layer._compile_loss, "_user_loss_weights", None))
+        optimizer = layer.optimizer
+        spared = getattr(optimizer, "_exclude_from_weight_decay", ())
+        found.append([bool(spared) and optimizer._var_key(weight) in spared for weight in layer.weights])
+    if hasattr(layer, "get_vocabulary"):
+        found.append(layer.get_vocabulary())
+    if isinstance(graph := getattr(layer, "_functional", layer), Functional):
+        calls = calls_of(graph)
+        tensors = [*graph.inputs, *(tensor for call in calls for tensor in call.outputs)]
+        place = {id(tensor): index for index, tensor in enumerate(tensors)}
+        for call in calls:
+            sources = [place.get(id(tensor)) for tensor in call.input_tensors]
+            found.append((call.operation, sources, call.arguments.args, call.arguments.kwargs))
+        found.append([place.get(id(tensor)) for tensor in graph.outputs])
+    return found
+
+
+def _attributes(thing: Any) -> dict[str, Any]:
+    left_out = _bookkeeping() if isinstance(thing, keras.Operation | keras.Optimizer | keras.Metric) else ()
     return {
         name: value
         for name, value in sorted(vars(thing).items())
-        if name not in _INCIDENTAL and not name.startswith("_") and not name.endswith("_function")
+        if name not in _INCIDENTAL and name not in left_out and not name.startswith("_self_")
     }
+
+
+@functools.cache
+def _bookkeeping() -> frozenset[str]:
+    """The private attributes that Keras's base classes set. Any others are a subclass's own settings."""
+    members = [member for kind in _BASES for base in kind.__mro__ for member in vars(base).values()]
+    members = [member.fset if isinstance(member, property) else member for member in members]
+    functions = [inspect.unwrap(member) for member in members if isinstance(member, types.FunctionType)]
+    steps = [step for function in functions for step in instructions(function.__code__)]
+    names = {name for operation, name in steps if operation == "STORE_ATTR" and name.startswith("_")}
+    if keras.backend.backend() == "torch":
+        import torch
+
+        names |= {name for name in vars(torch.nn.Module()) if not name.endswith("_hooks")}
+    return frozenset(names)

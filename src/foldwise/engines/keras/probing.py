@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.keras.building import output_shape, wrong_input
-from foldwise.engines.keras.copying import Replica, Values
+from foldwise.engines.choosing import ModelSource
+from foldwise.engines.keras.building import model_for, output_shape, wrong_input
+from foldwise.engines.keras.copying import Replica, Values, take_mould
 from foldwise.engines.keras.feeding import dtypes_of
 from foldwise.engines.keras.losses import Contract, contract_for, evident_ending, observed_ending
 from foldwise.engines.keras.predicting import Runner, TrainedModel
+from foldwise.engines.keras.scopes import Surroundings, device_name
 from foldwise.engines.pretraining import refuse_if_trained
-from foldwise.engines.protocol import Job, Prediction
+from foldwise.engines.protocol import Job, Prediction, Settings
 
 PROBED_ROWS = 16
 SHOVE = 5.0
@@ -52,6 +54,14 @@ def refuse_if_skilled(runner: Runner, replica: Replica, values: Values, contract
         return model.predict(job.data.inputs, rows)
 
     refuse_if_trained(predict, [values[place] for place in places], job)
+
+
+def untrained_prediction(source: ModelSource, job: Job, settings: Settings, rows: np.ndarray) -> Prediction:
+    """The outputs as they are, whatever the task."""
+    surroundings = Surroundings(device_name(settings.device))
+    mould, values = take_mould(model_for(source, job, settings, surroundings))
+    runner = Runner(mould, len(rows), surroundings.device)
+    return Prediction(runner.outputs(mould.reseeded(values, job.fit.seed), job.data.inputs, rows))
 
 
 def _places(replica: Replica, variables: list[Any]) -> list[int]:

@@ -1,16 +1,21 @@
-"""A model as text: words for the result to show, and exact accounts to tell two models apart."""
+"""A model in words for the result to show, and in full for telling two models apart."""
 
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+from torch.utils.hooks import RemovableHandle
 
-from foldwise.engines.closures import is_installed
-from foldwise.engines.fingerprints import fingerprint
+from foldwise.engines.choosing import ModelSource
+from foldwise.engines.fingerprints import behaviour_of, fingerprint
+from foldwise.engines.protocol import Job, Prediction, Settings
+from foldwise.engines.torch.fitting import predictor_of
 from foldwise.engines.torch.learner import Learner
+from foldwise.engines.torch.machine import borrowed, choose_device
 from foldwise.models.wording import describe_duration
-from foldwise.splits.plan import digest
 
 _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
 
@@ -35,8 +40,7 @@ def describe_learning(learner: Learner, patience: int | None) -> str:
 
 
 def digest_tensors(tensors: Iterable[Tensor]) -> str:
-    dense = (tensor.detach().to_dense().cpu().contiguous().flatten() for tensor in tensors)
-    return digest(*(tensor.view(torch.uint8).numpy() for tensor in dense))
+    return fingerprint([tensor.detach() for tensor in tensors])
 
 
 def attributes_of(module: nn.Module) -> dict[str, Any]:
@@ -46,30 +50,46 @@ def attributes_of(module: nn.Module) -> dict[str, Any]:
 
 def digest_module(module: nn.Module, *more: Any) -> str:
     """All about a module, with the code that the user wrote, but the values of its parameters and buffers."""
-    return fingerprint((module, more), _parts)
+    return fingerprint((module, more), [*module.parameters(), *module.buffers()])
 
 
 def digest_training(learner: Learner) -> str:
     """All about the loss, optimiser and scheduler."""
-    places = {parameter: place for place, parameter in enumerate(learner.parameters)}
-    groups = [g | {"params": [places[p] for p in g["params"]]} for g in learner.optimizer.param_groups]
-    held = [part in learner.held for part in learner.module.modules()]
-    pace = learner.pace
-    loss = learner.objective.loss
-    loss_weights = list(loss.buffers()) if isinstance(loss, nn.Module) else []
-    facts = [loss, loss_weights, type(learner.optimizer), groups, pace.scheduler, pace.by_batch, held]
-    return fingerprint(facts, _parts)
+    module, pace = learner.module, learner.pace
+    held = [part in learner.held for part in module.modules()]
+    facts = [learner.objective.loss, learner.optimizer, pace.scheduler, pace.by_batch, held]
+    return fingerprint(facts, [*learner.parameters, *module.buffers()])
 
 
-def _parts(value: Any) -> Any:
+def parts(value: Any) -> Any:
+    """What `fingerprint` is to hash of a torch object, or None to treat it like any other."""
     if isinstance(value, nn.Module):
         tensors = [*value.named_parameters(recurse=False), *value.named_buffers(recurse=False)]
-        shapes = [(name, tuple(t.shape), t.dtype, t.requires_grad) for name, t in tensors]
-        return type(value), repr(shapes), attributes_of(value), value._modules
-    if isinstance(value, type) and issubclass(value, nn.Module) and not is_installed(value):
-        # Its constructor shows in the attributes, and may refer to all the data for the sake of its width.
-        methods = [f for name, f in vars(value).items() if callable(f) and name != "__init__"]
-        return value.__qualname__, value.__bases__, methods
-    if isinstance(value, nn.Parameter | torch.optim.Optimizer):
-        return [type(value)]
-    return [digest_tensors([value])] if isinstance(value, Tensor) else None
+        layout = [(name, t, is_lazy(t) or tuple(t.shape), t.dtype, t.requires_grad) for name, t in tensors]
+        tables = [hooks for _, t in tensors for hooks in (t._backward_hooks, t._post_accumulate_grad_hooks)]
+        hooks = [list((table or {}).values()) for table in tables], _hooks_of(value)
+        return behaviour_of(type(value)), layout, hooks, attributes_of(value), value._modules
+    if isinstance(value, torch.optim.Optimizer):
+        # A scheduler wraps `step`, and torch marks an optimiser that it has seen step.
+        own = {name: item for name, item in vars(value).items() if name not in ("step", "_opt_called")}
+        return type(value), own | _hooks_of(value)
+    if isinstance(value, Tensor):
+        if is_lazy(value):
+            return []
+        flat = value.detach().to_dense().cpu().contiguous().flatten()
+        return tuple(value.shape), value.dtype, flat.view(torch.uint8).numpy()
+    if isinstance(value, RemovableHandle):
+        return []
+    return [value.initial_seed()] if isinstance(value, torch.Generator) else None
+
+
+def _hooks_of(holder: Any) -> dict[str, Any]:
+    """In order, without their keys, which count the hooks of the whole process."""
+    tables = {name: table for name, table in vars(holder).items() if isinstance(table, dict)}
+    return {name: list(table.values()) for name, table in tables.items() if name.endswith("_hooks")}
+
+
+def untrained_prediction(source: ModelSource, job: Job, settings: Settings, rows: np.ndarray) -> Prediction:
+    device = choose_device(settings.device)
+    with borrowed(job.fit.seed, device):
+        return predictor_of(Learner(source, job, settings, device)).predict(job.data.inputs, rows)

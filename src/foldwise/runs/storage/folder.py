@@ -3,18 +3,22 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator, Mapping
-from itertools import zip_longest
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.runs.storage.records import PARTIAL, DamagedError, Record, replacing, write_record
 
 FORMAT = 1
+IDENTITY_FORMAT = 2
+"""Raise it when identities are made in another way, or the same identity trains to other numbers."""
+PROBE_TOLERANCE = 0.02
+"""As a share of the largest output. Machines round differently, and some compute in 16 bits."""
 MANIFEST, SPARE_MANIFEST, LOCK = "foldwise.json", "foldwise.record", "foldwise.lock"
-LONGEST_SHOWN = 60
 
 _BEFORE_MANIFEST = {LOCK, PARTIAL + SPARE_MANIFEST}
 _HASH = re.compile(r"[0-9a-f]{32,}")
@@ -27,20 +31,21 @@ def path_of(out: object) -> Path:
 
 
 @contextlib.contextmanager
-def claim(path: Path, kind: str, identity: Mapping[str, str]) -> Iterator[None]:
-    """Hold a folder for writing. It must be new, empty, or of this `kind` with the same `identity`."""
-    _check(path, kind, identity)  # Before the lock, whose file would be a mark on a stranger's folder.
+def claim(path: Path, kind: str, identity: Mapping[str, str], probe: Sequence[float] = ()) -> Iterator[None]:
+    """Hold a folder for writing. It must be new, empty, or of this `kind` with this identity and probe."""
+    _check(path, kind, identity, probe)  # Before the lock, whose file would be a mark on a stranger's folder.
     path.mkdir(parents=True, exist_ok=True)
     with _lock(path):
-        mark(path, kind, identity)  # It checks again, as another process may have come and gone.
+        mark(path, kind, identity, probe)  # It checks again, as another process may have come and gone.
         yield
 
 
-def mark(path: Path, kind: str, identity: Mapping[str, str]) -> None:
+def mark(path: Path, kind: str, identity: Mapping[str, str], probe: Sequence[float] = ()) -> None:
     """Like `claim`, for a folder that is held already or lies within one that is."""
-    _check(path, kind, identity)
+    _check(path, kind, identity, probe)
     path.mkdir(parents=True, exist_ok=True)
     manifest = {"format": FORMAT, "kind": kind, "identity": dict(identity)}
+    manifest |= {"identity_format": IDENTITY_FORMAT, "probe": list(probe)}
     write_record(path / SPARE_MANIFEST, {"manifest": manifest})
     with replacing(path / MANIFEST, durable=True) as partial:
         partial.write_text(json.dumps(manifest, indent=2) + "\n")
@@ -83,11 +88,14 @@ def differences(stored: Mapping[str, str], given: Mapping[str, str]) -> list[str
 
 
 def _contrast(there: str, here: str) -> str:
-    if max(len(there), len(here)) > LONGEST_SHOWN:
-        phrases = zip_longest(there.split(", "), here.split(", "), fillvalue="nothing")
-        there, here = next((pair for pair in phrases if pair[0] != pair[1]), (there, here))
-    is_telling = all(len(text) <= LONGEST_SHOWN and not _HASH.fullmatch(text) for text in (there, here))
-    return f" ({there} there, {here} here)" if is_telling else ""
+    return "" if _HASH.search(there) or _HASH.search(here) else f" ({there} there, {here} here)"
+
+
+def _agree(stored: Sequence[float], given: Sequence[float]) -> bool:
+    if not (stored and given):
+        return True
+    tolerance = PROBE_TOLERANCE * np.abs(stored).max() + 1e-6
+    return len(stored) == len(given) and np.allclose(given, stored, 0, tolerance)
 
 
 def _find_manifest(path: Path) -> dict[str, Any] | None:
@@ -100,12 +108,22 @@ def _find_manifest(path: Path) -> dict[str, Any] | None:
     return None
 
 
-def _check(path: Path, kind: str, identity: Mapping[str, str]) -> None:
+def _check(path: Path, kind: str, identity: Mapping[str, str], probe: Sequence[float] = ()) -> None:
     if not path.exists() or (path.is_dir() and {file.name for file in path.iterdir()} <= _BEFORE_MANIFEST):
         return
     if _find_manifest(path) is None:
         raise InputError(f"{path} already exists and is not a foldwise {kind}. Name a new or empty folder.")
-    if found := differences(read_manifest(path, kind)["identity"], identity):
+    manifest = read_manifest(path, kind)
+    if manifest.get("identity_format") != IDENTITY_FORMAT:
+        raise InputError(
+            f"{path} was made by another release of foldwise, whose record of the model cannot show that its "
+            "fits are those that this call would train. Nothing was changed. Open it with fw.load, finish it "
+            "with the release that began it, or name a new folder."
+        )
+    found = differences(manifest["identity"], identity)
+    if not found and not _agree(manifest["probe"], probe):
+        found = ["the untrained model's outputs"]
+    if found:
         raise InputError(
             f"{path} holds a {kind} that differs in: {'; '.join(found)}. "
             "Nothing was changed. To resume it, repeat the call that made it; otherwise name a new folder."
