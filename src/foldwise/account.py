@@ -14,11 +14,9 @@ def write_account(
     lines = [
         ("Data", " ".join([f"{len(dataset):,} rows; {_features(dataset, preparation)}.", *dataset.notes]))
     ]
-    if preparation.reader.encoded and dataset.unusable:
-        kinds = dict.fromkeys(found.kind for found in dataset.unusable)
-        by_kind = (
-            f"{listed(f.column for f in dataset.unusable if f.kind == kind)} ({kind})" for kind in kinds
-        )
+    if unused := [found for found in dataset.unusable if preparation.reader.hides(found.column)]:
+        kinds = dict.fromkeys(found.kind for found in unused)
+        by_kind = (f"{listed(f.column for f in unused if f.kind == kind)} ({kind})" for kind in kinds)
         lines.append(("Left out", "; ".join(by_kind)))
     fits = f"{len(plan):,} fit{'s' * (len(plan) > 1)}"
     shared = "; every fit starts from the same weights" if recipe.shared_weights else ""
@@ -56,5 +54,10 @@ def _features(dataset: Dataset, preparation: Preparation) -> str:
     else:
         what = f"inputs of shape {shape}"
     if preparation.transformer is not None:
-        return f"{what}, through a {type(preparation.transformer).__name__} fitted in each fit"
-    return f"{what}, " + ("prepared anew in each fit" if preparation.reader.encoded else "used as given")
+        how = f"through a {type(preparation.transformer).__name__} fitted in each fit"
+    else:
+        how = "prepared anew in each fit" if preparation.reader.encoded else "used as given"
+    if preparation.resamplers:
+        names = listed(type(resampler).__name__ for resampler in preparation.resamplers)
+        how += f"; each fit's training rows are resampled by {names}"
+    return f"{what}, {how}"

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from foldwise.checks.finding import Finding
-from foldwise.checks.likeness import likeness, target_series
+from foldwise.checks.likeness import target_series
 from foldwise.data.dataset import Dataset
+from foldwise.data.features import is_sparse
+from foldwise.data.likeness import likeness
 from foldwise.data.schema import kind_of
 from foldwise.data.screening import FEWEST_ROWS, is_named_like_identifier
 
@@ -101,7 +103,9 @@ def time_dependence(dataset: Dataset) -> Iterator[Finding]:
 
 def _is_designed(matrix: np.ndarray) -> bool:
     """An experiment that steps through a few levels of each factor is in order too, but not of time."""
-    return all(len(np.unique(column)) <= FEWEST_ROWS for column in matrix[:MOST_ROWS_READ].T)
+    return not is_sparse(matrix) and all(
+        len(np.unique(column)) <= FEWEST_ROWS for column in matrix[:MOST_ROWS_READ].T
+    )
 
 
 def _is_sorted(values: np.ndarray) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from foldwise.checks.finding import Finding, column_names
-from foldwise.checks.likeness import ENOUGH_CHANGES, likeness, sample_rows, target_series
+from foldwise.checks.likeness import sample_rows, target_series
 from foldwise.data.dataset import Dataset
+from foldwise.data.likeness import ENOUGH_CHANGES, likeness
 
 GLANCE_ROWS, SAMPLE_ROWS = 128, 4000
 WORTH_A_LOOK, SUSPICIOUS = 0.7, 0.97
@@ -16,7 +17,8 @@ _REMEDY = "If that is not known at the time of predicting, the score is too good
 
 
 def possible_leaks(dataset: Dataset) -> Iterator[Finding]:
-    if dataset.schema is None or len(dataset) < 2 * ENOUGH_CHANGES or not dataset.matrix.size:
+    is_too_small = len(dataset) < 2 * ENOUGH_CHANGES or not dataset.matrix.size
+    if dataset.schema is None or dataset.reconstructs or is_too_small:
         return
     rows, sources = sample_rows(len(dataset), SAMPLE_ROWS), dataset.schema.sources
     numbers, target = dataset.matrix[rows, : len(dataset.schema.numbers)], dataset.target

@@ -30,7 +30,7 @@ def check_inputs(dataset: Dataset, plan: Plan, reader: Reader) -> list[Finding]:
 def _target_copies(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
     for found in dataset.unusable:
         if found.kind == "target":
-            if reader.encoded or reader.blanked:
+            if reader.hides(found.column):
                 fate = "left out" if reader.encoded else "replaced by a constant"
                 remedy = f"It was {fate}. If it really is known before the target, name it in keep (--keep)."
             else:
@@ -43,14 +43,16 @@ def _target_copies(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
 
 def _identifiers(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
     for found in dataset.unusable:
-        if found.kind in ("identifier", "row counter"):
+        if found.kind in ("identifier", "row counter", "unclear"):
+            fate = "left out" if reader.encoded else "replaced by a constant"
             remedy = (
-                "It was left out. To use it, name it in keep (--keep)."
-                if reader.encoded
+                f"It was {fate}. To use it, name it in keep (--keep)."
+                if reader.hides(found.column)
                 else "Your model was given it with the other columns. Remove it if the model learns from it."
             )
+            what = "may be no feature" if found.kind == "unclear" else "only tells rows apart"
             yield Finding(
-                "identifier-column", f"{found.column!r} only tells rows apart: {found.evidence}. {remedy}"
+                "identifier-column", f"{column_names([found.column])} {what}: {found.evidence}. {remedy}"
             )
 
 

@@ -3,10 +3,13 @@
 A model scores perfectly on a test row whose copy it trained on, so copies must stay in one fold.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from foldwise.data.features import is_sparse
 
 UNLIKELY, LIKELY = 0.01, 0.5
 """A row is copied if fewer repeats of it are to be expected than the first, and never above the second."""
@@ -19,10 +22,17 @@ GLANCE_COLUMNS = 8
 MOST_COLUMNS_WEIGHED = 2000
 WIDEST_NATURAL = 64
 ONE_HOT_SAMPLE_ROWS = 2000
+SKETCH_COLUMNS = 16
 
 
-def find_copies(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+def find_copies(matrix: np.ndarray, targets: np.ndarray, ignored: Sequence[int] = ()) -> np.ndarray | None:
     """For each row the first row that it is a copy of, or itself. None if no row is copied."""
+    if 0 < len(ignored) < matrix.shape[1]:
+        matrix = matrix[:, np.delete(np.arange(matrix.shape[1]), list(ignored))]
+    if matrix.size == 0:
+        return None
+    if is_sparse(matrix):
+        matrix = _sketch(matrix)
     with np.errstate(over="ignore"):
         targets = targets.reshape(len(matrix), -1).astype(np.float32)
     first = _first_equal_rows(matrix, targets)
@@ -40,6 +50,24 @@ def find_copies(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
     if len(copied) == 0 or len(repeated) <= TIMES_CHANCE * _expected_repeats(columns, distinct):
         return None
     return np.where(np.isin(first, copied), first, np.arange(len(first)))
+
+
+def _sketch(matrix: Any) -> np.ndarray:
+    """A few dense columns, in which a row's first, second, ... stored values are codes of place and value.
+
+    For one-hot columns these are the categories again.
+    """
+    matrix = matrix.copy()
+    matrix.eliminate_zeros()
+    matrix.sort_indices()
+    counts = np.diff(matrix.indptr)
+    width = min(SKETCH_COLUMNS, 1 + 2 * int(counts.mean()), max(1, counts.max()))
+    rows = np.repeat(np.arange(len(counts)), counts)
+    cells = rows * width + (np.arange(len(rows)) - matrix.indptr[rows]) % width
+    pairs = matrix.indices.astype(np.uint64) << np.uint64(32) | matrix.data.view(np.uint32)
+    codes = pd.util.hash_array(pairs) >> np.uint64(40)  # As many bits as float32 holds.
+    sums = np.bincount(cells, codes.astype(float), minlength=len(counts) * width)
+    return (sums % (1 << 24)).astype(np.float32).reshape(-1, width)
 
 
 def _hash(values: np.ndarray, salt: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Features and targets, checked and understood."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,16 +10,35 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.copies import find_copies
-from foldwise.data.features import Features, as_array, as_matrix, count_rows, is_numeric, take
+from foldwise.data.features import (
+    Features,
+    as_array,
+    as_dense,
+    as_matrix,
+    count_rows,
+    is_numeric,
+    is_sparse,
+    take,
+)
 from foldwise.data.labels import read_target
 from foldwise.data.pictures import Pictures
 from foldwise.data.schema import Schema
-from foldwise.data.screening import Unusable, find_target_copies, numeric_codes, screen_columns
+from foldwise.data.screening import (
+    Unusable,
+    find_target_copies,
+    judge_target_copies,
+    numeric_codes,
+    screen_columns,
+    suspect_columns,
+)
 from foldwise.data.sources import Given, column_named
 from foldwise.data.tables import tidy
 from foldwise.data.target import Target
 from foldwise.data.task import Predicts
 from foldwise.errors import InputError
+
+SMALL_SPARSE_VALUES = 1 << 20
+"""A sparse matrix with no more cells is checked as a dense one is."""
 
 _PERIOD = r"\d{4}(-\d\d|-?Q\d|-?W\d\d)"
 """Months, quarters and weeks that sort as text."""
@@ -36,7 +56,7 @@ class Dataset:
     schema: Schema | None
     """The usable columns, if the features are a table."""
     matrix: np.ndarray
-    """The usable features as flat rows of float32 or bytes."""
+    """The usable features as flat rows of float32 or bytes. A large sparse matrix stays sparse."""
     unusable: tuple[Unusable, ...] = ()
     copies: np.ndarray | None = None
     """For each row, the first row that it is a copy of, or itself."""
@@ -55,6 +75,8 @@ class Dataset:
     """The image file of each row of X."""
     table: pd.DataFrame | None = None
     """The features with their text typed, if they are a table."""
+    reconstructs: bool = False
+    """Whether the targets are the features, as an autoencoder's are."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -80,19 +102,27 @@ def make_dataset(
         notes += (f"{rows - len(positions):,} rows without a target were left out.",)
 
     schema = table = None
-    unusable: list[Unusable] = []
-    if isinstance(features, pd.DataFrame) or (isinstance(features, np.ndarray) and features.ndim <= 2):
-        table = pd.DataFrame(features, copy=False)
+    columns = _Columns()
+    cells: Any = features
+    if is_sparse(features) and math.prod(cells.shape) <= SMALL_SPARSE_VALUES:
+        cells = as_dense(features)
+    if isinstance(cells, pd.DataFrame) or (isinstance(cells, np.ndarray) and cells.ndim <= 2):
+        table = pd.DataFrame(cells, copy=False)
         if not given.from_file and not is_numeric(table):
             tidied = tidy(table.reset_index(drop=True))
             table, notes = tidied.frame, notes + tidied.notes
         is_frame = isinstance(features, pd.DataFrame)
         keep = {column_named(name, table) for name in _as_names(keep)}
-        schema, matrix, unusable = _understand(table, target, keep, is_frame)
+        schema, matrix, columns = _understand(table, target, keep, is_frame)
+    elif is_sparse(features):
+        matrix, columns = _understand_sparse(features, target, set(_as_names(keep)))
     elif is_numeric(features):
         matrix = as_matrix(features)
     else:
         raise InputError("Several inputs must all be numeric. Encode the others, or give one data frame.")
+
+    if columns.reconstructs:
+        notes += ("The targets are the features themselves, so the task is to reconstruct them.",)
 
     groups = group_names = time = None
     if given.groups is not None:
@@ -106,8 +136,8 @@ def make_dataset(
         given_rows=rows,
         schema=schema,
         matrix=matrix,
-        unusable=tuple(unusable),
-        copies=find_copies(matrix, target.values) if matrix.size else None,
+        unusable=columns.unusable,
+        copies=find_copies(matrix, target.values, columns.serial),
         groups=groups,
         group_names=group_names,
         time=time,
@@ -120,28 +150,59 @@ def make_dataset(
         pictures=given.pictures,
         paths=given.paths,
         table=table,
+        reconstructs=columns.reconstructs,
     )
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """What screening found."""
+
+    unusable: tuple[Unusable, ...] = ()
+    serial: tuple[int, ...] = ()
+    """The matrix's columns that may only number the rows, and so would hide that some are copies."""
+    reconstructs: bool = False
 
 
 def _understand(
     table: pd.DataFrame, target: Target, keep: Collection[Any], is_frame: bool
-) -> tuple[Schema, np.ndarray, list[Unusable]]:
+) -> tuple[Schema, np.ndarray, _Columns]:
     if table.shape[1] == 0:
         raise InputError("There are no feature columns. Give at least one column besides the target.")
-    # A lone column is the feature, whatever it looks like.
-    screened = screen_columns(table) if table.shape[1] > 1 and is_frame else []
-    unusable = [found for found in screened if found.column not in keep]
 
-    def code() -> tuple[Schema, np.ndarray]:
+    def code(unusable: list[Unusable]) -> tuple[Schema, np.ndarray]:
         usable = table.drop(columns=[found.column for found in unusable]) if unusable else table
         schema = Schema.of(usable, categories=numeric_codes(usable) if is_frame else frozenset())
         return schema, schema.matrix(usable)
 
-    schema, matrix = code()
-    if leaks := [found for found in find_target_copies(schema, matrix, target) if found.column not in keep]:
-        unusable += leaks
-        schema, matrix = code()
-    return schema, matrix, unusable
+    # A lone column is the feature, whatever it looks like.
+    screened, serial = screen_columns(table, target, is_frame) if table.shape[1] > 1 else ([], [])
+    unusable = [found for found in screened if found.column not in keep]
+    schema, matrix = code(unusable)
+    leaks = judge_target_copies(find_target_copies(schema, matrix, target), table, target)
+    if leaks is None and any(found.column in serial for found in unusable):
+        unusable = [found for found in unusable if found.column not in serial]
+        schema, matrix = code(unusable)
+    elif more := [found for found in leaks or () if found.column not in keep]:
+        unusable += more
+        schema, matrix = code(unusable)
+    places = [schema.sources.index(name) for name in serial if name in schema.sources and name not in keep]
+    return schema, matrix, _Columns(tuple(unusable), tuple(places), leaks is None)
+
+
+def _understand_sparse(features: Any, target: Target, keep: Collection[Any]) -> tuple[Any, _Columns]:
+    """Only the few columns that could mislead are made dense."""
+    matrix = features.astype(np.float32, copy=False)
+    if target.values.shape == features.shape or not len(suspects := suspect_columns(features, target)):
+        return matrix, _Columns()
+    table = pd.DataFrame(as_dense(features[:, suspects]), columns=suspects.tolist(), copy=False)
+    schema = Schema.of(table)
+    screened, serial = screen_columns(table, target, is_frame=False)
+    found = {
+        each.column: each for each in screened + find_target_copies(schema, schema.matrix(table), target)
+    }
+    unusable = tuple(each for name, each in found.items() if name not in keep)
+    return matrix, _Columns(unusable, tuple(name for name in serial if name not in keep))
 
 
 def _as_names(keep: Any) -> Collection[Any]:

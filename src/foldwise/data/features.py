@@ -1,6 +1,7 @@
-"""The many things that can be `X`, brought to four forms."""
+"""The many things that can be `X`, brought to a few forms."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -10,20 +11,46 @@ import pandas as pd
 from foldwise.errors import InputError
 
 Features: TypeAlias = np.ndarray | pd.DataFrame | list[np.ndarray] | dict[str, np.ndarray]
+"""Or a SciPy matrix in CSR form, which is indexed like an array."""
 
-MOST_DENSE_VALUES = 1_000_000_000
+MOST_DENSE_BYTES = 4_000_000_000
+
+
+def is_sparse(values: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(values)
+
+
+def as_dense(features: Any, dtype: Any = None) -> Any:
+    """A sparse matrix as an array; anything else as it is."""
+    if not is_sparse(features):
+        return features
+    dtype = np.dtype(dtype or features.dtype)
+    if (size := math.prod(features.shape) * dtype.itemsize) > MOST_DENSE_BYTES:
+        raise InputError(
+            f"A sparse matrix of shape {features.shape} would take {size / 1e9:,.1f} GB when made dense, and "
+            f"the limit is {MOST_DENSE_BYTES / 1e9:.0f} GB. Reduce its columns, as "
+            "preprocess=TruncatedSVD(100) does, or use a scikit-learn model that takes sparse input."
+        )
+    return features.astype(dtype, copy=False).toarray()
+
+
+def as_sparse(values: Any) -> Any:
+    """In CSR form, with each value stored once. The user's own matrix is not changed."""
+    from scipy import sparse
+
+    matrix = values.tocsr() if is_sparse(values) else sparse.csr_array(numbers_of(values))
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
 
 
 def as_array(values: Any) -> np.ndarray:
     if hasattr(values, "detach"):  # A torch tensor, perhaps on a GPU or in a graph.
         values = values.detach().cpu()
-    if hasattr(values, "toarray"):
-        if math.prod(values.shape) > MOST_DENSE_VALUES:
-            raise InputError(
-                f"A sparse matrix of shape {values.shape} is too large to make dense. "
-                "Reduce its columns, or make it inside a Pipeline."
-            )
-        values = values.toarray()
+        values = values.to_dense() if getattr(values, "is_sparse", False) else values
+    values = as_dense(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         values = np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
     try:
@@ -80,6 +107,8 @@ def as_features(X: Any, several: bool) -> Features:
         return arrays if isinstance(X, Mapping) else list(arrays.values())
     if (frame := as_frame(X)) is not None:
         return frame
+    if is_sparse(X) and X.ndim == 2 and X.dtype.kind in "biuf":
+        return as_sparse(X)
     array = as_array(X)
     if array.ndim == 0:
         raise InputError(f"X must be an array, a data frame or a file's path, not {type(X).__name__}.")
@@ -109,7 +138,7 @@ def map_parts(function: Callable[[Any], Any], features: Features) -> Any:
 
 
 def count_rows(features: Features) -> int:
-    return len(parts_of(features)[0])
+    return parts_of(features)[0].shape[0]
 
 
 def take(features: Features, rows: np.ndarray) -> Features:
@@ -123,7 +152,7 @@ def sample_shape(features: Features) -> Any:
 
 def numbers_of(part: np.ndarray | pd.DataFrame) -> np.ndarray:
     """A numeric frame's values; an array as it is."""
-    if isinstance(part, np.ndarray):
+    if not isinstance(part, pd.DataFrame):
         return part
     if all(isinstance(dtype, np.dtype) and dtype.kind != "b" for dtype in part.dtypes):
         return part.to_numpy()
@@ -132,6 +161,7 @@ def numbers_of(part: np.ndarray | pd.DataFrame) -> np.ndarray:
 
 def as_matrix(features: Features) -> np.ndarray:
     """Numeric features as contiguous rows of float32, or of bytes. Not a copy if they already are."""
+    features = as_dense(features, np.float32)
     flat = [numbers_of(part).reshape(len(part), -1) for part in parts_of(features)]
     joined = flat[0] if len(flat) == 1 else np.hstack(flat)
     with np.errstate(over="ignore"):
@@ -142,7 +172,7 @@ def refuse_non_finite(features: Features, positions: np.ndarray | None, allow_na
     """Name the first value that is missing, infinite or beyond the range of float32."""
     largest = np.finfo(np.float32).max
     for part in parts_of(features):
-        values = numbers_of(part)
+        values = part.data if is_sparse(part) else numbers_of(part)
         if (
             values.dtype.kind != "f"
             or values.size == 0
@@ -153,6 +183,8 @@ def refuse_non_finite(features: Features, positions: np.ndarray | None, allow_na
         if wrong.any():
             row, *within = map(int, np.unravel_index(wrong.argmax(), wrong.shape))
             value = values[row, *within]
+            if is_sparse(part):
+                row, within = int(np.searchsorted(part.indptr, row, "right")) - 1, [int(part.indices[row])]
             column = part.columns[within[0]] if isinstance(part, pd.DataFrame) else (within or [0])[-1]
             remedy = (
                 "Nothing imputes missing values for this model: fill them in, or pass a transformer such as "

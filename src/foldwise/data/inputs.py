@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from foldwise.data.encoding import Encoding
-from foldwise.data.features import Features, as_features, as_matrix, count_rows, sample_shape, take
+from foldwise.data.features import Features, as_dense, as_matrix, count_rows, sample_shape, take
+from foldwise.data.transforming import transform_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +52,21 @@ class Preprocessor:
 
     encoding: Encoding | None = None
     transformer: Any = None
+    """Fitted. Where the training rows were resampled, a tuple of the transformers around the resamplers."""
     target_center: np.ndarray | None = None
     target_spread: np.ndarray | None = None
     shape: tuple[int, ...] | None = None
     """Of a row that has been through the transformer."""
+    sparse: bool = False
+    """Whether the model takes the transformer's output sparse."""
 
     def inputs(self, source: Source) -> Inputs:
-        if self.transformer is None:
+        if self.transformer is None or (isinstance(self.transformer, tuple) and not self.transformer):
             return Inputs(source, self.encoding)
-        return Inputs(Source(as_features(self.transformer.transform(source.features), several=False)))
+        features = source.features
+        for step in self.transformer if isinstance(self.transformer, tuple) else [self.transformer]:
+            features = transform_rows(step, features)
+        return Inputs(Source(features if self.sparse else as_dense(features)))
 
     def unscale(self, predicted: np.ndarray) -> np.ndarray:
         """Predictions in the targets' own units."""

@@ -11,18 +11,23 @@ from foldwise.data.dataset import Dataset, as_weights
 from foldwise.data.encoding import Encoding
 from foldwise.data.features import (
     Features,
-    as_features,
+    as_dense,
     holds_records,
     is_numeric,
+    is_sparse,
     refuse_non_finite,
     sample_shape,
-    take,
 )
 from foldwise.data.inputs import Inputs, Preprocessor, Source
 from foldwise.data.pictures import as_torch_images
 from foldwise.data.reading import Reader
+from foldwise.data.resampling import is_resampler, require_origins, resample
+from foldwise.data.screening import HIDDEN, Unusable, is_named_like_identifier
 from foldwise.data.target import Target
+from foldwise.data.transforming import has_own_code, seeded_clone, steps_of, takes_sparse, transform_all
 from foldwise.errors import InputError
+
+_NO_ROWS = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Appetite:
     """Whether two-dimensional samples are (length, channels) and not grey images."""
     images: Literal["encoded", "bytes", "torch"] = "encoded"
     """How pixels from files come: scaled in each fit; from 0 to 255; or from 0 to 1 with channels first."""
+    accepts_sparse: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,19 +53,27 @@ class FitData:
     weights: np.ndarray | None
     """Of each row in the loss. Class weights leave the test rows alone."""
     preprocessor: Preprocessor
+    origins: np.ndarray | None = None
+    """After resampling, the row of the data that each row is, if that is known."""
 
 
 class Preparation:
     """The part of the preprocessing that all fits share."""
 
     def __init__(self, dataset: Dataset, appetite: Appetite, preprocess: Any, class_weight: Any) -> None:
-        is_auto = isinstance(preprocess, str) and preprocess == "auto"
-        if not (is_auto or preprocess is None or hasattr(preprocess, "fit_transform")):
+        self._steps = steps_of(preprocess)
+        self.resamplers = list(filter(is_resampler, self._steps))
+        # Resamplers alone change which rows there are, and leave their preparation as it was.
+        is_auto = (isinstance(preprocess, str) and preprocess == "auto") or (
+            0 < len(self.resamplers) == len(self._steps)
+        )
+        if not (is_auto or preprocess is None or self.resamplers or hasattr(preprocess, "fit_transform")):
             raise InputError(
-                f'preprocess must be "auto", None or a scikit-learn transformer, not {preprocess!r}.'
+                f'preprocess must be "auto", None, a transformer or a resampler, not {preprocess!r}.'
             )
         features, self.target, self.weights = dataset.features, dataset.target, dataset.weights
         self.transformer = None if is_auto else preprocess
+        self.has_own_code = any(map(has_own_code, self._steps))
         self.appetite = appetite
         self.class_weight = _check_class_weight(class_weight, dataset.target)
         self.scale_targets = (
@@ -72,19 +86,28 @@ class Preparation:
             features = as_torch_images(np.asarray(features))
         needs_help = appetite.wants == "encoded" or dataset.from_file or not is_numeric(features)
         encoded = is_auto and needs_help and not (takes_anything or own_pixels)
+        stays_sparse = is_sparse(features) and (
+            appetite.accepts_sparse if self.transformer is None else takes_sparse(self.transformer)
+        )
+        blanks = preprocess is not None and not (encoded and dataset.schema)
         self.reader = Reader(
             shape=sample_shape(features),
             columns=tuple(features.columns) if isinstance(features, pd.DataFrame) else None,
             encoded=encoded,
             schema=dataset.schema,
             allow_nan=encoded or takes_anything or appetite.accepts_nan,
-            blanked=() if encoded or preprocess is None else _blanks(dataset),
+            blanked=_blanks(dataset) if blanks else (),
             pictures=dataset.pictures,
             torch_images=torch_images,
+            sparse=stays_sparse,
         )
+        if preprocess is not None:
+            _refuse_unclear(dataset.unusable)
+        if self.resamplers and is_auto:
+            _check_resamplers(self.resamplers, self.reader, dataset)
         if encoded and holds_records(features):
             raise InputError("X is a list of records. Make it a table with pandas.DataFrame(X).")
-        if encoded and dataset.matrix.shape[1] == 0:
+        if (encoded or self.reader.blanked) and dataset.matrix.shape[1] == 0 and _is_all_hidden(self.reader):
             reasons = "; ".join(f"{found.column}: {found.kind}" for found in dataset.unusable)
             raise InputError(f"No usable feature is left ({reasons}). Add a column, or name one in keep.")
         if not (encoded or takes_anything or is_numeric(features)):
@@ -93,21 +116,35 @@ class Preparation:
             )
         if not takes_anything:
             refuse_non_finite(_numbers_used(dataset, encoded), dataset.positions, self.reader.allow_nan)
-        self.source = Source(dataset.matrix if encoded else self.reader.blank(features))
+        features = self.reader.blank(dataset.matrix if encoded else features)
+        self.source = Source(features if stays_sparse else as_dense(features))
 
-    def for_fit(self, train: np.ndarray, stop: np.ndarray) -> FitData:
-        target, preprocessor = self.target, Preprocessor()
-        if self.transformer is not None:
-            preprocessor, inputs = self._transform(train)
-        else:
-            preprocessor = Preprocessor(self._encode(train) if self.reader.encoded else None)
-            inputs = preprocessor.inputs(self.source)
+    def for_fit(
+        self, train: np.ndarray, stop: np.ndarray, test: np.ndarray = _NO_ROWS, seed: int = 0
+    ) -> FitData:
+        """All the rows of the data or, after resampling, the new training rows, then `stop`, then `test`."""
+        target, weights, origins = self.target, self.weights, None
+        preprocessor = Preprocessor(self._encode(train) if self.reader.encoded else None)
+        inputs, real_train = preprocessor.inputs(self.source), train
+        if self.resamplers:
+            held = np.concatenate([stop, test])
+            rows = inputs.take(train), inputs.take(held if len(held) else train[:1])
+            made = resample(self._steps, *rows, target, np.concatenate([train, held]), seed)
+            preprocessor, inputs = self._for_model(preprocessor, made.transformers, made.features)
+            target, origins, count = made.target, made.origins, len(inputs) - len(held)
+            train, stop = np.arange(count), count + np.arange(len(stop))
+            weights = None if weights is None else weights[require_origins(origins, "sample_weight")]
+        elif self.transformer is not None:
+            transformer = seeded_clone(self.transformer, seed)
+            features = transform_all(transformer, self.source.features, target.as_given(train), train)
+            preprocessor, inputs = self._for_model(preprocessor, transformer, features)
         if self.scale_targets:
-            center, spread = target.values[train].mean(axis=0), target.values[train].std(axis=0)
+            values = self.target.values[real_train]
+            center, spread = values.mean(axis=0), values.std(axis=0)
             spread[spread <= 1e-12 * np.abs(center)] = 1
             preprocessor = replace(preprocessor, target_center=center, target_spread=spread)
             target = replace(target, values=(target.values - center) / spread)
-        return FitData(inputs, target, self._weigh(train, stop), preprocessor)
+        return FitData(inputs, target, self._weigh(target, weights, train, stop), preprocessor, origins)
 
     def _encode(self, train: np.ndarray) -> Encoding:
         schema, shape = self.reader.schema, self.reader.shape
@@ -117,24 +154,27 @@ class Preparation:
             self.source.matrix, train, (), shape, pixel_axes(shape, self.appetite.sequences)
         )
 
-    def _transform(self, train: np.ndarray) -> tuple[Preprocessor, Inputs]:
-        from sklearn.base import clone
-
-        transformer = clone(self.transformer)
-        everything = fit_transformer(transformer, self.source, self.target, train)
+    def _for_model(
+        self, preprocessor: Preprocessor, transformer: Any, features: Features
+    ) -> tuple[Preprocessor, Inputs]:
+        """Check a transformer's output, and give it the form that the model takes."""
         if self.appetite.wants != "raw":
-            if not is_numeric(everything):
+            if not is_numeric(features):
                 raise InputError("preprocess left columns that are not numbers. Have it encode or drop them.")
-            refuse_non_finite(everything, None, self.appetite.accepts_nan)
-        return Preprocessor(transformer=transformer, shape=sample_shape(everything)), Inputs(
-            Source(everything)
+            refuse_non_finite(features, None, self.appetite.accepts_nan)
+        sparse = self.appetite.accepts_sparse
+        return (
+            replace(preprocessor, transformer=transformer, shape=sample_shape(features), sparse=sparse),
+            Inputs(Source(features if sparse else as_dense(features))),
         )
 
-    def _weigh(self, train: np.ndarray, stop: np.ndarray) -> np.ndarray | None:
+    def _weigh(
+        self, target: Target, weights: np.ndarray | None, train: np.ndarray, stop: np.ndarray
+    ) -> np.ndarray | None:
         if self.class_weight is None:
-            return self.weights
-        classes, by_class = self.target.values, self.class_weight
-        weights = np.ones(len(classes)) if self.weights is None else self.weights.copy()
+            return weights
+        classes, by_class = target.values, self.class_weight
+        weights = np.ones(len(classes)) if weights is None else weights.copy()
         if isinstance(by_class, str):
             totals = np.bincount(classes[train], weights[train], minlength=self.target.n_outputs)
             by_class = np.divide(
@@ -143,16 +183,6 @@ class Preparation:
         for rows in train, stop:
             weights[rows] *= by_class[classes[rows]]
         return weights
-
-
-def fit_transformer(transformer: Any, source: Source, target: Target, train: np.ndarray) -> Features:
-    """Fit a scikit-learn transformer on the training rows, and give all rows as it transforms them."""
-    learned = transformer.fit_transform(take(source.features, train), target.decode(target.values[train]))
-    everything: Any = Preprocessor(transformer=transformer).inputs(source).source.features.copy()
-    # Some transformers, such as target encoders, treat the rows that they learn from differently.
-    rows = everything.iloc if isinstance(everything, pd.DataFrame) else everything
-    rows[train] = as_features(learned, several=False)
-    return everything
 
 
 def pixel_axes(shape: tuple[int, ...], sequences: bool) -> tuple[int, ...]:
@@ -172,12 +202,48 @@ def _numbers_used(dataset: Dataset, encoded: bool) -> Features:
 
 
 def _blanks(dataset: Dataset) -> tuple[tuple[Any, Any], ...]:
-    table = pd.DataFrame(dataset.features, copy=False) if dataset.schema else pd.DataFrame()
-    return tuple(
-        (found.column, table[found.column].dropna().iloc[:1].tolist()[0])
-        for found in dataset.unusable
-        if found.kind == "target"
-    )
+    """The columns to hide from a model that expects them, each with the constant that takes its place."""
+    hidden, features = [found for found in dataset.unusable if found.kind in HIDDEN], dataset.features
+    if not hidden or is_sparse(features):
+        return tuple((found.column, 0) for found in hidden)
+    table, blanks = pd.DataFrame(features, copy=False), []
+    for found in hidden:
+        column = table[found.column]
+        if found.kind != "target" and column.dtype.kind in "iuf":
+            blanks.append((found.column, 1))  # A large number would swamp a network's other inputs.
+        # Other text that differs in each row, such as names or formulas, may be what a Pipeline reads.
+        elif found.kind != "identifier" or is_named_like_identifier(found.column):
+            blanks.append((found.column, column.dropna().iloc[:1].tolist()[0]))
+    return tuple(blanks)
+
+
+def _is_all_hidden(reader: Reader) -> bool:
+    return reader.encoded or reader.shape == (len(reader.blanked),)
+
+
+def _refuse_unclear(unusable: tuple[Unusable, ...]) -> None:
+    for found in unusable:
+        if found.kind == "unclear":
+            raise InputError(
+                f"It is unclear whether column {found.column!r} is a feature: {found.evidence}. "
+                "If it is, name it in keep (--keep). If not, remove it (--drop)."
+            )
+
+
+def _check_resamplers(resamplers: list[Any], reader: Reader, dataset: Dataset) -> None:
+    """Those that come without a transformer get the rows as the model would."""
+    if not isinstance(reader.shape, tuple):
+        raise InputError("A resampler takes one input. Join the arrays side by side, or use class_weight.")
+    for resampler in resamplers:
+        if (
+            reader.encoded
+            and (reader.columns or dataset.unusable)
+            and hasattr(resampler, "categorical_features")
+        ):
+            raise InputError(
+                f"{type(resampler).__name__} picks columns that the automatic preparation has changed. "
+                "Follow it with an encoder in an imbalanced-learn Pipeline, and pass that as preprocess."
+            )
 
 
 def _check_class_weight(class_weight: Any, target: Target) -> Any:

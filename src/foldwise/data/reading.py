@@ -10,11 +10,14 @@ import pandas as pd
 
 from foldwise.data.features import (
     Features,
+    as_dense,
     as_features,
     as_frame,
     as_matrix,
+    as_sparse,
     count_rows,
     is_numeric,
+    is_sparse,
     refuse_non_finite,
     sample_shape,
 )
@@ -37,10 +40,12 @@ class Reader:
     schema: Schema | None
     allow_nan: bool
     blanked: tuple[tuple[Any, Any], ...] = ()
-    """Columns that are the target, and the constant that hides each from a model that expects it."""
+    """Columns that would mislead a model that expects them, and the constant that hides each."""
     pictures: Pictures | None = None
     """How image files are read, if the run's rows were those."""
     torch_images: bool = False
+    sparse: bool = False
+    """Whether the rows stay a sparse matrix."""
 
     def read(self, X: Any) -> Features:
         if isinstance(X, str | PathLike):
@@ -55,7 +60,9 @@ class Reader:
             raise InputError("X has no rows.")
         if isinstance(features, pd.DataFrame) and isinstance(X, np.ndarray | list | tuple):
             features = features.to_numpy()  # Its columns have no names, so they are matched by place.
-        features = self._align(features)
+        features = self._align(features if self.sparse else as_dense(features))
+        if self.sparse and is_numeric(features):
+            features = as_sparse(features)
         if self.encoded and self.schema is not None:
             table = pd.DataFrame(features, copy=False)
             typed = [column.name for column in self.schema.numbers + self.schema.dates]
@@ -72,9 +79,17 @@ class Reader:
     def text_columns(self) -> list[str]:
         return [str(category.name) for category in self.schema.categories] if self.schema else []
 
+    def hides(self, column: Any) -> bool:
+        """Whether the model never sees this unusable column."""
+        return self.encoded or column in dict(self.blanked)
+
     def blank(self, features: Any) -> Features:
         if self.blanked:
             features = features.copy()
+        if self.blanked and is_sparse(features):
+            features.data[np.isin(features.indices, list(dict(self.blanked)))] = 0
+            features.eliminate_zeros()
+            return features
         for column, constant in self.blanked:
             if isinstance(features, pd.DataFrame):
                 features[column] = pd.Series(constant, features.index, features[column].dtype)

@@ -1,5 +1,6 @@
 """Columns that no model should learn from: identifiers, free text, constants and the target itself."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from foldwise.data.features import is_numeric, numbers_of
+from foldwise.data.likeness import likeness
 from foldwise.data.schema import Schema, kind_of
 from foldwise.data.target import Target
 
@@ -16,18 +19,38 @@ FEWEST_ROWS = 20
 FEWEST_UNUSUAL = 5
 """With fewer rows outside the commonest class, a column may match the classes by chance."""
 
+HIDDEN = "identifier", "row counter", "target"
+"""The kinds that would mislead any model. The others are only of no use to the automatic preparation."""
+GLANCE_ROWS, SAMPLE_ROWS = 20, 500
+RELATED = 0.2
+"""The share of the target's variance that the order of a column must explain to matter."""
+
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$)|[a-z](ID|Id)$")
+_COUNTER_NAME = re.compile(
+    r"(?i)unnamed: \d+|index|idx|level_0|#|key|instant|n[or]\.?|num(ber)?|"
+    r"(row|record|sample|case|serial|obs|observation|line|entry|id|s[lr]?)[\W_]*(n[or]|num(ber)?|index|code)?\.?"
+)
+_MEASUREMENT_NAME = re.compile(
+    r"(?<![a-z])(age|year|yr|month|week|day|hour|temp|temperature|dose|dosage|depth|distance|length|height|"
+    r"width|diameter|radius|altitude|weight|mass|volume|size|speed|rpm|angle|degree|frequency|wavelength|"
+    r"pressure|humidity|voltage|power|load|percent|percentage|pct|concentration|duration|price)s?(?![a-z])"
+)
 
 
 @dataclass(frozen=True)
 class Unusable:
     column: Any
-    kind: Literal["identifier", "row counter", "free text", "constant", "target"]
+    kind: Literal["identifier", "row counter", "free text", "constant", "target", "unclear"]
     evidence: str
 
 
 def is_named_like_identifier(name: Any) -> bool:
     return _IDENTIFIER_NAME.search(str(name)) is not None
+
+
+def _is_named_like_measurement(name: Any) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()
+    return _MEASUREMENT_NAME.search(words) is not None
 
 
 def numeric_codes(frame: pd.DataFrame) -> frozenset:
@@ -43,17 +66,23 @@ def _are_whole(values: np.ndarray) -> bool:
     return np.array_equal(values, np.round(values), equal_nan=True)
 
 
-def screen_columns(frame: pd.DataFrame) -> list[Unusable]:
-    """Find the columns that say which row this is instead of what it is like."""
+def screen_columns(frame: pd.DataFrame, target: Target, is_frame: bool) -> tuple[list[Unusable], list[Any]]:
+    """The columns that say which row this is instead of what it is like, and all that may number rows."""
     if len(frame) < FEWEST_ROWS:
-        return []
-    found = []
-    for name, dtype in frame.dtypes.items():
+        return [], []
+    numbers = [name for name, dtype in frame.dtypes.items() if dtype.kind in "iuf"]
+    # A few rows rule out most columns cheaply.
+    head = np.sort(numbers_of(frame.iloc[:GLANCE_ROWS][numbers]).astype(float), axis=0)
+    are_distinct = ((head == np.round(head))[1:] & (head[1:] > head[:-1])).all(axis=0)
+    candidates = itertools.filterfalse(_is_named_like_measurement, itertools.compress(numbers, are_distinct))
+    serial = [name for name in candidates if _is_serial(frame[name])]
+    found = {name: _screen_serial(frame[name], target) for name in serial}
+    for name, dtype in frame.dtypes.items() if is_frame else ():
         if kind_of(dtype) == "category":
-            found.append(_screen_text(frame[name]))
-        elif dtype.kind in "iuf":
-            found.append(_screen_numbers(frame[name]))
-    return [column for column in found if column is not None]
+            found[name] = _screen_text(frame[name])
+        elif dtype.kind in "iuf" and is_named_like_identifier(name):
+            found[name] = _screen_identifier(frame[name])
+    return [column for name in frame.columns if (column := found.get(name))], serial
 
 
 def _screen_text(column: pd.Series) -> Unusable | None:
@@ -72,20 +101,71 @@ def _screen_text(column: pd.Series) -> Unusable | None:
     return None
 
 
-def _screen_numbers(column: pd.Series) -> Unusable | None:
-    head = column.array[:200].to_numpy(float, na_value=np.nan)
-    if not _are_whole(head):
+def _screen_identifier(column: pd.Series) -> Unusable | None:
+    distinct = column.nunique()
+    if distinct <= len(column) / 2 or not _are_whole(column.array[:200].to_numpy(float, na_value=np.nan)):
         return None
-    if is_named_like_identifier(column.name) and (distinct := column.nunique()) > len(column) / 2:
-        return Unusable(
-            column.name, "identifier", f"it has {distinct:,} different values in {len(column):,} rows"
-        )
-    if len(set(head)) == len(head) and column.is_unique and not column.hasnans:
-        # A counter stays dense after rows are shuffled or a few are removed.
-        low, high = column.min(), column.max()
-        if float(high) - float(low) < 1.25 * len(column):
-            return Unusable(column.name, "row counter", f"it numbers the rows from {low:.0f} to {high:.0f}")
-    return None
+    return Unusable(
+        column.name, "identifier", f"it has {distinct:,} different values in {len(column):,} rows"
+    )
+
+
+def _fills_its_range(values: np.ndarray) -> bool:
+    """A counter still does after rows are shuffled or a few are removed."""
+    return bool(np.ptp(values) < 1.25 * len(values))
+
+
+def _is_serial(column: pd.Series) -> bool:
+    """Whole numbers, all different, that fill their range or rise from row to row."""
+    values = column.to_numpy(float, na_value=np.nan)
+    if not (np.isfinite(values).all() and _are_whole(values)):
+        return False
+    return bool((np.diff(values) > 0).all()) or (_fills_its_range(values) and column.is_unique)
+
+
+def _screen_serial(column: pd.Series, target: Target) -> Unusable | None:
+    """Tell a row counter from a measurement that takes each value once, as in a designed sweep."""
+    values = column.to_numpy(float)
+    low, high = values.min(), values.max()
+    evidence = f"it numbers the rows from {low:.0f} to {high:.0f}"
+    counter = Unusable(column.name, "row counter", evidence)
+    if _COUNTER_NAME.fullmatch(str(column.name).strip()):
+        return counter
+    removed = high - low + 1 - len(values)
+    starts_as_counter = _fills_its_range(values) and 0 <= low <= 1 + removed
+    ordered = target.values[np.argsort(values)].reshape(len(values), -1).T
+    is_quantity = target.task == "regression"
+    # Rows that were sorted by their target and then numbered follow it exactly. Measurements have noise.
+    if any(_is_sorted(y) if is_quantity else _is_in_blocks(y) for y in ordered):
+        return counter if starts_as_counter else _unclear(counter, "exactly")
+    if not starts_as_counter:
+        return None
+    least = max(RELATED, 3 / np.sqrt(len(values)))
+    is_related = any(_likeness_of_neighbours(y, is_quantity) > least for y in ordered)
+    return _unclear(counter, "closely") if is_related else counter
+
+
+def _unclear(counter: Unusable, how: str) -> Unusable:
+    evidence = (
+        f"{counter.evidence}, as a row counter or a designed sweep does, and the target follows it {how}"
+    )
+    return Unusable(counter.column, "unclear", evidence)
+
+
+def _is_sorted(y: np.ndarray) -> bool:
+    steps = np.diff(y)
+    return bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
+
+
+def _is_in_blocks(classes: np.ndarray) -> bool:
+    """Whether each class is one run of rows, with more rows outside the largest than chance would put so."""
+    counts = np.bincount(classes)
+    is_telling = len(classes) - counts.max() >= FEWEST_UNUSUAL
+    return bool(is_telling and np.count_nonzero(np.diff(classes)) < np.count_nonzero(counts))
+
+
+def _likeness_of_neighbours(y: np.ndarray, is_quantity: bool) -> float:
+    return float(likeness(y[:-1], y[1:], y.astype(float) if is_quantity else y))
 
 
 def find_target_copies(schema: Schema, matrix: np.ndarray, target: Target) -> list[Unusable]:
@@ -100,6 +180,51 @@ def find_target_copies(schema: Schema, matrix: np.ndarray, target: Target) -> li
             evidence = f"it matches the target {target.name} in every row where it has a value"
             found[name] = Unusable(name, "target", evidence)
     return list(found.values())
+
+
+def judge_target_copies(copies: list[Unusable], table: pd.DataFrame, target: Target) -> list[Unusable] | None:
+    """None if the task is to reconstruct the features, as an autoencoder's is. Otherwise the copies."""
+    if target.task == "classification" or target.n_outputs < 2:
+        return copies
+    if _mirrors(table, target.values):
+        return None
+    # One or two targets among the features are more often an oversight.
+    varying = np.count_nonzero(table.iloc[:SAMPLE_ROWS].nunique() > 1) if len(copies) > 2 else np.inf
+    if len(copies) > varying / 2:
+        return None
+    if len(copies) < varying / 4:
+        return copies
+    evidence = (
+        f"it and {len(copies) - 1} more columns are among the targets, which is a leak unless the "
+        "model is to reconstruct them"
+    )
+    return [Unusable(found.column, "unclear", evidence) for found in copies]
+
+
+def _mirrors(table: pd.DataFrame, y: np.ndarray) -> bool:
+    """Whether the features are the targets, column for column, perhaps with noise or gaps."""
+    if table.shape != y.shape or not is_numeric(table):
+        return False
+    rows = slice(None, None, -(-len(y) // SAMPLE_ROWS))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        X, y = np.nan_to_num(numbers_of(table.iloc[rows]).astype(float)), y[rows]
+        X, y = X - X.mean(axis=0), y - y.mean(axis=0)
+        correlations = (X * y).sum(axis=0) / np.sqrt((X * X).sum(axis=0) * (y * y).sum(axis=0))
+    known = correlations[np.isfinite(correlations)]
+    return bool(np.count_nonzero(known > 0.5) >= max(2, 0.75 * len(known)))
+
+
+def suspect_columns(matrix: Any, target: Target) -> np.ndarray:
+    """Those of a sparse matrix that have their zeros where a row counter or a copy of the target would."""
+    marks = np.random.default_rng(0).integers(1 << 40, size=matrix.shape[0])
+    filled = (matrix != 0).astype(np.int64)
+    if target.task == "classification":
+        zeros = np.zeros(target.n_outputs, np.int64)
+        np.add.at(zeros, target.values, marks)
+    else:
+        zeros = marks @ (target.values == 0)
+    is_full = np.bincount(filled.indices, minlength=matrix.shape[1]) >= matrix.shape[0] - 1
+    return np.flatnonzero(is_full | np.isin(marks.sum() - filled.T @ marks, zeros))
 
 
 def _passing(matrix: np.ndarray, test: Callable[[slice, np.ndarray], np.ndarray]) -> np.ndarray:

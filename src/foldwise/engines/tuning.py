@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.engines.jobs import inner_jobs
 from foldwise.engines.outputs import squared_errors
 from foldwise.engines.protocol import Engine, Job, Trained, Watcher
 
@@ -31,7 +32,10 @@ class TunedEngine:
             yield from self._choose(job, unheard).train([job], watcher)
 
     def _choose(self, job: Job, watcher: Watcher) -> Engine:
-        trials = [Job(fit, job.data) for fit in job.fit.inner_fits(ROWS_TO_JUDGE_BY)]
+        try:
+            trials = inner_jobs(job, ROWS_TO_JUDGE_BY)
+        except ValueError:  # An inner fit may have too few rows of a class for a resampler.
+            trials = []
         if not trials:
             return self._cautious
         gains = _errors(self._cautious, trials, watcher) - _errors(self._bold, trials, watcher)

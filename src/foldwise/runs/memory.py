@@ -6,11 +6,12 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from foldwise.data.features import parts_of
+from foldwise.data.features import is_sparse, parts_of
 from foldwise.engines.protocol import HISTORY
 from foldwise.errors import InputError
 from foldwise.runs.trial import FoldModel, Trial
@@ -82,11 +83,13 @@ def _refuse_excess(needs: dict[str, int], trials: Sequence[Trial]) -> None:
 
 def _data_bytes(trial: Trial) -> int:
     """What is mapped from a file takes no memory."""
-    return sum(
-        int(part.memory_usage().sum()) if isinstance(part, pd.DataFrame) else part.nbytes
-        for part in parts_of(trial.preparation.source.features)
-        if not _is_mapped(part)
-    )
+    return sum(_bytes(part) for part in parts_of(trial.preparation.source.features) if not _is_mapped(part))
+
+
+def _bytes(part: Any) -> int:
+    if is_sparse(part):
+        return part.data.nbytes + part.indices.nbytes + part.indptr.nbytes
+    return int(part.memory_usage().sum()) if isinstance(part, pd.DataFrame) else part.nbytes
 
 
 def _is_mapped(array: object) -> bool:
@@ -95,7 +98,8 @@ def _is_mapped(array: object) -> bool:
 
 def _private_copy_bytes(trial: Trial) -> int:
     """Networks read the shared rows a batch at a time. scikit-learn needs a fit's rows in one piece."""
-    if trial.preparation.transformer is None and trial.engine.recipe.engine != "sklearn":
+    is_shared = trial.preparation.transformer is None and not trial.preparation.resamplers
+    if is_shared and trial.engine.recipe.engine != "sklearn":
         return 0
     values = sum(part.size for part in parts_of(trial.preparation.source.features))
     return 4 * values * trial.plan.train_size(trial.plan.splits[0]) // len(trial.plan.target.values)

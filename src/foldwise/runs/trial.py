@@ -9,9 +9,12 @@ import numpy as np
 from foldwise.data.inputs import Preprocessor, Source
 from foldwise.data.preparation import Preparation
 from foldwise.engines.frozen import Body, BodyAndHead, FrozenEngine
+from foldwise.engines.jobs import make_job
 from foldwise.engines.protocol import Engine, Halted, Job, Prediction, Predictor, Watcher
 from foldwise.errors import DivergenceError, FitError, InputError
 from foldwise.splits import Fit, Plan
+
+__all__ = ["FoldModel", "Outcome", "Trial", "make_job"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +26,9 @@ class FoldModel:
 
     def predict(self, source: Source) -> Prediction:
         inputs = self.preprocessor.inputs(source)
-        return self.in_own_units(self.predictor.predict(inputs, np.arange(len(inputs))))
+        prediction = self.predictor.predict(inputs, np.arange(len(inputs)))
+        _check_shape(prediction.predicted, (len(inputs), *prediction.predicted.shape[1:]), "The model")
+        return self.in_own_units(prediction)
 
     def in_own_units(self, prediction: Prediction) -> Prediction:
         return Prediction(self.preprocessor.unscale(prediction.predicted), prediction.confidence)
@@ -49,10 +54,6 @@ class Outcome:
     kept_epoch: int | None
 
 
-def make_job(preparation: Preparation, fit: Fit) -> Job:
-    return Job(fit, preparation.for_fit(fit.train, fit.stop))
-
-
 @dataclass(frozen=True, eq=False)
 class Trial:
     plan: Plan
@@ -70,7 +71,11 @@ class Trial:
         done = 0
         try:
             jobs = [make_job(self.preparation, fit) for fit in fits]
-            for job, trained in zip(jobs, self.engine.train(jobs, watcher), strict=True):
+            # Fits that train as one stack must have the same rows and targets.
+            batches = [[job] for job in jobs] if self.preparation.resamplers else [jobs]
+            results = (trained for batch in batches for trained in self.engine.train(batch, watcher))
+            for job, trained in zip(jobs, results, strict=True):
+                _check_prediction(job, trained.prediction)
                 model = FoldModel(job.data.preprocessor, trained.model)
                 prediction = model.in_own_units(trained.prediction)
                 _refuse_non_finite(job.fit, prediction, len(trained.history))
@@ -80,6 +85,21 @@ class Trial:
             raise
         except Exception as error:
             raise FitError(f"The fit for {fits[done]} failed with {type(error).__name__}: {error}") from error
+
+
+def _check_prediction(job: Job, prediction: Prediction) -> None:
+    rows, target, who = len(job.fit.test), job.data.target, f"The fit for {job.fit}"
+    _check_shape(prediction.predicted, (rows, *target.values.shape[1:]), who)
+    if prediction.confidence is not None:
+        _check_shape(prediction.confidence, (rows, target.n_outputs), who)
+
+
+def _check_shape(values: np.ndarray, shape: tuple[int, ...], who: str) -> None:
+    if values.shape != shape:
+        raise InputError(
+            f"{who} gives predictions of shape {values.shape} for {shape[0]:,} rows, not {shape}. "
+            "Each row must get one prediction, with a value for each target or class."
+        )
 
 
 def _refuse_non_finite(fit: Fit, prediction: Prediction, epochs: int) -> None:

@@ -1,22 +1,23 @@
 """A dense network on the compiled engine, alone or at the end of a Pipeline, and the way back from there."""
 
+import contextlib
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import LabelBinarizer
 
-from foldwise.data.features import is_numeric, refuse_non_finite
+from foldwise.data.features import is_numeric, is_sparse, refuse_non_finite
 from foldwise.data.inputs import Inputs, Preprocessor, Source
-from foldwise.data.preparation import fit_transformer
+from foldwise.data.transforming import has_own_code, transform_all
 from foldwise.engines.choosing import ModelSource, Untranslatable
 from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.protocol import Engine, Job, Prediction, Predictor, Settings, Trained, Watcher
+from foldwise.engines.seeding import seeded
 from foldwise.engines.sklearn.engine import TrainedEstimator, describe, estimator_identity, fresh_copy
 from foldwise.engines.sklearn.networks import blueprint_of, check_translatable
 from foldwise.errors import InputError
@@ -29,6 +30,8 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     check_translatable(network)
     if network is not source.example:
         return PipelineEngine(source, sample)
+    if is_sparse(sample.data.inputs.source.features) and settings.engine != "compiled":
+        raise Untranslatable("its input is a sparse matrix")
     return _network_engine(source, sample)
 
 
@@ -60,14 +63,11 @@ class PipelineEngine:
     """scikit-learn fits the steps before the network."""
 
     def __init__(self, source: ModelSource, sample: Job) -> None:
-        self._source, steps, target = source, source.example[:-1], sample.data.target
-        rows = sample.fit.train
-        output = fresh_copy(steps, 0).fit_transform(
-            sample.data.inputs.take(rows), target.decode(target.values[rows])
-        )
-        if sparse.issparse(output):
+        self._source, steps = source, source.example[:-1]
+        _, transformed = self._transformed(sample)
+        if is_sparse(transformed.data.inputs.source.features):
             raise Untranslatable("its Pipeline gives the network a sparse matrix")
-        self._network = network = _network_engine(source, self._transformed(sample)[1])
+        self._network = network = _network_engine(source, transformed)
         self.stopping_share, self.concurrency, self.fits_at_once = (
             network.stopping_share,
             network.concurrency,
@@ -87,7 +87,9 @@ class PipelineEngine:
 
     def _transformed(self, job: Job) -> tuple[Any, Job]:
         transformer, inputs = fresh_copy(self._source.for_job(job)[:-1], job.fit.seed), job.data.inputs
-        features = fit_transformer(transformer, inputs.source, job.data.target, job.fit.train)
+        train, y = job.fit.train, job.data.target.as_given(job.fit.train)
+        with seeded(job.fit.seed) if has_own_code(transformer) else contextlib.nullcontext():
+            features = transform_all(transformer, inputs.source.features, y, train)
         if not is_numeric(features):
             raise InputError("The Pipeline gives its network columns that are not numbers. Encode them.")
         refuse_non_finite(features, None, allow_nan=False)
