@@ -16,7 +16,7 @@ TRANSLATIONS = {"torch": "train_as_in_keras", "tensorflow": "(train_as_in_keras 
 def test_other_backends(backend):
     if find_spec(backend) is None:
         pytest.skip(f"{backend} is not installed")
-    chosen = f"every_backend or are_clipped or {TRANSLATIONS[backend]}"
+    chosen = f"every_backend or on_{backend} or are_clipped or {TRANSLATIONS[backend]}"
     command = [
         sys.executable,
         "-m",

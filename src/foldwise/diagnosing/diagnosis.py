@@ -1,11 +1,12 @@
 """What `variability` and `learning_curve` share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from foldwise.errors import FitError
+from foldwise.labelling import labelled
 from foldwise.presenting import Presented, plain_records
 from foldwise.recording import train_together
 from foldwise.runs.run import Run
@@ -15,12 +16,10 @@ from foldwise.views.brief import Brief, Panel
 NOT_TAKEN = ("out", "refit")
 
 
-def train_all(studies: Sequence[Study], arguments: Mapping[str, Any]) -> list[Run]:
-    """Leaving a failure out would bias the answer, so it is raised."""
-    runs = []
-    for run in train_together(
-        studies, arguments["n_jobs"], arguments["executor"], None, arguments["progress"]
-    ):
+def train_all(studies: Mapping[str, Study], arguments: Mapping[str, Any]) -> list[Run]:
+    """`studies` go by their labels. Leaving a failure out would bias the answer, so it is raised."""
+    runs, each = [], [labelled(study, label) for label, study in studies.items()]
+    for run in train_together(each, arguments["n_jobs"], arguments["executor"], None, arguments["progress"]):
         if isinstance(run, FitError):
             raise run
         runs.append(run)

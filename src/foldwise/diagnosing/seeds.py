@@ -41,7 +41,8 @@ def variability(model: Any, X: Any, y: Any = None, *, draws: int = 10, **argumen
         "split": _other_splits(base, arguments, seeds),
         "seed": [_reseeded(base, seed) for seed in seeds],
     }
-    first, *others = train_all([base, *varied["split"], *varied["seed"]], arguments)
+    studies = {f"{name}-{n}": study for name, each in varied.items() for n, study in enumerate(each, 1)}
+    first, *others = train_all({"base": base} | studies, arguments)
 
     metric = base.metrics[0]
     scores = iter([score(metric, run.out_of_fold) for run in others])

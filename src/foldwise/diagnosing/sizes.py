@@ -50,7 +50,8 @@ def learning_curve(
     if tie is not None:
         require_number("tie", tie, 0)
     base = Request.of(model, X, y, arguments, call).study()
-    runs = train_all([base.on(plan) for plan in _shrunk_plans(base.setup.plan, shares)], arguments)
+    plans = zip(shares, _shrunk_plans(base.setup.plan, shares), strict=True)
+    runs = train_all({f"share-{share}": base.on(plan) for share, plan in plans}, arguments)
 
     metric, predictions = base.metrics[0], [run.out_of_fold for run in runs]
     table = summary_table(

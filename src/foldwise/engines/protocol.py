@@ -34,6 +34,8 @@ class Settings:
 class Job:
     fit: Fit
     data: FitData
+    label: str = ""
+    """A relative path that tells the fit's study from the others of the same call."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from foldwise.engines.choosing import check_settings
 from foldwise.engines.fingerprints import fingerprint
 from foldwise.errors import FitError, InputError
 from foldwise.identity import identity_of
+from foldwise.labelling import labelled
 from foldwise.loading import candidate_folder, store_search
 from foldwise.publishing import write_report, write_table
 from foldwise.recording import train_together
@@ -148,7 +149,7 @@ def _train(
     jobs: Sequence[tuple[str, int, Study]], arguments: Mapping[str, Any], folder: Path | None
 ) -> list[Run | FitError]:
     folders = [folder and candidate_folder(folder, stage, index) for stage, index, _ in jobs]
-    studies = [study for _, _, study in jobs]
+    studies = [labelled(study, f"candidate-{index}/{stage}") for stage, index, study in jobs]
     n_jobs, executor, progress = arguments["n_jobs"], arguments["executor"], arguments["progress"]
     return train_together(studies, n_jobs, executor, folders, progress, within=folder)
 

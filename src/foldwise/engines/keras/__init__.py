@@ -27,5 +27,5 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
     check_model(source.example, settings)
     if settings.epochs is None:
         raise InputError("A Keras model does not say how long to train. Pass epochs, such as epochs=30.")
-    check_callbacks(settings.callbacks)
+    check_callbacks(settings.callbacks, source.example)
     device_name(settings.device)

@@ -21,6 +21,7 @@ _EMPTIED: dict[str, Any] = {
     "test_function": type(None),
     "predict_function": type(None),
     "_distribute_strategy": type(None),
+    "_initial_epoch": type(None),
 }
 
 

@@ -12,8 +12,8 @@ from foldwise.data.inputs import Inputs
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.keras.copying import copy_of, value_of
 from foldwise.engines.keras.feeding import dtypes_of
-from foldwise.engines.keras.graph import graph_of, overridden
-from foldwise.engines.keras.losses import loss_of
+from foldwise.engines.keras.graph import graph_of
+from foldwise.engines.keras.losses import has_own_objective, loss_of
 from foldwise.engines.keras.scopes import Surroundings
 from foldwise.engines.pretraining import REMEDY
 from foldwise.engines.protocol import Job, Settings
@@ -39,9 +39,10 @@ def check_model(model: Any, settings: Settings) -> None:
         raise InputError(
             "The Keras model is not compiled, so it has no optimiser. Call model.compile(optimizer, loss)."
         )
-    if loss_of(model) is None and model._compile_loss is None and not _has_own_objective(model):
+    if loss_of(model) is None and model._compile_loss is None and not has_own_objective(model):
         raise InputError("The Keras model has no loss. Give model.compile one.")
-    if not settings.pretrained and (steps := int(value_of(model.optimizer._iterations))):
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    if not settings.pretrained and (steps := int(value_of(optimizer._iterations))):
         raise InputError(f"The model has been trained: its optimiser has taken {steps} steps. {REMEDY}")
 
 
@@ -98,8 +99,3 @@ def check_input(model: Any, inputs: Inputs) -> None:
         if len(ours) == len(theirs) and all(a in (None, b) for a, b in zip(ours, theirs, strict=True)):
             return
     raise wrong_input(given, f"it expects {wanted}")
-
-
-def _has_own_objective(model: Any) -> bool:
-    methods = (getattr(type(model), name).__module__ for name in ("compute_loss", "train_step"))
-    return bool(overridden(model)) or not all(module.startswith("keras.src.") for module in methods)

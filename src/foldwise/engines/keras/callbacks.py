@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import keras
+from keras.src.utils import file_utils
 
+from foldwise.engines.keras.copying import part_reached
 from foldwise.engines.keras.graph import is_stock
+from foldwise.engines.protocol import Job
 from foldwise.errors import InputError
-from foldwise.splits import Fit
 
 _FILES, _FOLDERS = ("filepath", "filename"), ("log_dir", "backup_dir")
 
 
-def check_callbacks(callbacks: Sequence[Any]) -> None:
+def check_callbacks(callbacks: Sequence[Any], model: Any) -> None:
     for callback in callbacks:
         if not isinstance(callback, keras.callbacks.Callback):
             raise InputError(f"callbacks must be Keras callbacks, not {type(callback).__name__}.")
@@ -26,6 +28,13 @@ def check_callbacks(callbacks: Sequence[Any]) -> None:
                 f"Each fit needs its own copy of the callback {type(callback).__name__}, but copying it "
                 f"failed ({error}). Have it open files and connections in on_train_begin."
             ) from error
+        held = [value for name, value in vars(callback).items() if name != "_model"]
+        if is_custom(callback) and (part := part_reached([type(callback), *held], model)) is not None:
+            raise InputError(
+                f"The callback {type(callback).__name__} holds or names the model's {type(part).__name__} "
+                f"{part.name!r}, but each fit trains a copy of that. Have a subclass of Callback reach it "
+                "through self.model."
+            )
 
 
 def is_custom(callback: Any) -> bool:
@@ -41,9 +50,10 @@ def wants_validation(callback: Any) -> bool:
     )
 
 
-def callbacks_for(fit: Fit, callbacks: Sequence[Any]) -> list[Any]:
-    """Copies, whose files go to a folder named after the fit."""
-    copies, folder = list(map(_fresh, callbacks)), f"repeat-{fit.repeat}-fold-{fit.fold}"
+def callbacks_for(job: Job, callbacks: Sequence[Any]) -> list[Any]:
+    """Copies, whose files go to a folder named after the study and the fit."""
+    folder = f"{job.label}/repeat-{job.fit.repeat}-fold-{job.fit.fold}".lstrip("/")
+    copies = list(map(_fresh, callbacks))
     for callback in copies:
         for name in _FILES + _FOLDERS:
             if isinstance(path := vars(callback).get(name), str | os.PathLike):
@@ -54,6 +64,8 @@ def callbacks_for(fit: Fit, callbacks: Sequence[Any]) -> list[Any]:
                 new = "/".join(filter(None, [parent.rstrip("/") or parent, folder, file]))
                 _redirect(callback, old, new)
                 setattr(callback, name, new if isinstance(path, str) else Path(new))
+        if isinstance(callback, keras.callbacks.BackupAndRestore):
+            _remove_backup(callback)
     return copies
 
 
@@ -64,6 +76,18 @@ def _redirect(callback: Any, old: str, new: str) -> None:
             setattr(callback, name, f"{new}/{value.removeprefix(old).lstrip('/')}")
 
 
+def _remove_backup(callback: Any) -> None:
+    """One that an earlier call left may be of another model or of other rows, so no fit resumes from it."""
+    for name, path in vars(callback).items():
+        if name.endswith(("weights_path", "metadata_path")) and file_utils.exists(path):
+            file_utils.remove(path)
+
+
 def _fresh(callback: Any) -> Any:
-    """A callback that has been used before still holds that model."""
-    return copy.deepcopy(callback, {id(callback._model): None} if getattr(callback, "_model", None) else {})
+    """A callback that has been used before still holds that model, and the best figure that it reached."""
+    if (model := getattr(callback, "_model", None)) is None:
+        return copy.deepcopy(callback)
+    fresh = copy.deepcopy(callback, {id(model): None})
+    if isinstance(fresh, keras.callbacks.EarlyStopping | keras.callbacks.ModelCheckpoint):
+        fresh.best = None
+    return fresh

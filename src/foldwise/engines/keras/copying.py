@@ -92,15 +92,7 @@ class Mould:
 
 def take_mould(root: Any, detached: Sequence[Any] = ()) -> tuple[Mould, Values]:
     """`root` is a model or a container of Keras objects. Those `detached` forget where they were called."""
-    writer = _Writer(file := io.BytesIO())
-    writer.dump(root)
-    cut_off = set(map(id, detached))
-    layers = [part for part in keras.tree.flatten(root) if isinstance(part, keras.Layer)]
-    weights = [weight for layer in layers for weight in layer.weights]
-    for part in writer.linked:  # It grows on the way. Recursion would overflow on a deep network.
-        attributes = attributes_of(part, weights)
-        writer.dump((part, attributes | {"_inbound_nodes": []} if id(part) in cut_off else attributes))
-    writer.dump(None)
+    writer = _written(root, detached, file := io.BytesIO())
     _refuse_ties_to_original(writer)
 
     variables = [part for part in writer.linked if isinstance(part, Variable)]
@@ -112,6 +104,29 @@ def take_mould(root: Any, detached: Sequence[Any] = ()) -> tuple[Mould, Values]:
             values[steps] = np.zeros_like(values[steps])
     seeds = tuple((place[id(generator.state)], generator._initial_seed) for generator in writer.generators)
     return Mould(file.getvalue(), tuple(writer.shared), seeds), values
+
+
+def _written(root: Any, detached: Sequence[Any], file: io.BytesIO) -> "_Writer":
+    writer = _Writer(file)
+    writer.dump(root)
+    cut_off = set(map(id, detached))
+    layers = [part for part in keras.tree.flatten(root) if isinstance(part, keras.Layer)]
+    weights = [weight for layer in layers for weight in layer.weights]
+    for part in writer.linked:  # It grows on the way. Recursion would overflow on a deep network.
+        attributes = attributes_of(part, weights)
+        writer.dump((part, attributes | {"_inbound_nodes": []} if id(part) in cut_off else attributes))
+    writer.dump(None)
+    return writer
+
+
+def part_reached(things: Sequence[Any], model: Any) -> Any | None:
+    """A layer, variable or optimiser of the model that these objects hold, or that their code names."""
+    writer = _Writer(io.BytesIO())
+    writer.dump(things)
+    parts = set(map(id, _written(model, (), io.BytesIO()).linked))
+    reached = (*writer.linked, *reached_from(writer.shared))
+    stateful = (keras.Layer, keras.Optimizer, Variable)
+    return next((part for part in reached if id(part) in parts and isinstance(part, stateful)), None)
 
 
 def _refuse_ties_to_original(writer: "_Writer") -> None:

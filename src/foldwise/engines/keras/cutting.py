@@ -1,11 +1,13 @@
 """Finding where a model's frozen beginning ends, and making a model of what follows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 from keras import layers
 
+from foldwise.engines.keras.adapting import is_adapted
 from foldwise.engines.keras.copying import copy_of
 from foldwise.engines.keras.graph import calls_of, graph_of, is_stock, overridden
 
@@ -25,6 +27,7 @@ class Cut:
 
     model: Any
     tensor: Any
+    before: list[Any]
     after: list[Any]
 
     def body(self) -> Any:
@@ -38,6 +41,7 @@ class Cut:
         """A compiled model of copies of the later operations, and those copies."""
         originals, model = self.head_operations(), self.model
         compiled_with = model._compile_config.config | {"optimizer": model.optimizer}
+        compiled_with["auto_scale_loss"] = False  # The optimiser already scales the loss, if it is to.
         copies, compiled_with = copy_of((originals, compiled_with), detached=originals)
         copy_for = dict(zip(originals, copies, strict=True))
         start = keras.Input(self.tensor.shape[1:], dtype=self.tensor.dtype, name="frozen_output")
@@ -52,13 +56,27 @@ class Cut:
 
 
 def find_cut(model: Any) -> Cut | None:
-    """The latest one before anything trainable or random. None unless it spares some weights' work."""
+    """The latest one before any layer that may be adapted again in each fit."""
+    latest = None
+    for cut in cuts_of(model):
+        fresh = [call.operation for call in cut.before[len(latest.before) if latest else 0 :]]
+        inner = (
+            part for layer in fresh if isinstance(layer, keras.Layer) for part in layer._flatten_layers()
+        )
+        if any(map(is_adapted, inner)):
+            break
+        latest = cut
+    return latest
+
+
+def cuts_of(model: Any) -> Iterator[Cut]:
+    """Those that lie before anything trainable or random, and that spare some weights' work."""
     graph = graph_of(model)
     if graph is None or len(graph.outputs) != 1 or model.activity_regularizer is not None:
-        return None
+        return
     calls, trainable = calls_of(graph), set(map(id, model.trainable_variables))
     last_use = {id(tensor): index for index, call in enumerate(calls) for tensor in call.input_tensors}
-    live, cut, has_weights = list(graph.inputs), None, False
+    live, has_weights = list(graph.inputs), False
     for index, call in enumerate(calls):
         if not _is_fixed(call, trainable, training=True):
             break
@@ -66,8 +84,7 @@ def find_cut(model: Any) -> Cut | None:
         live = [tensor for tensor in [*live, *call.outputs] if last_use.get(id(tensor), -1) > index]
         # An array of outputs cannot carry a mask along.
         if has_weights and len(live) == 1 and getattr(live[0], "_keras_mask", None) is None:
-            cut = Cut(model, live[0], calls[index + 1 :])
-    return cut
+            yield Cut(model, live[0], calls[: index + 1], calls[index + 1 :])
 
 
 def _is_fixed(call: Any, trainable: set[int], training: bool) -> bool:

@@ -12,16 +12,18 @@ from foldwise.engines.choosing import ModelSource
 from foldwise.engines.divergence import check_losses, check_weights
 from foldwise.engines.epochs import EpochLog
 from foldwise.engines.keras import identity
+from foldwise.engines.keras.adapting import adapted_to, notes_on
 from foldwise.engines.keras.building import model_for, same_weights
 from foldwise.engines.keras.callbacks import wants_validation
 from foldwise.engines.keras.copying import Mould, Replica, Values, take_mould
-from foldwise.engines.keras.feeding import DEFAULT_BATCH_SIZE, Feed
+from foldwise.engines.keras.feeding import DEFAULT_BATCH_SIZE, Feed, arrays_of
 from foldwise.engines.keras.figures import add_accuracy
 from foldwise.engines.keras.fit_loop import FitLoop
-from foldwise.engines.keras.losses import Contract
+from foldwise.engines.keras.graph import is_stock
+from foldwise.engines.keras.losses import PAIRED_ROWS, Contract, is_row_mean, with_target_shape
 from foldwise.engines.keras.predicting import Runner, TrainedModel
 from foldwise.engines.keras.probing import find_contract, refuse_if_skilled
-from foldwise.engines.keras.scopes import Surroundings, device_name
+from foldwise.engines.keras.scopes import Surroundings, device_name, shortens_training
 from foldwise.engines.protocol import Job, Recipe, Settings, Trained, Watcher
 from foldwise.errors import InputError
 from foldwise.models.training import Stopping
@@ -46,6 +48,7 @@ class KerasEngine:
         self._settings, self._epochs = settings, settings.epochs
         self._batch_size = settings.batch_size or DEFAULT_BATCH_SIZE
         self._surroundings = surroundings = Surroundings(device_name(settings.device))
+        self._needs_fit = bool(settings.callbacks) or shortens_training()
         model = model_for(source, sample, settings, surroundings)
         self._builder, self._start = source.builder, take_mould(model)
         self._identity = self._identify(model)
@@ -53,11 +56,16 @@ class KerasEngine:
         self._forget_compiled()
         contract = self._architecture(*self._start, sample, look_for_skill=not settings.pretrained).contract
 
+        with surroundings.seeded(settings.seed):
+            self._adapted = adapted_to(sample, model, settings)[1]
+        if self._adapted:
+            self._identity["adapted layers"] = ", ".join(self._adapted)
+
         is_validated = settings.patience or any(map(wants_validation, settings.callbacks))
         self.stopping_share = Stopping.share if is_validated else 0.0
         self.concurrency = self._concurrency(model)
         confidence: Any = "probabilities" if contract.gives_probabilities else "decision values"
-        notes = [f"on the {keras.backend.backend()} backend"]
+        notes = [f"on the {keras.backend.backend()} backend", *notes_on(self._adapted)]
         if settings.callbacks and is_validated:
             notes.append(
                 f"callbacks see {Stopping.share:.0%} of the training rows, set aside, as validation data"
@@ -81,10 +89,7 @@ class KerasEngine:
 
     def _train(self, job: Job, watcher: Watcher) -> Trained:
         fit, data, settings = job.fit, job.data, self._settings
-        mould, values = self._start
-        if self._builder is not None:
-            source = ModelSource(None, self._builder)
-            mould, values = take_mould(model_for(source, job, settings, self._surroundings))
+        mould, values = self._start_of(job)
         shared = self._architecture(mould, values, job)
         values = mould.reseeded(values, fit.seed)
         replica = self._ready_replica(mould, values, shared.contract, job)
@@ -99,7 +104,7 @@ class KerasEngine:
             pairs = zip(replica.variables, values, strict=True)
             return float(np.max([np.abs(value).max(initial=0) for v, value in pairs if id(v) in trainable]))
 
-        feed = Feed(job, settings, shared.contract.targets(data.target))
+        feed = self._feed(replica.model, shared.contract, job)
         log, trained = shared.loop.train(replica, feed, watcher, start_log)
         # A callback may have ended the fit before the log knew that it was the last epoch.
         check_losses(fit, log.history[:, 0], untrained_losses[0], finished=True)
@@ -111,6 +116,16 @@ class KerasEngine:
         if shared is not self._latest:
             shared.runner.release()
         return Trained(model, prediction, log.history.copy(), log.kept_epoch)
+
+    def _start_of(self, job: Job) -> tuple[Mould, Values]:
+        if self._builder is None and not self._adapted:
+            return self._start
+        with self._surroundings.seeded(job.fit.seed):
+            if self._builder is None:
+                model = self._start[0].cast(self._start[1]).model
+            else:
+                model = model_for(ModelSource(None, self._builder), job, self._settings, self._surroundings)
+            return take_mould(adapted_to(job, model, self._settings)[0])
 
     def _architecture(
         self, mould: Mould, values: Values, job: Job, look_for_skill: bool = False
@@ -126,6 +141,8 @@ class KerasEngine:
             contract = find_contract(runner, template, values, job)
             if look_for_skill:
                 refuse_if_skilled(runner, template, values, contract, job)
+            x = arrays_of(job.data.inputs.take(np.resize(job.fit.train, PAIRED_ROWS)))
+            contract = with_target_shape(contract, template.model, x, job.data.target)
             self._prepare(template.model, contract, job)
             loop: Any = FitLoop
             if self._drives_steps(template.model):
@@ -142,12 +159,15 @@ class KerasEngine:
                 self._prepare(replica.model, contract, job)
             return replica
 
+    def _feed(self, model: Any, contract: Contract, job: Job) -> Feed:
+        with self._surroundings.seeded(job.fit.seed):
+            targets = contract.targets(job.data.target)
+            return Feed(job, self._settings, targets, keras.config.floatx(), is_row_mean(model))
+
     def _prepare(self, model: Any, contract: Contract, job: Job) -> None:
         """Make the variables of the optimiser, loss and metrics, as `fit` does before its first step."""
         add_accuracy(model, job.data.target.task, contract)
-        batch = Feed(job, self._settings, contract.targets(job.data.target)).batch(
-            np.resize(job.fit.train, 2)
-        )
+        batch = self._feed(model, contract, job).batch(np.resize(job.fit.train, 2))
         try:
             model._symbolic_build(data_batch=batch)
         except Exception as error:
@@ -158,9 +178,9 @@ class KerasEngine:
 
     def _drives_steps(self, model: Any) -> bool:
         """Whether the steps can run without `fit` around them."""
-        is_plain_fit = model.fit.__module__.startswith("keras.src.")
+        is_plain_fit = is_stock(model.fit) and is_stock(model.make_train_function)
         is_compiled = keras.backend.backend() == "jax" and model.jit_compile and not model.run_eagerly
-        return is_compiled and is_plain_fit and not self._settings.callbacks
+        return is_compiled and is_plain_fit and not self._needs_fit
 
     def _concurrency(self, model: Any) -> Literal["threads", "processes", "none"]:
         if self._drives_steps(model):

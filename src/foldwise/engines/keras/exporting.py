@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import keras
+import numpy as np
+
 from foldwise.engines.compiled.engine import TrainedNetwork
 from foldwise.engines.frozen import BodyAndHead
+from foldwise.engines.keras.adapting import STATISTICS, is_adapted, settle
 from foldwise.engines.keras.building import with_weights
 from foldwise.engines.keras.copying import copy_of, value_of
-from foldwise.engines.keras.cutting import find_cut
+from foldwise.engines.keras.cutting import cuts_of
 from foldwise.engines.keras.frozen import FrozenLayers
+from foldwise.engines.keras.graph import calls_of
 from foldwise.engines.keras.layers import Translation
 from foldwise.engines.keras.predicting import TrainedModel
 from foldwise.engines.keras.scopes import Surroundings
@@ -19,19 +24,21 @@ def export(model: Any, trained: Predictor) -> Any:
     """It is compiled like `model`, with an optimiser that has taken no step."""
     with Surroundings().seeded(0):
         if isinstance(trained, TrainedModel):
-            return copy_of(trained.runner.mould.cast(trained.values).model)
+            return settle(copy_of(trained.runner.mould.cast(trained.values).model))
         if isinstance(trained, TrainedNetwork):
             return _from_network(with_weights(copy_of(model), trained.network.input_shape), trained)
         assert isinstance(trained, BodyAndHead) and isinstance(trained.body, FrozenLayers)
         whole = with_weights(copy_of(model), trained.body.input_shape)
-        if (cut := find_cut(whole)) is None:
-            raise _other_architecture()
         body = trained.body.runner.mould.cast(trained.body.values).model
-        _fill(cut.body().weights, list(map(value_of, body.weights)))
+        cuts = (cut for cut in cuts_of(whole) if len(cut.before) == len(calls_of(body)))
+        if (cut := next(cuts, None)) is None:
+            raise _other_architecture()
+        _fill(cut.body(), body)
         head, copies = cut.head()
-        _fill(head.weights, list(map(value_of, export(head, trained.head).weights)))
+        _fill(head, export(head, trained.head))
         for original, copy in zip(cut.head_operations(), copies, strict=True):
-            _fill(getattr(original, "weights", []), list(map(value_of, getattr(copy, "weights", []))))
+            if isinstance(original, keras.Layer):
+                _fill(original, copy)
         return whole
 
 
@@ -42,15 +49,22 @@ def _from_network(model: Any, trained: TrainedNetwork) -> Any:
         raise _other_architecture()
     for parameter, learned in zip(ours, theirs, strict=True):
         if (variable := translation.variables.get(parameter)) is not None:
-            variable.assign(learned.value.reshape(variable.shape))
+            # A Normalization over all axes has one figure where the network has one for each channel.
+            variable.assign(np.resize(learned.value, variable.shape))
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.Normalization) and is_adapted(layer):
+            layer.finalize_state()
     return model
 
 
-def _fill(variables: list[Any], values: list[Any]) -> None:
-    if [tuple(variable.shape) for variable in variables] != [value.shape for value in values]:
+def _fill(layer: Any, source: Any) -> None:
+    if [tuple(w.shape) for w in layer.weights] != [tuple(w.shape) for w in source.weights]:
         raise _other_architecture()
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
+    for ours, theirs in zip(layer.weights, source.weights, strict=True):
+        ours.assign(value_of(theirs))
+    for ours, theirs in zip(layer._flatten_layers(), source._flatten_layers(), strict=True):
+        if is_adapted(theirs):
+            vars(ours).update({name: value for name, value in vars(theirs).items() if name in STATISTICS})
 
 
 def _other_architecture() -> InputError:

@@ -17,10 +17,12 @@ DEFAULT_BATCH_SIZE = 32
 NUMBERS_PER_PASS, MOST_ROWS_PER_PASS = 1 << 17, 512
 
 
-def arrays_of(features: Features) -> Any:
+def arrays_of(features: Features, floatx: str | None = None) -> Any:
     def convert(part: Any) -> np.ndarray:
         values = numbers_of(part)
-        return values.astype(keras.config.floatx(), copy=False) if values.dtype.kind == "f" else values
+        return (
+            values.astype(floatx or keras.config.floatx(), copy=False) if values.dtype.kind == "f" else values
+        )
 
     return map_parts(convert, features)
 
@@ -48,6 +50,9 @@ class Feed:
     job: Job
     settings: Settings
     targets: np.ndarray
+    floatx: str
+    is_row_mean: bool
+    """Whether the loss is a plain mean over rows, so that the size of a batch does not change it."""
 
     @property
     def batch_size(self) -> int:
@@ -56,8 +61,8 @@ class Feed:
     def batch(self, rows: np.ndarray) -> tuple[Any, ...]:
         """Without weights it is a pair, as a custom `train_step` may expect."""
         data = self.job.data
-        pair = arrays_of(data.inputs.take(rows)), self.targets[rows]
-        return pair if data.weights is None else (*pair, data.weights[rows].astype(keras.config.floatx()))
+        pair = arrays_of(data.inputs.take(rows), self.floatx), self.targets[rows]
+        return pair if data.weights is None else (*pair, data.weights[rows].astype(self.floatx))
 
     def order(self, epoch: int) -> np.ndarray:
         fit = self.job.fit
@@ -69,13 +74,14 @@ class Feed:
         if self.settings.augment is None:
             return x, *rest
         rng = np.random.default_rng([self.job.fit.seed, epoch, rows[0] + 1])
-        changed = arrays_of(map_parts(as_array, call_with(self.settings.augment, x, rng=rng)))
+        changed = arrays_of(map_parts(as_array, call_with(self.settings.augment, x, rng=rng)), self.floatx)
         if sample_shape(changed) != sample_shape(x) or len(parts_of(changed)[0]) != len(rows):
             raise InputError("augment must return a batch of the shape that it was given.")
         return changed, *rest
 
     def passes(self, rows: np.ndarray) -> list[np.ndarray]:
-        return cut(rows, rows_per_pass(self.job.data.inputs, self.batch_size))
+        size = self.batch_size
+        return cut(rows, rows_per_pass(self.job.data.inputs, size) if self.is_row_mean else size)
 
     def rows_for_untrained_loss(self) -> np.ndarray:
         """Training rows, and if it is enough as many as in a test pass, so that nothing more is compiled."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from foldwise.engines.epochs import EpochLog
 from foldwise.engines.keras.callbacks import callbacks_for, is_custom
-from foldwise.engines.keras.copying import Replica, Values
+from foldwise.engines.keras.copying import Replica, Values, value_of
 from foldwise.engines.keras.feeding import Feed, cut
 from foldwise.engines.keras.figures import ACCURACY, figures_of
 from foldwise.engines.keras.scopes import Surroundings
@@ -33,7 +33,7 @@ class FitLoop:
                 batches,
                 validation_data=_Batches(feed, fit.stop) if len(fit.stop) else None,
                 epochs=feed.settings.epochs,
-                callbacks=[recorder, *(callbacks := callbacks_for(fit, feed.settings.callbacks))],
+                callbacks=[recorder, *(callbacks := callbacks_for(feed.job, feed.settings.callbacks))],
                 shuffle=False,
                 verbose=0,
             )
@@ -61,10 +61,26 @@ class FitLoop:
 
 def _acts_before_training(callback: Any) -> bool:
     """Then it might change the model before it is compiled."""
-    return getattr(callback.on_train_begin, "__func__", None) is not keras.callbacks.Callback.on_train_begin
+    return any(
+        getattr(getattr(callback, hook), "__func__", None) is not getattr(keras.callbacks.Callback, hook)
+        for hook in ("on_train_begin", "on_epoch_begin", "on_train_batch_begin", "on_batch_begin")
+    )
 
 
 def _evaluate(model: Any, feed: Feed, rows: np.ndarray) -> dict[str, float]:
+    """Whatever the steps do to the model's state is undone, so no test row can leave a trace in it."""
+    before = [(variable, value_of(variable)) for variable in model.non_trainable_variables]
+    if model.steps_per_execution > 1:  # Then `test_on_batch` on JAX takes the rows for as many batches.
+        figures = figures_of(model.evaluate(_Batches(feed, rows), verbose=0, return_dict=True))
+    else:
+        figures = _test_in_passes(model, feed, rows)
+    for variable, value in before:
+        variable.assign(value)
+    model.reset_metrics()
+    return figures
+
+
+def _test_in_passes(model: Any, feed: Feed, rows: np.ndarray) -> dict[str, float]:
     """`evaluate` takes several times as long to set up as to run on a small fold."""
     passes = feed.passes(rows)
     figures = [figures_of(model.test_on_batch(*feed.batch(part), return_dict=True)) for part in passes]

@@ -17,9 +17,6 @@ from foldwise.engines.protocol import Watcher
 NUMBERS_PER_CALL = 1 << 22
 WORK_PER_CALL = 1e10
 """Rows times weights. It keeps a call short enough for an interruption to be heard."""
-BRIEF_WORK = 1e9
-"""Rows times weights times epochs. Below it, optimising the steps that run once an epoch does not pay."""
-_QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 State = tuple[list[Any], list[Any], list[Any], list[Any]]
 """As `train_step` takes it: the trainable, non-trainable, optimiser's and metrics' variables."""
@@ -30,7 +27,6 @@ class _Program:
 
     def __init__(self, function: Callable[..., Any], surroundings: Surroundings) -> None:
         self.function, self._surroundings = jax.jit(function), surroundings
-        self.options: dict[str, Any] = {}
         self._compiled: dict[Any, Any] = {}
         self._locks: dict[Any, threading.Lock] = {}
 
@@ -42,11 +38,7 @@ class _Program:
         key = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(data))
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._compiled:
-                lowered = self.trace(state, *data).lower()
-                try:
-                    self._compiled[key] = lowered.compile(self.options)
-                except jax.errors.JaxRuntimeError:  # XLA's options come and go between versions.
-                    self._compiled[key] = lowered.compile()
+                self._compiled[key] = self.trace(state, *data).lower().compile()
         return self._compiled[key](state, *data)
 
 
@@ -119,12 +111,9 @@ class JaxLoop:
         weights = sum(value.size for value in state[0] + state[1])
         limit = min(rows, NUMBERS_PER_CALL // row_size(batch[0]), int(WORK_PER_CALL // weights))
         capacity = max(limit // size, 1)
-        if self._surroundings.on_cpu:
-            # On a CPU, XLA runs a convolution inside a loop several times slower than outside.
-            if "conv_general_dilated" in str(self._step.trace(state, batch).jaxpr):
-                capacity = 1
-            if capacity > 1 and rows * weights * (feed.settings.epochs or 1) < BRIEF_WORK:
-                self._step.options = self._test_step.options = _QUICK_COMPILATION
+        # On a CPU, XLA runs a convolution inside a loop several times slower than outside.
+        if self._surroundings.on_cpu and "conv_general_dilated" in str(self._step.trace(state, batch).jaxpr):
+            capacity = 1
         self._batches_per_call = capacity
 
     def _batch(self, feed: Feed, rows: np.ndarray, epoch: int) -> Any:

@@ -39,13 +39,14 @@ class Translation:
         self.variables: dict[net.Parameter, Any] = {}
         self.ends_in_softmax = False
         self._layers: list[net.Layer] = []
+        self._unused: list[Any] = []
         self._trainable, self._decay_of = set(map(id, model.trainable_variables)), decay_of
         self._shape = input_shape = tuple(graph_of(model).inputs[0].shape[1:])  # type: ignore[union-attr]
         if None in input_shape or not 1 <= len(input_shape) <= 3:
             raise Untranslatable(f"its input has the shape {input_shape}")
         for layer in chain:
             self._read(layer)
-        if set(map(id, model.weights)) != set(map(id, self.variables.values())):
+        if set(map(id, model.weights)) != set(map(id, [*self.variables.values(), *self._unused])):
             raise Untranslatable("it has weights that its layers do not account for")
         self.network = net.Network(input_shape, tuple(self._layers))
         self.output_shape = self._shape
@@ -144,6 +145,27 @@ class Translation:
             )
         )
 
+    def _normalization(self, layer: Any) -> None:
+        """A batch normalisation that never learns."""
+        if layer.axis not in ((), (-1,), (len(self._shape),)):
+            raise Untranslatable(f"its layer {layer.name!r} normalises along an axis other than the last")
+
+        def constant(value: Any) -> net.Parameter:
+            channels = np.broadcast_to(np.ravel(keras.ops.convert_to_numpy(value)), self._shape[-1])
+            return net.Parameter(channels.astype(np.float32), trainable=False)
+
+        mean, variance = constant(layer.mean), constant(layer.variance)
+        if layer.input_mean is None:
+            if any(id(weight) in self._trainable for weight in layer.weights):
+                raise Untranslatable(f"its layer {layer.name!r} has trainable statistics")
+            self.variables |= {mean: layer.adapt_mean, variance: layer.adapt_variance}
+            self._unused.append(layer.count)
+        # Keras puts a floor under the deviation where batch normalisation adds to the variance.
+        floor, deviation = keras.config.epsilon(), np.sqrt(variance.value.astype(np.float64))
+        scale = constant((np.hypot(deviation, floor) / np.maximum(deviation, floor)).astype(np.float32))
+        shift = constant(np.float32(0))
+        self._layers.append(net.BatchNorm(scale, shift, mean, variance, 1.0, floor**2, frozen=True))
+
     def _activation(self, layer: Any) -> None:
         function = layer.activation
         if function is activations.softmax:
@@ -178,6 +200,7 @@ _READERS: dict[type, tuple[Callable[[Translation, Any], None], set[str]]] = {
     layers.Conv1D: (Translation._conv, _WEIGHTED | _WINDOWED),
     layers.Conv2D: (Translation._conv, _WEIGHTED | _WINDOWED),
     layers.BatchNormalization: (Translation._batch_norm, _NORMALISING),
+    layers.Normalization: (Translation._normalization, {"axis", "mean", "variance"}),
     layers.Dropout: (Translation._dropout, {"seed"}),
     layers.Flatten: (Translation._flatten, {"data_format"}),
     layers.Activation: (Translation._activation, set()),

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import keras
@@ -17,6 +17,7 @@ from foldwise.errors import InputError
 
 Ending = Literal["softmax", "sigmoid", "log_softmax", "scores"]
 
+PAIRED_ROWS = 6
 _CATEGORICAL = {
     "sparse_categorical_crossentropy",
     "categorical_crossentropy",
@@ -58,10 +59,16 @@ class Contract:
     head: Head
     as_codes: bool
     gives_probabilities: bool = True
+    as_column: bool | None = None
+    """Whether a single target for each row comes as (n, 1) or as (n,). None where the loss takes either."""
 
     def targets(self, target: Target) -> np.ndarray:
-        values = loss_targets(target, int(np.prod(self.shape)), self.as_codes)
-        return values[:, 0].astype(np.int32) if self.as_codes else values.reshape(-1, *self.shape)
+        if target.task == "regression":
+            values = target.values.astype(keras.config.floatx())
+        else:
+            values = loss_targets(target, int(np.prod(self.shape)), self.as_codes)
+        values = values[:, 0].astype(np.int32) if self.as_codes else values.reshape(-1, *self.shape)
+        return values if self.as_column is None else values.reshape((-1, 1) if self.as_column else -1)
 
 
 def loss_of(model: Any) -> Any:
@@ -88,8 +95,22 @@ def known_loss(model: Any) -> KnownLoss | None:
     return None
 
 
+def has_own_objective(model: Any) -> bool:
+    methods = (getattr(type(model), name) for name in ("compute_loss", "train_step"))
+    return bool(overridden(model)) or not all(map(is_stock, methods))
+
+
+def is_row_mean(model: Any) -> bool:
+    """Whether the loss is known to be a mean over rows. A layer may add a sum over the batch to it."""
+    loss = known_loss(model)
+    if loss is None or loss.reduction not in ("sum_over_batch_size", "mean") or has_own_objective(model):
+        return False
+    return all(is_stock(layer) and layer.activity_regularizer is None for layer in model._flatten_layers())
+
+
 def predicts(model: Any) -> Predicts:
-    name = loss.name if (loss := known_loss(model)) else None
+    function = getattr(loss := loss_of(model), "fn", loss)  # A subclass of a stock loss keeps its function.
+    name = getattr(function, "__name__", None) if is_stock(function) else None
     if name in _CATEGORICAL | _BINARY | _MARGINS:
         return "classes"
     return "values" if name in _DISTANCES and last_activation(model) not in ("softmax", "sigmoid") else None
@@ -134,6 +155,10 @@ def contract_for(model: Any, shape: tuple[int, ...], ending: Ending, target: Tar
     as_codes = name == "sparse_categorical_crossentropy"
     if loss is None and target.task == "classification" and width > 1:
         as_codes = _takes_codes(model, shape, ending)
+    if as_codes and target.soft is not None:
+        raise InputError(
+            "y holds soft labels, but the loss takes one class for each row. Use categorical_crossentropy."
+        )
     return Contract(shape, head, as_codes, ending != "scores" or name not in _MARGINS)
 
 
@@ -144,6 +169,11 @@ def _misfit(loss: KnownLoss, ending: Ending, width: int, target: Target) -> str 
         if loss.name in _CATEGORICAL | _BINARY | _MARGINS and (loss.from_logits or not are_shares):
             return 'it is for classes, and the task is regression. Use "mse", or another task'
         return None
+    if _ignores_other_class(loss.options.get("ignore_class"), target.labels):
+        return (
+            "it gets the classes numbered from 0, so its ignore_class would mean another. "
+            "Leave the rows to ignore out of the data, and ignore_class out of the loss"
+        )
     if loss.from_logits and is_squashed:
         return f"it has from_logits=True, but the model ends in a {ending}. Take one of the two away"
     if target.task == "multilabel" and (loss.name in _CATEGORICAL or "softmax" in ending):
@@ -159,6 +189,42 @@ def _misfit(loss: KnownLoss, ending: Ending, width: int, target: Target) -> str 
     return None
 
 
+def _ignores_other_class(ignored: int | None, labels: np.ndarray) -> bool:
+    if ignored is None or labels.dtype.kind not in "iuf":
+        return False
+    return not np.array_equal(labels == ignored, np.arange(len(labels)) == ignored)
+
+
+def with_target_shape(contract: Contract, model: Any, x: Any, target: Target) -> Contract:
+    """The user's own code gets single targets in y's shape, unless only the other pairs them with rows.
+
+    `x` is a batch of `PAIRED_ROWS` rows. A loss that broadcasts (n,) against (n, 1) compares every target
+    with every output, so the order of the targets makes no difference to it.
+    """
+    width = int(np.prod(contract.shape))
+    if (width > 1 and not contract.as_codes) or (known_loss(model) and not has_own_objective(model)):
+        return contract
+    truths = np.arange(PAIRED_ROWS) % 2
+    outputs = np.eye(width)[truths] if contract.as_codes else truths
+    outputs = (outputs * 0.6 + 0.4 / max(width, 2)).astype(keras.config.floatx()).reshape(-1, *contract.shape)
+    truths = truths.astype(np.int32 if contract.as_codes else outputs.dtype)
+
+    def pairs_rows(as_column: bool) -> bool:
+        def cost(y: np.ndarray) -> float:
+            batch = x, y[:, None] if as_column else y, outputs
+            with keras.StatelessScope():
+                loss = model._compute_loss(*keras.tree.map_structure(keras.ops.convert_to_tensor, batch))
+            return float(np.mean(keras.ops.convert_to_numpy(loss)))
+
+        try:
+            return not np.isclose(cost(truths), cost(np.roll(truths, 1)), equal_nan=True)
+        except Exception:  # Any complaint about shapes means that this is not its form.
+            return False
+
+    given = target.is_column
+    return replace(contract, as_column=given if pairs_rows(given) or not pairs_rows(not given) else not given)
+
+
 def _takes_codes(model: Any, shape: tuple[int, ...], ending: Ending) -> bool:
     """A custom loss shows its form: given the right one, it prefers right answers to wrong ones."""
     loss = loss_of(model) or (lambda y, y_pred: model.compute_loss(None, y, y_pred))
@@ -167,7 +233,8 @@ def _takes_codes(model: Any, shape: tuple[int, ...], ending: Ending) -> bool:
     outputs = (sure if ending in ("softmax", "sigmoid") else np.log(sure)).reshape(width, *shape)
     one_hot = np.eye(width, dtype=sure.dtype).reshape(width, *shape)
     codes = np.arange(width, dtype=np.int32)
-    return _rewards_truth(loss, codes, outputs) and not _rewards_truth(loss, one_hot, outputs)
+    takes_codes = any(_rewards_truth(loss, form, outputs) for form in (codes, codes[:, None]))
+    return takes_codes and not _rewards_truth(loss, one_hot, outputs)
 
 
 def _rewards_truth(loss: Callable[..., Any], truths: np.ndarray, outputs: np.ndarray) -> bool:

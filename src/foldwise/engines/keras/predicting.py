@@ -10,14 +10,18 @@ from foldwise.data.inputs import Inputs
 from foldwise.data.task import Task
 from foldwise.engines.keras.copying import Mould, Replica, Values
 from foldwise.engines.keras.feeding import arrays_of, cut, rows_per_pass
-from foldwise.engines.keras.scopes import Surroundings
+from foldwise.engines.keras.scopes import Surroundings, current_config
 from foldwise.engines.outputs import Head, interpret
 from foldwise.engines.protocol import Prediction
 
 
 class Runner:
-    def __init__(self, mould: Mould, batch_size: int, device: str | None = None) -> None:
-        self.mould, self._batch_size, self._surroundings = mould, batch_size, Surroundings(device, {})
+    def __init__(
+        self, mould: Mould, batch_size: int, device: str | None = None, config: dict[str, Any] | None = None
+    ) -> None:
+        """`config` is Keras's configuration in training, and by default the present one."""
+        self.mould, self._batch_size = mould, batch_size
+        self._surroundings = Surroundings(device, {}, config or current_config())
         self._replica: Replica | None = None
         self._loaded: Values | None = None
 
@@ -33,6 +37,8 @@ class Runner:
         with self._surroundings.seeded(0):
             if self._replica is None:
                 self._replica = self.mould.cast(values)
+                # With more, `predict_on_batch` on JAX takes the rows for as many batches.
+                self._replica.model.steps_per_execution = 1
             elif values is not self._loaded:
                 self._replica.assign(values)
             self._loaded = values
@@ -45,7 +51,7 @@ class Runner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the device, which the machine that loads it may lack."""
-        return Runner, (self.mould, self._batch_size)
+        return Runner, (self.mould, self._batch_size, None, self._surroundings.config)
 
 
 @dataclass(frozen=True, eq=False)

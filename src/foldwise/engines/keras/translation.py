@@ -9,12 +9,14 @@ import numpy as np
 from foldwise.engines.choosing import ModelSource, Untranslatable
 from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.compiled.engine import TrainedNetwork
+from foldwise.engines.keras.adapting import adapted_to, notes_on
 from foldwise.engines.keras.building import model_for, same_weights
+from foldwise.engines.keras.copying import Mould, Values, take_mould
 from foldwise.engines.keras.feeding import DEFAULT_BATCH_SIZE
 from foldwise.engines.keras.layers import Translation
 from foldwise.engines.keras.losses import Ending, contract_for, known_loss
 from foldwise.engines.keras.objective import translate_loss, translate_optimizer, weight_decay
-from foldwise.engines.keras.scopes import Surroundings, device_name
+from foldwise.engines.keras.scopes import Surroundings, device_name, shortens_training
 from foldwise.engines.outputs import Head
 from foldwise.engines.pretraining import refuse_if_trained
 from foldwise.engines.protocol import Engine, Job, Prediction, Settings
@@ -28,6 +30,8 @@ _SIGMOID = net.Activation("sigmoid")
 def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
     if settings.callbacks:
         raise Untranslatable("callbacks need Keras")
+    if shortens_training():
+        raise Untranslatable("keras.config limits the epochs or steps")
     surroundings = Surroundings(device_name(settings.device))
     if settings.device is not None and not surroundings.on_cpu:
         raise Untranslatable(f"it is to run on {settings.device}")
@@ -35,10 +39,17 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     blueprint = translate(model, sample, settings)
     if not settings.pretrained:
         _refuse_if_skilled(blueprint, sample)
+    with surroundings.seeded(settings.seed):
+        adapted, kinds = adapted_to(sample, model, settings)
     builder = None if source.builder is None else ModelSource(None, source.builder)
-    designer = _Designer(blueprint, sample.fit.seed, builder, settings, surroundings)
+    start = take_mould(model) if kinds and builder is None else None
+    blueprint = translate(adapted, sample, settings) if kinds else blueprint
+    designer = _Designer(blueprint, sample.fit.seed, builder, start, bool(kinds), settings, surroundings)
     shared_weights = builder is None or same_weights(model, source.example)
-    return CompiledEngine(designer, sample, f"Keras {type(model).__name__}", shared_weights, settings.augment)
+    name = f"Keras {type(model).__name__}"
+    engine = CompiledEngine(designer, sample, name, shared_weights, settings.augment)
+    engine.recipe = replace(engine.recipe, notes=(*engine.recipe.notes, *notes_on(kinds)))
+    return engine
 
 
 def translate(model: Any, job: Job, settings: Settings) -> Blueprint:
@@ -70,30 +81,33 @@ def translate(model: Any, job: Job, settings: Settings) -> Blueprint:
 
 @dataclass(frozen=True, eq=False)
 class _Designer:
-    """A model is translated once, and a function's result in every fit."""
+    """A model is translated once, and one that a function builds or that is adapted in every fit."""
 
     first: Blueprint
     first_seed: int
     builder: ModelSource | None
+    start: tuple[Mould, Values] | None
+    """The user's model, if it is to be adapted."""
+    adapts: bool
     settings: Settings
     surroundings: Surroundings
 
     def __call__(self, job: Job) -> Blueprint:
         # A fit's preprocessing may give it a width of its own.
         is_same_width = np.prod(job.data.inputs.shape) == np.prod(self.first.network.input_shape)
-        if self.builder is None:
-            if not is_same_width:
-                raise InputError(
-                    f"In {job.fit} the preprocessed rows have the shape {job.data.inputs.shape}, which the "
-                    "model cannot take. Pass a function that takes input_shape and builds the model."
-                )
-            return self.first
-        if job.fit.seed == self.first_seed and is_same_width:
+        if self.builder is None and not is_same_width:
+            raise InputError(
+                f"In {job.fit} the preprocessed rows have the shape {job.data.inputs.shape}, which the "
+                "model cannot take. Pass a function that takes input_shape and builds the model."
+            )
+        is_same_model = self.builder is None or (job.fit.seed == self.first_seed and is_same_width)
+        if is_same_model and not self.adapts:
             return self.first
         try:
-            return translate(
-                model_for(self.builder, job, self.settings, self.surroundings), job, self.settings
-            )
+            with self.surroundings.seeded(job.fit.seed):
+                source = self.builder or ModelSource(self.start[0].cast(self.start[1]).model)  # type: ignore[index]
+                model = model_for(source, job, self.settings, self.surroundings)
+                return translate(adapted_to(job, model, self.settings)[0], job, self.settings)
         except Untranslatable as obstacle:
             raise InputError(
                 f"The function's first model suited the compiled engine, but the one for {job.fit} does not, "
