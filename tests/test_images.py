@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import foldwise as fw
+from foldwise.data.pictures import Pictures
 
 
 def stripe(rng, down, side=16):
@@ -165,3 +166,72 @@ def test_images_that_would_lose_all_their_shades_are_refused(tmp_path, dtype, me
         Image.fromarray(np.full((8, 8), shade, dtype)).save(folder / f"{shade}.tif")
     with pytest.raises(fw.InputError, match=message):
         run(tmp_path)
+
+
+def tiny_backbone(folder, kind, **options):
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = getattr(transformers, f"{kind}Config")(**sizes, image_size=16, patch_size=4, **options)
+    model = transformers.AutoModel.from_config(config).eval()
+    model.save_pretrained(folder)
+    processor = '{"image_processor_type": "ViTImageProcessor", "size": {"height": 16, "width": 16}}'
+    (folder / "preprocessor_config.json").write_text(processor)
+    return model, fw.Backbone(str(folder))
+
+
+def tokens_of(model, path):
+    import torch
+
+    pixels = torch.tensor(np.asarray(Image.open(path).convert("RGB")) / 127.5 - 1).permute(2, 0, 1)
+    return model(pixel_values=pixels[None].float()).last_hidden_state[0].detach().numpy()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "has_class_token"),
+    [
+        ("ViTMAE", {"initializer_range": 0.3}, True),
+        ("IJepa", {}, False),
+        ("SiglipVision", {"vision_use_head": False}, False),
+    ],
+)
+def test_a_backbones_features_are_of_the_whole_image(folder, tmp_path, kind, options, has_class_token):
+    model, backbone = tiny_backbone(tmp_path / "model", kind, **options)
+    model.config.mask_ratio = 0.0
+    tokens = tokens_of(model, path := folder / "down" / "3.png")
+    features = backbone.features([path])[0]
+    np.testing.assert_allclose(features, tokens[0] if has_class_token else tokens.mean(axis=0), atol=1e-4)
+
+
+def test_an_older_run_gets_the_features_that_it_was_trained_on_or_none(folder, tmp_path):
+    model, backbone = tiny_backbone(tmp_path / "jepa", "IJepa")
+    backbone, path = fw.Backbone(backbone.name, str(tmp_path / "cache")), folder / "down" / "3.png"
+    tokens = tokens_of(model, path)
+    np.testing.assert_allclose(Pictures(backbone=backbone).read([path])[0], tokens[0], atol=1e-4)
+    np.testing.assert_allclose(Pictures.of(None, backbone, 9).read([path])[0], tokens.mean(axis=0), atol=1e-4)
+    with pytest.raises(fw.InputError, match="Train it again"):
+        Pictures(backbone=tiny_backbone(tmp_path / "mae", "ViTMAE")[1]).read([path])
+
+
+def test_weights_that_a_checkpoint_lacks_are_never_used(folder, tmp_path):
+    model, backbone = tiny_backbone(tmp_path / "model", "ViT")
+    path, weights = folder / "down" / "3.png", model.state_dict()
+
+    def features_without(part):
+        model.save_pretrained(backbone.name, state_dict={k: v for k, v in weights.items() if part not in k})
+        return backbone.features([path])[0]
+
+    np.testing.assert_allclose(features_without("pooler"), tokens_of(model, path)[0], atol=1e-4)
+    with pytest.raises(fw.InputError, match=r"lacks weights such as.*projection"):
+        features_without("projection")
+
+
+def test_a_backbone_that_draws_random_numbers_is_refused(folder, tmp_path, monkeypatch):
+    from torch import nn
+
+    backbone = tiny_backbone(tmp_path / "model", "ViT")[1]
+    monkeypatch.setattr(nn.Dropout, "forward", lambda _, x: nn.functional.dropout(x, 0.5))
+    with pytest.raises(fw.InputError, match="different features each time"):
+        backbone.features([folder / "down" / "3.png"])

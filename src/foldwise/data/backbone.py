@@ -1,18 +1,22 @@
 """A pretrained vision model from Hugging Face turns each image into a row of features, once."""
 
+import contextlib
 import hashlib
+import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from foldwise.data.images import open_image
 from foldwise.errors import InputError, missing_extra
 
 IMAGES_AT_ONCE = 16
+_CLASS_TOKEN = re.compile(r"(cls|class)_(token|embedding)")
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,12 @@ class Backbone:
     cache: str | None = None
     """A folder that keeps each image's features for later runs."""
 
-    def features(self, paths: Sequence[Path]) -> np.ndarray:
-        """Images with the same pixels get exactly the same features, so copies stay recognisable."""
-        network = _Network(self.name)
+    def features(self, paths: Sequence[Path], first_token: bool = False) -> np.ndarray:
+        """Images with the same pixels get exactly the same features, so copies stay recognisable.
+
+        `first_token` stands for an unpooled sequence even if the model has no class token.
+        """
+        network = _Network(self.name, first_token)
         folder = None if self.cache is None else Path(self.cache, network.fingerprint())
         known: dict[str, np.ndarray] = {}
         waiting: dict[str, Any] = {}
@@ -55,7 +62,7 @@ def _store(features: np.ndarray, path: Path) -> None:
 
 
 class _Network:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, first_token: bool) -> None:
         try:
             import torch
             import transformers
@@ -64,35 +71,87 @@ class _Network:
             raise missing_extra(error) from error
         try:
             self._processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-            model = transformers.AutoModel.from_pretrained(
-                name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
-            )
-        except (OSError, ValueError, ImportError) as error:
+            with torch.random.fork_rng([]):
+                model, loading = transformers.AutoModel.from_pretrained(
+                    name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+                )
+        except (OSError, ValueError, ImportError, RuntimeError) as error:
             raise InputError(f"The backbone {name!r} cannot be loaded as a vision model: {error}") from error
-        self._model, loading = model
-        self._model = getattr(self._model, "vision_model", self._model)
-        # A classifier's checkpoint may lack the pooling layer, which would then have random weights.
-        self._has_pooler = not any("pooler" in key for key in loading["missing_keys"])
+        # Weights that the checkpoint lacks are random. As NaN, they show in whatever depends on them.
+        self._name, self._missing = name, sorted(loading["missing_keys"])
+        for key, weights in model.state_dict().items():
+            if key in loading["missing_keys"] and weights.is_floating_point():
+                weights.fill_(torch.nan)
+        self._model = getattr(model, "vision_model", model)
         self._model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+        self._first_token = first_token or any(map(_CLASS_TOKEN.search, self._model.state_dict()))
+        if getattr(self._model.config, "mask_ratio", 0):
+            if first_token:
+                raise InputError(
+                    f"This run was trained on features for which {name!r} hid patches at random, so new "
+                    "images cannot be given the same. Train it again."
+                )
+            self._model.config.mask_ratio = 0.0
+        self._refuse_randomness()
 
     def fingerprint(self) -> str:
-        hasher = hashlib.sha256(self._processor.to_json_string().encode())
-        for name, weights in self._model.state_dict().items():
-            if self._has_pooler or "pooler" not in name:
-                hasher.update(weights.cpu().numpy().tobytes())
+        """Of all that decides an image's features."""
+        settings = self._model.config.to_dict() | {"_name_or_path": None, "transformers_version": None}
+        described = self._processor.to_json_string(), sorted(settings.items()), self._first_token
+        hasher = hashlib.sha256(repr(described).encode())
+        for weights in self._model.state_dict().values():
+            hasher.update(weights.cpu().numpy().tobytes())
         return hasher.hexdigest()[:16]
 
     def prepare(self, image: Any) -> Any:
         return self._processor(images=image, return_tensors="pt")["pixel_values"][0]
 
-    def run(self, pixels: list[Any]) -> np.ndarray:
+    def run(self, pixels: list[Any], seed: int = 0) -> np.ndarray:
         import torch
 
         if len({image.shape for image in pixels}) > 1:
             return np.concatenate([self.run([image]) for image in pixels])
-        with torch.inference_mode():
-            output = self._model(pixel_values=torch.stack(pixels).to(self._model.device))
-        pooled, hidden = getattr(output, "pooler_output", None), output.last_hidden_state
-        if pooled is None or not self._has_pooler:
-            pooled = hidden[:, 0] if hidden.ndim == 3 else hidden.mean(dim=(2, 3))
+        device = self._model.device
+        # ViT-MAE shuffles its patches even when it hides none, which changes the rounding.
+        with _seeded(seed, device), torch.inference_mode(), torch.autocast(device.type, enabled=False):
+            output = self._model(pixel_values=torch.stack(pixels).to(device, torch.float32))
+        pooled = getattr(output, "pooler_output", None)
+        if pooled is None or pooled.isnan().any():  # A classifier's checkpoint may lack the pooling layer.
+            pooled = self._pool(output.last_hidden_state)
+        if pooled.isnan().any():
+            cause = f"its checkpoint lacks weights such as {self._missing[0]}" if self._missing else "of NaN"
+            raise InputError(f"The backbone {self._name!r} gives no features, because {cause}. Use another.")
         return pooled.flatten(1).cpu().numpy()
+
+    def _pool(self, hidden: Any) -> Any:
+        """Without a class token, the first token is only the top left patch."""
+        if hidden.ndim == 3:
+            return hidden[:, 0] if self._first_token else hidden.mean(dim=1)
+        return hidden.mean(dim=(2, 3))
+
+    def _refuse_randomness(self) -> None:
+        image = Image.fromarray(np.random.default_rng(0).integers(256, size=(224, 224, 3), dtype=np.uint8))
+        try:
+            once, again = (self.run([self.prepare(image)], seed) for seed in (0, 1))
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The backbone {self._name!r} cannot turn pixels alone into features "
+                f"({type(error).__name__}: {error}). Use an image encoder, such as facebook/dinov2-small."
+            ) from error
+        if np.abs(once - again).max() > 1e-3 * np.abs(once).max():
+            raise InputError(
+                f"The backbone {self._name!r} gives one image different features each time. Use another."
+            )
+
+
+@contextlib.contextmanager
+def _seeded(seed: int, device: Any) -> Iterator[None]:
+    import torch
+
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        yield

@@ -41,6 +41,8 @@ class Pictures:
     size: tuple[int, int] | None = None
     channels: int | None = None
     backbone: Backbone | None = None
+    first_token: bool = True
+    """See `Backbone.features`. True only in runs that were stored without this field, and trained so."""
 
     @classmethod
     def of(cls, image_size: Any, backbone: "str | Backbone | None", longest_side: int) -> "Pictures":
@@ -56,7 +58,7 @@ class Pictures:
                     f"image_size must be a side or (height, width), each at most {LONGEST_SIDE}."
                 )
         backbone = backbone if isinstance(backbone, Backbone | None) else Backbone(str(backbone))
-        return cls(longest_side, None if image_size is None else (sides[0], sides[1]), None, backbone)
+        return cls(longest_side, None if image_size is None else (sides[0], sides[1]), None, backbone, False)
 
     def settled_for(self, paths: Sequence[Path]) -> "Pictures":
         """With the size and channels that these images call for. All their headers are checked."""
@@ -69,7 +71,7 @@ class Pictures:
 
     def read(self, paths: Sequence[Path]) -> np.ndarray:
         if self.backbone:
-            return self.backbone.features(paths)
+            return self.backbone.features(paths, self.first_token)
         assert self.size and self.channels, "settled_for comes first"
         return read_images(paths, (*self.size, self.channels))
 
