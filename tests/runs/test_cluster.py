@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
 from runs.builders import keras_model, torch_model
+from runs.library_spy import Spy, changed_settings, current_settings, seen_by_fits
 from runs.mishaps import Fickle, Traveller, interrupt_once_curves_appear, noted, wait_until
 from sklearn.naive_bayes import GaussianNB
 from typer.testing import CliRunner
@@ -104,3 +105,15 @@ def test_other_executors_are_refused(client, tmp_path, blobs):
     with pytest.raises(fw.InputError, match="n_jobs does not apply"):
         fw.cross_validate(fw.MLP(), *blobs, executor=client, n_jobs=2, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_the_callers_settings_reach_the_workers_and_do_not_linger(client, blobs):
+    with changed_settings() as expected:
+        assert seen_by_fits(blobs, executor=client) == [expected] * 2
+    assert seen_by_fits(blobs, executor=client) == [current_settings()] * 2
+
+
+def test_workers_whose_modules_differ_are_refused(client, blobs, monkeypatch):
+    monkeypatch.setattr(Spy, "fit", lambda self, X, y: GaussianNB.fit(self, -X, y))
+    with pytest.raises(fw.InputError, match=r"library_spy\.Spy, or a value that it uses"):
+        fw.cross_validate(Spy(), *blobs, cv=2, executor=client)

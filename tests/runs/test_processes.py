@@ -78,3 +78,35 @@ def test_a_model_that_cannot_be_pickled_still_trains(tmp_path, numbered, no_draw
     pd.testing.assert_frame_equal(loaded.summary, result.summary)
     with pytest.raises(fw.InputError, match="could not be pickled"):
         loaded.predict(numbered["X"])
+
+
+def test_workers_train_the_model_as_it_is_now(tmp_path):
+    (tmp_path / "choices.py").write_text("answer = 0")
+    source = """
+        import os, warnings
+        from sklearn.dummy import DummyClassifier
+        import choices
+
+        offset = 0
+
+        class Constant(DummyClassifier):
+            def fit(self, X, y):
+                self.constant = offset + int(os.environ.get("OFFSET", 0)) + choices.answer
+                return super().fit(X, y)
+
+        def show():
+            with warnings.catch_warnings(record=True) as heard:
+                result = fw.cross_validate(Constant(strategy="constant"), X, y, cv=2, n_jobs=2)
+            print(result.predictions.y_pred.unique(), ["choices.answer" in str(w.message) for w in heard])
+
+        show()
+        offset = 1
+        show()
+        os.environ["OFFSET"] = "-1"
+        show()
+        choices.answer = 1
+        show()
+    """
+    with script(tmp_path, source) as process:
+        printed = process.communicate(timeout=PATIENCE_SECONDS)
+    assert printed == ("[0] []\n[1] []\n[0] []\n[1] [True]\n", "")

@@ -7,7 +7,7 @@ import time
 import uuid
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from foldwise.engines.protocol import HISTORY, Halted, Watcher
 from foldwise.errors import FitError, InputError
+from foldwise.runs.library_settings import LibrarySettings
 from foldwise.runs.travel import CannotTravel, Parcel, pack, parts_of, perform, receive
 from foldwise.runs.trial import Outcome, Trial
 from foldwise.splits import Fit
@@ -45,8 +46,8 @@ def check_client(executor: Any) -> None:
 
 
 class Cluster:
-    def __init__(self, client: Any) -> None:
-        self._client, self._packing = client, threading.Lock()
+    def __init__(self, client: Any, settings: LibrarySettings) -> None:
+        self._client, self._settings, self._packing = client, settings, threading.Lock()
         self._parcels: dict[int, Any] = {}
         # More tasks than threads keep every worker busy, and let an adaptive cluster see the demand.
         self.in_flight = min(max(2 * sum(client.nthreads().values()), FEWEST_IN_FLIGHT), MOST_IN_FLIGHT)
@@ -54,19 +55,19 @@ class Cluster:
             client.subscribe_topic(TOPIC, _hear)
             _subscribed.add(client)
 
-    def train(self, trial: Trial, batch: Sequence[int], watcher: Watcher) -> Iterator[Outcome]:
+    def train(self, trial: Trial, batch: Sequence[int], watcher: Watcher) -> Generator[Outcome]:
         key = f"foldwise-fit-{uuid.uuid4().hex}"
         fits = {index: trial.plan.fit(index, trial.engine.stopping_share) for index in batch}
         _listeners[key] = fits, watcher
         try:
             parcels = [self._parcel(part) for part in parts_of(trial)]
-            future = self._client.submit(_train, tuple(batch), *parcels, key=key)
+            future = self._client.submit(_train, tuple(batch), self._settings, *parcels, key=key)
             for news in self._wait_for(future, fits[batch[0]], watcher):
                 yield receive(trial, news)
         except CannotTravel as obstacle:
             raise InputError(
                 f"The model cannot be sent to the cluster ({obstacle}). It must pickle, and the workers "
-                "need the modules that it comes from: install them there, or use client.upload_file."
+                "need the modules that it comes from, unchanged: install them, or use client.upload_file."
             ) from obstacle
         finally:
             del _listeners[key]
@@ -131,7 +132,7 @@ class _Reporter(Watcher):
             self._worker.log_event(TOPIC, (self._key, fit.index, history.astype(float).tobytes()))
 
 
-def _train(batch: Sequence[int], *parcels: Parcel) -> list[bytes | Exception]:
+def _train(batch: Sequence[int], settings: LibrarySettings, *parcels: Parcel) -> list[bytes | Exception]:
     from distributed import get_worker
 
     key = str(get_worker().get_current_task())
@@ -140,7 +141,7 @@ def _train(batch: Sequence[int], *parcels: Parcel) -> list[bytes | Exception]:
         with _unpacking:
             trial = Trial(*(parcel.content for parcel in parcels))
         with contextlib.nullcontext() if trial.engine.concurrency == "threads" else _alone:
-            return [Halted()] if watcher.halt[0] else list(perform(trial, batch, watcher))
+            return [Halted()] if watcher.halt[0] else list(perform(trial, batch, watcher, settings))
     except CannotTravel as obstacle:
         return [obstacle]
     finally:

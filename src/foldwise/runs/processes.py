@@ -23,7 +23,8 @@ from joblib.externals.loky.backend import get_context, resource_tracker
 
 from foldwise.engines.protocol import Halted, Watcher
 from foldwise.errors import FitError
-from foldwise.runs.travel import CannotTravel, MappedParcel, pack, parts_of, receive
+from foldwise.runs.library_settings import LibrarySettings
+from foldwise.runs.travel import CannotTravel, CodeDiffers, MappedParcel, pack, parts_of, receive
 from foldwise.runs.trial import Outcome, Trial
 from foldwise.runs.worker import serve
 
@@ -32,6 +33,7 @@ SECONDS_TO_HALT = 0.5
 """A worker that is asked to stop and takes longer than this is killed."""
 
 _THREAD_LIMITS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
+_EVER_CHANGING = ("PYTEST_CURRENT_TEST",)
 _SHARED_MEMORY = Path("/dev/shm")
 
 
@@ -91,8 +93,10 @@ if hasattr(os, "register_at_fork"):
 class Processes:
     """The workers of one call. Each thread that calls `train` gets one to itself."""
 
-    def __init__(self, threads_each: int) -> None:
-        self._setting = threads_each, Path.cwd(), tuple(sys.path), os.environ.get("KERAS_BACKEND")
+    def __init__(self, threads_each: int, library_settings: LibrarySettings) -> None:
+        environment = {name: value for name, value in os.environ.items() if name not in _EVER_CHANGING}
+        self._setting = threads_each, Path.cwd(), tuple(sys.path), environment
+        self._library_settings = library_settings
         self._parcels: dict[int, MappedParcel] = {}
         self._packing, self._cleanup = threading.Lock(), contextlib.ExitStack()
         self._warned: dict = {}
@@ -109,13 +113,17 @@ class Processes:
     def train(self, trial: Trial, batch: Sequence[int], watcher: Watcher) -> Iterator[Outcome]:
         """A fit whose worker dies gets one more try, since the cause may lie outside it."""
         left = list(batch)
-        for _ in range(2):
-            worker = self._take_worker()
+        for attempt in range(2):
+            worker = self._take_worker(may_be_warm=not attempt)
             try:
                 for outcome in self._train_on(worker, trial, left.copy(), watcher):
                     left.remove(outcome.index)
                     yield outcome
                 return
+            except CodeDiffers:  # Earlier fits may have changed its modules.
+                worker.is_busy = True
+                if attempt:
+                    raise
             except _Died:
                 if not left:
                     return
@@ -142,12 +150,18 @@ class Processes:
     ) -> Iterator[Outcome]:
         fits = {index: trial.plan.fit(index, trial.engine.stopping_share) for index in batch}
         failure = None
-        for kind, content in worker.ask(([self._parcel(part) for part in parts_of(trial)], batch), watcher):
+        order = [self._parcel(part) for part in parts_of(trial)], batch, self._library_settings
+        for kind, content in worker.ask(order, watcher):
             if kind == "epochs":
                 watcher.epochs_done(fits[content[0]], content[1])
             elif kind == "warning":
                 text, category, filename, line = content
-                warnings.warn_explicit(text, category, filename, line, registry=self._warned)
+                try:
+                    warnings.warn_explicit(text, category, filename, line, registry=self._warned)
+                except Warning as error:  # The caller's filters make it one.
+                    raise FitError(
+                        f"The fit for {fits[batch[0]]} failed with {category.__name__}: {text}"
+                    ) from error
             elif isinstance(content, Exception):
                 failure = content
             else:
@@ -155,9 +169,9 @@ class Processes:
         if failure is not None:
             raise failure
 
-    def _take_worker(self) -> _Worker:
+    def _take_worker(self, may_be_warm: bool) -> _Worker:
         with contextlib.suppress(IndexError):
-            while not (worker := self._idle.pop()).process.is_alive():
+            while not ((worker := self._idle.pop()).process.is_alive() and may_be_warm):
                 worker.end()
             return worker
         if multiprocessing.current_process().daemon:

@@ -5,7 +5,7 @@ import functools
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +14,12 @@ import joblib
 
 from foldwise.engines.protocol import Halted, Watcher
 from foldwise.errors import FitError, InputError, require_count
+from foldwise.runs.library_settings import LibrarySettings
 from foldwise.runs.trial import Outcome, Trial
 
 SECONDS_BETWEEN_TICKS = 0.1
 
-Trainer = Callable[[Trial, Sequence[int], Watcher], Iterator[Outcome]]
+Trainer = Callable[[Trial, Sequence[int], Watcher], Generator[Outcome]]
 
 
 @dataclass(eq=False)
@@ -62,29 +63,40 @@ def carry_out(
     """Train until each work is done or has its `error`. `tick` is called now and then meanwhile."""
     workers = count_workers(n_jobs, executor)
     works = [work for work in works if work.indices]
+    settings = LibrarySettings.of_this_thread()
     if executor is not None:
         from foldwise.runs.cluster import Cluster
 
-        with contextlib.closing(Cluster(executor)) as cluster:
+        with contextlib.closing(Cluster(executor, settings)) as cluster:
             return _share_out(works, cluster.train, cluster.in_flight, tick)
     for concurrency in dict.fromkeys(work.trial.engine.concurrency for work in works):
         alike = [work for work in works if work.trial.engine.concurrency == concurrency]
         # Counting stored fits too gives a resumed run the same threads, and so the same rounding.
         lanes = min(workers, sum(max(len(work.trial.plan), len(work.indices)) for work in alike))
         if concurrency == "processes" and lanes > 1:
-            _share_among_processes(alike, lanes, tick)
+            _share_among_processes(alike, lanes, settings, tick)
         else:
-            _share_out(alike, Trial.run, lanes if concurrency == "threads" else 1, tick)
+            train = functools.partial(_train_here, settings)
+            _share_out(alike, train, lanes if concurrency == "threads" else 1, tick)
 
 
-def _share_among_processes(works: Sequence[Work], lanes: int, tick: Callable[[], None]) -> None:
+def _train_here(
+    settings: LibrarySettings, trial: Trial, batch: Sequence[int], watcher: Watcher
+) -> Generator[Outcome]:
+    with settings.applied():
+        yield from trial.run(batch, watcher)
+
+
+def _share_among_processes(
+    works: Sequence[Work], lanes: int, settings: LibrarySettings, tick: Callable[[], None]
+) -> None:
     from foldwise.runs.processes import Processes
     from foldwise.runs.travel import CannotTravel
 
     obstacles: dict[Trial, CannotTravel] = {}
     alone = threading.Lock()
 
-    def train(trial: Trial, batch: Sequence[int], watcher: Watcher) -> Iterator[Outcome]:
+    def train(trial: Trial, batch: Sequence[int], watcher: Watcher) -> Generator[Outcome]:
         done = 0
         if trial not in obstacles:
             try:
@@ -96,9 +108,9 @@ def _share_among_processes(works: Sequence[Work], lanes: int, tick: Callable[[],
                 obstacles[trial] = obstacle
         with alone:
             watcher.stop_if_halted()
-            yield from trial.run(batch[done:], watcher)
+            yield from _train_here(settings, trial, batch[done:], watcher)
 
-    with contextlib.closing(Processes(threads_each=max(1, _cores() // lanes))) as processes:
+    with contextlib.closing(Processes(max(1, _cores() // lanes), settings)) as processes:
         _share_out(works, train, lanes, tick)
     for obstacle in obstacles.values():
         warnings.warn(
@@ -123,8 +135,10 @@ def _share_out(works: Sequence[Work], train: Trainer, lanes: int, tick: Callable
                 return
             try:
                 work.watcher.stop_if_halted()
-                for outcome in train(work.trial, batch, work.watcher):
-                    work.keep(outcome)
+                # Closed on this thread, where it has changed settings, even if `keep` fails.
+                with contextlib.closing(train(work.trial, batch, work.watcher)) as outcomes:
+                    for outcome in outcomes:
+                        work.keep(outcome)
             except Halted:
                 pass
             except FitError as error:

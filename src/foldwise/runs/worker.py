@@ -54,15 +54,16 @@ def serve(parent: Connection) -> None:
         if kind == "forget":
             opened.clear()
             continue
-        parcels, batch = content
+        parcels, batch, settings = content
         try:
             opened |= {parcel: parcel.open() for parcel in parcels if parcel not in opened}
         except CannotTravel as error:
             tell("news", error)
         else:
             # A model's own n_jobs must not start processes that could outlive this one.
-            with joblib.parallel_config(backend="threading"):
-                for news in perform(Trial(*(opened[parcel] for parcel in parcels)), batch, watcher):
+            # Every warning is passed on, for the caller's filters to judge.
+            with joblib.parallel_config(backend="threading"), warnings.catch_warnings(action="default"):
+                for news in perform(Trial(*(opened[parcel] for parcel in parcels)), batch, watcher, settings):
                     tell("news", news)
         tell("done", None)
 
