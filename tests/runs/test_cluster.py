@@ -117,3 +117,6 @@ def test_workers_whose_modules_differ_are_refused(client, blobs, monkeypatch):
     monkeypatch.setattr(Spy, "fit", lambda self, X, y: GaussianNB.fit(self, -X, y))
     with pytest.raises(fw.InputError, match=r"library_spy\.Spy, or a value that it uses"):
         fw.cross_validate(Spy(), *blobs, cv=2, executor=client)
+    monkeypatch.setattr(torch_model, "__kwdefaults__", {"edited": True})
+    with pytest.raises(fw.InputError, match=r"builders\.torch_model"):
+        fw.cross_validate(torch_model, *blobs, cv=2, epochs=1, engine="framework", executor=client)

@@ -1,14 +1,11 @@
 """How a trial reaches another process, and how its outcomes come back."""
 
 import functools
-import importlib
 import inspect
 import io
 import mmap
 import pickle
-import sys
 import traceback
-import types
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,10 +14,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from foldwise.engines.closures import is_installed
-from foldwise.engines.fingerprints import fingerprint
 from foldwise.engines.protocol import Halted, Watcher
 from foldwise.errors import FitError, InputError
+from foldwise.runs.imported import differing, imported_values
 from foldwise.runs.library_settings import LibrarySettings
 from foldwise.runs.trial import Outcome, Trial
 
@@ -37,45 +33,13 @@ class CodeDiffers(CannotTravel):
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Notes what the pickle leaves for the receiver to find in the user's own modules."""
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._definitions: set[tuple[str, str]] = set()
-        self._names: set[str] = set()
-
-    def imported_values(self) -> dict[tuple[str, str], str]:
-        """The fingerprint of each, by module and name."""
-        modules = filter(_is_users_module, self._names)
-        places = self._definitions | {(module, name) for module in modules for name in self._names}
-        return {place: _fingerprint_at(*place) for place in places if place[1] in vars(sys.modules[place[0]])}
-
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type | types.FunctionType):
-            if _is_users_module(value.__module__) and "<" not in value.__qualname__:
-                self._definitions.add((value.__module__, value.__qualname__.partition(".")[0]))
-        elif isinstance(value, types.CodeType):
-            self._names.update(value.co_names)
-        elif isinstance(value, types.ModuleType):
-            self._names.add(value.__name__)
         # NumPy would copy these two kinds of array into the pickle.
         if type(value) in (np.ndarray, np.memmap) and value.nbytes >= LARGE_BYTES:
             if not value.flags.forc:
                 return np.ascontiguousarray(value).__reduce_ex__(5)
             return np.asarray(value).__reduce_ex__(5)
         return super().reducer_override(value)
-
-
-def _is_users_module(name: str) -> bool:
-    """Whether it is theirs and goes by name. A script's or notebook's own definitions go whole."""
-    module = sys.modules.get(name)
-    if module is None or name == "__main__" or name in cloudpickle.list_registry_pickle_by_value():
-        return False
-    return bool(getattr(module, "__file__", None)) and not is_installed(module)
-
-
-def _fingerprint_at(module: str, name: str) -> str:
-    return fingerprint(vars(importlib.import_module(module)).get(name))
 
 
 class _HomeUnpickler(pickle.Unpickler):
@@ -106,8 +70,8 @@ def pack(value: Any) -> list[np.ndarray]:
         return False
 
     try:
-        (pickler := _Pickler(stream, 5, buffer_callback=stays_inside)).dump(value)
-        imported = pickle.dumps(pickler.imported_values())
+        _Pickler(stream, 5, buffer_callback=stays_inside).dump(value)
+        imported = pickle.dumps(imported_values(value))
     except Exception as error:
         raise CannotTravel(f"{type(error).__name__}: {error}") from error
     return [np.frombuffer(piece, np.uint8) for piece in (imported, stream.getbuffer(), *large)]
@@ -116,12 +80,11 @@ def pack(value: Any) -> list[np.ndarray]:
 def unpack(pieces: Sequence[np.ndarray]) -> Any:
     try:
         value = pickle.loads(pieces[1].data, buffers=[piece.data for piece in pieces[2:]])
-        expected = pickle.loads(pieces[0].data)
-        differing = [".".join(place) for place, known in expected.items() if _fingerprint_at(*place) != known]
+        changed = differing(pickle.loads(pieces[0].data))
     except Exception as error:
         raise CannotTravel(f"{type(error).__name__}: {error}") from error
-    if differing:
-        raise CodeDiffers(f"{min(differing)}, or a value that it uses, is not what importing it there gives")
+    if changed:
+        raise CodeDiffers(f"{changed[0]}, or a value that it uses, is not what importing it there gives")
     return value
 
 
