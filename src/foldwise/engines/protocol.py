@@ -1,7 +1,7 @@
 """What an engine is given, and what it gives back."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -34,7 +34,7 @@ class Settings:
 class Job:
     fit: Fit
     data: FitData
-    label: str = ""
+    label: str = field(default="", kw_only=True)
     """A relative path that tells the fit's study from the others of the same call."""
 
 
