@@ -116,6 +116,16 @@ def step_in_backward(module, _):
     module.weight.register_post_accumulate_grad_hook(lambda p: own[p].step())
 
 
+def look_ahead(module, optimizer):
+    slow = {}
+
+    def pull(*_):
+        module.weight.data = slow.setdefault("weight", module.weight.data).lerp(module.weight.data, 0.5)
+        slow["weight"] = module.weight.data.clone()
+
+    optimizer.register_step_post_hook(pull)
+
+
 def shrink(weights, *_):
     weights[0].data.mul_(0.9)
 
@@ -127,6 +137,7 @@ HOOKS = [
     lambda m, o: m.weight.register_hook(lambda gradient, weight=m.weight: gradient + weight.detach()),
     lambda m, o: m.register_forward_hook(lambda _, inputs, outputs: outputs / m.weight.norm()),
     late_start,
+    look_ahead,
     step_in_backward,
 ]
 
@@ -167,6 +178,22 @@ def test_hooks_reach_other_processes(loop):
         module.weight.register_hook(lambda gradient: gradient + module.weight.detach())
 
     assert_trains_as_by_hand(loop, hooked(attach), n_jobs=2)
+
+
+def test_a_hook_can_log_to_its_owner(loop):
+    steps = []
+    loop.run(hooked(lambda m, o: o.register_step_post_hook(lambda *_: steps.append(1))), *loop.rows(5))
+    assert len(steps) == TOTAL
+
+
+def test_a_hook_can_hand_activations_to_the_loss(loop):
+    module, seen = nn.Sequential(nn.Linear(5, 4), nn.Linear(4, 3)), []
+    module[0].register_forward_hook(lambda _, inputs, outputs: seen.append(outputs))
+
+    def loss(outputs, y):
+        return nn.functional.cross_entropy(outputs, y) + seen.pop().square().mean()
+
+    loop.assert_agrees(fw.Torch(module, loss, SGD), *loop.rows(5), "torch")
 
 
 def test_global_hooks(loop):

@@ -144,7 +144,7 @@ def _take_labels(parts: Parts, y: np.ndarray | None) -> np.ndarray | None:
     key = -1 if -1 in parts else _target_name(parts)
     if key is None or len(parts) == 1:
         return None
-    labels = parts[key]
+    labels: Any = parts[key]
     if y is not None and key not in named and not _is_same(labels, y):
         is_elsewhere = any(_is_same(part, y) for part in parts.values())
         if is_elsewhere and (key != -1 or labels[0].size > 1):

@@ -6,21 +6,24 @@
 import copy
 import functools
 import io
+import operator
 import types
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 import cloudpickle
+import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from foldwise.engines.closures import enclosed, globals_used, is_installed
+from foldwise.engines.closures import enclosed, globals_used, is_installed, reached_from, variables_read
 from foldwise.errors import InputError
 from foldwise.models.torch import Torch
 
-MOST_COUNTS = 4096
-"""More numbers than this are taken for data, which the fits share."""
+MOST_ITEMS = 1 << 16
 _TENSOR_HOOKS = {
     "_backward_hooks": Tensor.register_hook,
     "_post_accumulate_grad_hooks": Tensor.register_post_accumulate_grad_hook,
@@ -48,7 +51,7 @@ def _held_by(value: Any) -> Any:
     match value:
         case dict():
             return [*value, *value.values()]
-        case list() | tuple() | set():
+        case list() | tuple() | set() | deque():
             return value
         case types.FunctionType():
             defaults = value.__defaults__, value.__kwdefaults__
@@ -79,6 +82,7 @@ class Copier:
         self._cells = {id(cell): cell for f in self._functions for cell in f.__closure__ or ()}
 
     def copy(self, root: Any) -> Any:
+        self._fixed = _kept_outside(root)
         copied = self._function(self._deep(root))
         for original in self._originals:  # It grows meanwhile.
             self._complete(original, self.memo[id(original)])
@@ -129,11 +133,12 @@ class Copier:
         self._refuse_aliases([each for each in found if type(each) is Tensor and id(each) not in self.memo])
         is_tied = any(id(each) in self.memo for each in found)
         if isinstance(value, tuple):
-            owned = [self._own(item) for item in value] if is_tied else None
-            return value if owned is None else getattr(value, "_make", tuple)(owned)
+            owned = [self._own(item) for item in value]
+            return getattr(value, "_make", tuple)(owned) if any(map(operator.is_not, owned, value)) else value
         if is_tied and isinstance(value, types.BuiltinMethodType):
             return getattr(self._own(value.__self__), value.__name__)
-        return self._deep(value) if is_tied or is_hook or _is_counter(value) else value
+        is_private = is_tied or is_hook or (id(value) not in self._fixed and _is_state(value))
+        return self._deep(value) if is_private else value
 
     def _refuse_aliases(self, tensors: list[Tensor]) -> None:
         weights = (each for each in self._originals if type(each) is nn.Parameter)
@@ -148,10 +153,8 @@ class Copier:
             return function
         if function in self._functions:
             return self._functions[function]
-        if not any(id(each) in self.memo or _is_counter(each) for each in reachable(function)) and (
-            is_installed(function) or not function.__closure__
-        ):
-            self._refuse_aliases([each for each in reachable(function) if type(each) is Tensor])
+        is_local = function.__closure__ and not is_installed(function)
+        if not (is_local or any(id(each) in self.memo or _is_state(each) for each in reachable(function))):
             return function
         # Functions that share a variable, such as a count of steps, go on sharing its copy.
         originals = function.__closure__ or ()
@@ -169,12 +172,32 @@ class Copier:
         return twin
 
 
-def _is_counter(value: Any) -> bool:
-    """Such as {"steps": 0}, which must not run on from one fit into the next."""
-    if type(value) is Tensor:
-        return not value.requires_grad and value.numel() <= MOST_COUNTS
-    items = value.values() if type(value) is dict else value if type(value) is list else ()
-    return 0 < len(items) <= MOST_COUNTS and all(isinstance(item, int | float) for item in items)
+def _kept_outside(root: Any) -> set[int]:
+    """Logs that its functions only add to, and what its methods use, since those are not copied."""
+    found = list(reachable(root))
+    functions = [each for each in found if isinstance(each, types.FunctionType) and not is_installed(each)]
+    taken = {id(value) for f in functions for value in (*enclosed(f).values(), *globals_used(f).values())}
+    read = {id(value) for function in functions for value in variables_read(function).values()}
+    return (taken - read) | {id(value) for value in reached_from({type(each) for each in found})}
+
+
+def _is_state(value: Any) -> bool:
+    """Whether a function could keep in it what must not pass from one fit to the next, such as an average."""
+    if isinstance(
+        value, _PLAIN | type | tuple | types.ModuleType | types.FunctionType | types.BuiltinFunctionType
+    ):
+        return False
+    return all(map(_is_copyable, reachable(value)))
+
+
+def _is_copyable(value: Any) -> bool:
+    """Files, loggers and the like are not, and data is not worth it."""
+    if isinstance(value, dict | list | tuple | set | deque):
+        return len(value) <= MOST_ITEMS
+    if isinstance(value, np.ndarray):
+        return value.size <= MOST_ITEMS
+    kinds = Tensor, nn.Module, Optimizer, torch.Generator, np.random.Generator, types.SimpleNamespace
+    return isinstance(value, (*kinds, np.generic)) or callable(value) or not is_installed(type(value))
 
 
 def _places(tensors: Any) -> set[int]:
