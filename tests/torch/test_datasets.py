@@ -40,6 +40,8 @@ ITEMS = {
     "dict in a tuple": (lambda x, y, row: ({"x": x, "labels": y}, y), None),
     "twice": (lambda x, y, row: (x, torch.tensor([y + 1.0]), y), None),
     "before an index": (lambda x, y, row: (x, y, row), None),
+    "y first": (lambda x, y, row: (y, x), Y),
+    "y under any key": (lambda x, y, row: {"x": x, "kind": "abc"[y]}, Y),
     "named tuple": (lambda x, y, row: Named(y, x), None),
 }
 
@@ -49,7 +51,13 @@ def test_labels_stay_out_of_forward(loop, form):
     (item, y), module = ITEMS[form], Strict(5, 3)
     result, plain = loop.run(module, Items(item), y), loop.run(module, X, Y)
     assert result.predictions.equals(plain.predictions)
-    np.testing.assert_array_equal(result.predict_proba(Items(item)), plain.predict_proba(X))
+    if not form.startswith("y "):  # Only y shows which of their parts is the label.
+        np.testing.assert_array_equal(result.predict_proba(Items(item)), plain.predict_proba(X))
+
+
+def test_a_last_part_that_may_be_an_input_is_not_dropped(loop):
+    with pytest.raises(fw.InputError, match="a label or an input"):
+        loop.run(nn.Linear(5, 3), Items(lambda x, y, row: (x, x**2)), Y)
 
 
 def test_later_samples_are_not_cut_to_the_type_of_the_first(loop):

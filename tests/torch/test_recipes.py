@@ -33,6 +33,12 @@ def test_a_module_with_its_own_training_step_is_refused(loop, model):
         loop.run(model, *loop.rows(5))
 
 
+def test_a_compiled_module_trains_as_the_plain_one(loop):
+    module, rows = nn.Linear(5, 3), loop.rows(5)
+    plain, compiled = (loop.run(m, *rows) for m in (module, torch.compile(module, backend="eager")))
+    loop.assert_same_weights(plain.fold_model(0), compiled.fold_model(0))
+
+
 def test_it_may_serve_as_a_frozen_body(loop):
     model = nn.Sequential(Stepping().requires_grad_(False), nn.Linear(3, 3))
     assert torch.equal(loop.run(model, *loop.rows(5)).fold_model(0)[0].weight, model[0].weight)

@@ -53,6 +53,8 @@ def read_samples(X: Any, y: Any = None, shape: Any = None) -> tuple[Any, np.ndar
     given = None if y is None or isinstance(y, str | int) else as_array(y)
     if given is not None and given.shape[:1] != (len(next(iter(parts.values()))),):
         given = None  # Its length is reported later.
+    if isinstance(shape, tuple) and [part.shape[1:] for part in parts.values()].count(shape) == 1:
+        return next(part for part in parts.values() if part.shape[1:] == shape), None
     labels = _take_labels(parts, given)
     truths = [truth for truth in (given, labels) if truth is not None]
     inputs = {key: part for key, part in parts.items() if not any(_is_same(part, t) for t in truths)}

@@ -78,6 +78,7 @@ class Copier:
         kept = list(reachable(shared))
         self.memo: dict[Any, Any] = {id(each): each for each in kept if not isinstance(each, _PLAIN)}
         self._originals = self.memo[id(self.memo)] = []  # Here deepcopy lists what it has copied.
+        self._twins: set[int] = set()
         self._functions: dict[Any, Any] = {f: f for f in kept if isinstance(f, types.FunctionType)}
         self._cells = {id(cell): cell for f in self._functions for cell in f.__closure__ or ()}
 
@@ -131,7 +132,7 @@ class Copier:
             return value
         found = list(reachable(value))
         self._refuse_aliases([each for each in found if type(each) is Tensor and id(each) not in self.memo])
-        is_tied = any(id(each) in self.memo for each in found)
+        is_tied = any(id(each) in self.memo and getattr(each, "grad_fn", None) is None for each in found)
         if isinstance(value, tuple):
             owned = [self._own(item) for item in value]
             return getattr(value, "_make", tuple)(owned) if any(map(operator.is_not, owned, value)) else value
@@ -153,8 +154,12 @@ class Copier:
             return function
         if function in self._functions:
             return self._functions[function]
+        found = list(reachable(function))
+        self._twins.update(id(self.memo[id(each)]) for each in self._originals[len(self._twins) :])
+        if any(id(each) in self._twins for each in found):  # The copy made its own, as under torch.compile.
+            return function
         is_local = function.__closure__ and not is_installed(function)
-        if not (is_local or any(id(each) in self.memo or _is_state(each) for each in reachable(function))):
+        if not (is_local or any(id(each) in self.memo or _is_state(each) for each in found)):
             return function
         # Functions that share a variable, such as a count of steps, go on sharing its copy.
         originals = function.__closure__ or ()
