@@ -43,6 +43,10 @@ def as_sparse(values: Any) -> Any:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
+    if matrix.indices.dtype != np.int32 and max(matrix.nnz, *matrix.shape) < 1 << 31:
+        # scikit-learn's trees and support vector machines take no wider indices.
+        places = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+        matrix = type(matrix)((matrix.data, *places), shape=matrix.shape)
     return matrix
 
 
