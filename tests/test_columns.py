@@ -48,7 +48,14 @@ def test_a_counter_in_an_array_reaches_no_engine(contestant, rng):
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("n", np.arange(150) + 1), ("Record No.", np.arange(150) + 7001), ("patientId", np.arange(150) * 37)],
+    [
+        ("n", np.arange(150) + 1),
+        ("n", np.arange(150) + 1001),
+        ("n", np.r_[np.nan, 1, 1, 3:150]),
+        ("n", np.arange(150)[::-1]),
+        ("Record No.", np.arange(150) + 7001),
+        ("patientId", np.arange(150) * 37),
+    ],
 )
 def test_a_counter_reaches_no_estimator_unless_it_is_kept(rng, name, values):
     X = pd.DataFrame({"a": rng.normal(size=150), name: values})
@@ -61,7 +68,8 @@ def test_a_counter_reaches_no_estimator_unless_it_is_kept(rng, name, values):
 
 def test_what_could_be_a_counter_or_a_measurement_is_refused(rng):
     other, steps = rng.normal(size=150), np.arange(150)
-    for values, y in (steps + 500, CLASSES), (steps * 7, CLASSES), (steps, steps + rng.normal(0, 9, 150)):
+    nearly_sorted, trend = np.roll(CLASSES, 20), steps + rng.normal(0, 9, 150)
+    for values, y in (steps + 500, nearly_sorted), (steps * 7, CLASSES), (steps, trend):
         X = pd.DataFrame({"v": values, "other": other})
         with pytest.raises(fw.InputError, match=r"'v'.*keep.*remove"):
             run(fw.MLP(), X, y)

@@ -24,6 +24,8 @@ HIDDEN = "identifier", "row counter", "target"
 GLANCE_ROWS, SAMPLE_ROWS = 20, 500
 RELATED = 0.2
 """The share of the target's variance that the order of a column must explain to matter."""
+IN_RUNS = 0.9
+LONGEST_SWEEP = 1000
 
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$)|[a-z](ID|Id)$")
 _COUNTER_NAME = re.compile(
@@ -46,6 +48,10 @@ class Unusable:
 
 def is_named_like_identifier(name: Any) -> bool:
     return _IDENTIFIER_NAME.search(str(name)) is not None
+
+
+def _is_named_like_counter(name: Any) -> bool:
+    return _COUNTER_NAME.fullmatch(str(name).strip()) is not None
 
 
 def _is_named_like_measurement(name: Any) -> bool:
@@ -73,7 +79,7 @@ def screen_columns(frame: pd.DataFrame, target: Target, is_frame: bool) -> tuple
     numbers = [name for name, dtype in frame.dtypes.items() if dtype.kind in "iuf"]
     # A few rows rule out most columns cheaply.
     head = np.sort(numbers_of(frame.iloc[:GLANCE_ROWS][numbers]).astype(float), axis=0)
-    are_distinct = ((head == np.round(head))[1:] & (head[1:] > head[:-1])).all(axis=0)
+    are_distinct = ((head == np.round(head))[1:] & (head[1:] > head[:-1])).mean(axis=0) > 0.75
     candidates = itertools.filterfalse(_is_named_like_measurement, itertools.compress(numbers, are_distinct))
     serial = [name for name in candidates if _is_serial(frame[name])]
     found = {name: _screen_serial(frame[name], target) for name in serial}
@@ -116,33 +122,41 @@ def _fills_its_range(values: np.ndarray) -> bool:
 
 
 def _is_serial(column: pd.Series) -> bool:
-    """Whole numbers, all different, that fill their range or rise from row to row."""
-    values = column.to_numpy(float, na_value=np.nan)
+    """Whole numbers that rise or fall with each row, or fill their range with few repeats or gaps."""
+    values = column.dropna().to_numpy(float)
     if not (np.isfinite(values).all() and _are_whole(values)):
         return False
-    return bool((np.diff(values) > 0).all()) or (_fills_its_range(values) and column.is_unique)
+    steps = np.diff(values)
+    if len(values) == len(column) and ((steps > 0).all() or (steps < 0).all()):
+        return True
+    if not _fills_its_range(values):
+        return False
+    repeats = len(column) - column.nunique()
+    return repeats < len(column) / (2 if _is_named_like_counter(column.name) else FEWEST_ROWS)
 
 
 def _screen_serial(column: pd.Series, target: Target) -> Unusable | None:
     """Tell a row counter from a measurement that takes each value once, as in a designed sweep."""
-    values = column.to_numpy(float)
+    known = column.notna().to_numpy()
+    values = column[known].to_numpy(float)
     low, high = values.min(), values.max()
-    evidence = f"it numbers the rows from {low:.0f} to {high:.0f}"
-    counter = Unusable(column.name, "row counter", evidence)
-    if _COUNTER_NAME.fullmatch(str(column.name).strip()):
+    counter = Unusable(column.name, "row counter", f"it numbers the rows from {low:.0f} to {high:.0f}")
+    if _is_named_like_counter(column.name):
         return counter
-    removed = high - low + 1 - len(values)
-    starts_as_counter = _fills_its_range(values) and 0 <= low <= 1 + removed
-    ordered = target.values[np.argsort(values)].reshape(len(values), -1).T
+    is_dense, removed = _fills_its_range(values), max(0, high - low + 1 - len(values))
+    starts = 0, *10 ** np.arange(3, 10)
+    is_like_counter = is_dense and (
+        len(values) > LONGEST_SWEEP or any(0 <= low - start <= 1 + removed for start in starts)
+    )
+    ordered = target.values[known][np.argsort(values)].reshape(len(values), -1).T
     is_quantity = target.task == "regression"
     # Rows that were sorted by their target and then numbered follow it exactly. Measurements have noise.
     if any(_is_sorted(y) if is_quantity else _is_in_blocks(y) for y in ordered):
-        return counter if starts_as_counter else _unclear(counter, "exactly")
-    if not starts_as_counter:
-        return None
-    least = max(RELATED, 3 / np.sqrt(len(values)))
-    is_related = any(_likeness_of_neighbours(y, is_quantity) > least for y in ordered)
-    return _unclear(counter, "closely") if is_related else counter
+        return counter if is_like_counter else _unclear(counter, "exactly")
+    alike = max(_likeness_of_neighbours(y, is_quantity) for y in ordered)
+    if is_like_counter:
+        return _unclear(counter, "closely") if alike > max(RELATED, 3 / np.sqrt(len(values))) else counter
+    return _unclear(counter, "closely") if is_dense and not is_quantity and alike > IN_RUNS else None
 
 
 def _unclear(counter: Unusable, how: str) -> Unusable:
