@@ -25,14 +25,26 @@ class Consensus:
     """The mean of the models' own answers: for a class or label, the share of models that chose it."""
 
 
-def answer(run: Run, source: Source) -> np.ndarray:
-    """The mean probabilities, votes or values of the refit if there is one, or else of the fold models."""
-    return _consult(run, _fold_models(run) if run.refit is None else [run.refit], source).mean
+def answer(run: Run, source: Source) -> Consensus:
+    """That of the refit if there is one, or else of the fold models."""
+    return _consult(run, _fold_models(run) if run.refit is None else [run.refit], source)
 
 
-def decide(run: Run, mean: np.ndarray) -> np.ndarray:
-    """Predictions in the form of `Target.values`."""
+def decide(run: Run, consensus: Consensus) -> np.ndarray:
+    """Predictions in the form of `Target.values`. Models with a threshold of their own vote."""
     task = run.setup.plan.target.task
+    tested = (outcome.prediction for outcome in run.outcomes if has_probabilities(run))
+    has_own_rule = any(
+        each.confidence is not None and (each.predicted != _likeliest(task, each.confidence)).any()
+        for each in tested
+    )
+    # The small share of the mean breaks tied votes.
+    return _likeliest(
+        task, consensus.votes + 1e-9 * (consensus.mean - 0.5) if has_own_rule else consensus.mean
+    )
+
+
+def _likeliest(task: str, mean: np.ndarray) -> np.ndarray:
     if task == "classification":
         return mean.argmax(axis=1)
     return (mean > 0.5).astype(np.int64) if task == "multilabel" else mean
@@ -40,8 +52,8 @@ def decide(run: Run, mean: np.ndarray) -> np.ndarray:
 
 def prediction_table(run: Run, source: Source) -> pd.DataFrame:
     target, folds = run.setup.plan.target, _consult(run, _fold_models(run), source)
-    mean = folds.mean if run.refit is None else answer(run, source)
-    decided = decide(run, mean)
+    consensus = folds if run.refit is None else answer(run, source)
+    mean, decided = consensus.mean, decide(run, consensus)
 
     def named(prefix: str, values: np.ndarray) -> dict[str, np.ndarray]:
         if target.task == "classification":

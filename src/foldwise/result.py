@@ -107,7 +107,7 @@ class Result:
         """The probabilities behind `predict`, with a column for each of `labels`."""
         if not ensemble.has_probabilities(self.run):
             raise InputError("This model gives no probabilities. Use predict.")
-        return ensemble.answer(self.run, self._source(X))
+        return ensemble.answer(self.run, self._source(X)).mean
 
     @tables.with_any_text
     def predict_table(self, X: Any) -> pd.DataFrame:

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.neural_network import MLPClassifier
 
 import foldwise as fw
@@ -149,3 +151,13 @@ def test_a_stored_run_gives_the_same_report(stored, tmp_path):
     folder, result, _ = stored
     assert foldwise("report", folder, "--out", tmp_path / "again.html").returncode == 0
     assert (tmp_path / "again.html").read_bytes() == result.report(tmp_path / "first.html").read_bytes()
+
+
+@pytest.mark.parametrize("refit", [False, True])
+def test_a_models_own_threshold_decides_new_rows_too(blobs, refit):
+    X, y = blobs[0], blobs[1] == 0
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.02)
+    result = fw.cross_validate(model, X, y, cv=3, n_jobs=1, refit=refit, preprocess=None)
+    trained_on = [np.arange(len(y))] if refit else [train for train, _ in result.folds]
+    votes = np.mean([clone(model).fit(X[rows], y[rows]).predict(X) for rows in trained_on], axis=0)
+    assert result.predict(X).tolist() == result.predict_table(X)["prediction"].tolist() == list(votes > 0.5)

@@ -11,7 +11,8 @@ from foldwise.engines.protocol import HISTORY
 from foldwise.runs.run import Run
 from foldwise.stats import Estimate
 
-_Arguments, _Made = ParamSpec("_Arguments"), TypeVar("_Made")
+_Arguments = ParamSpec("_Arguments")
+_Made = TypeVar("_Made")
 
 
 def with_any_text(make: Callable[_Arguments, _Made]) -> Callable[_Arguments, _Made]:
