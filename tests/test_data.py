@@ -244,3 +244,13 @@ def test_the_baseline_for_several_labels_is_their_commonest_set():
     result = run(RNG.normal(size=(100, 2)), y)
     assert result.summary.baseline["accuracy"] == pytest.approx(0.4)
     assert "Use more folds" in words(result)
+
+
+def test_a_loader_brings_its_batch_size_and_new_samples_keep_their_labels_out(blobs):
+    X, y = map(torch.tensor, blobs)
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(X, y), 7)
+    assert run(loader, None).predictions.equals(run(*blobs, batch_size=7).predictions)
+    assert "batches of 9" in words(run(loader, None, batch_size=9))
+    samples = torch.utils.data.StackDataset(x=X, answer=y)
+    result = run(samples, y)
+    assert np.array_equal(result.predict(samples), result.predict({"x": X}))

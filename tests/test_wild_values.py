@@ -45,3 +45,17 @@ def test_rare_spikes_can_still_mark_a_class():
     X[y, 0] = rng.uniform(500, 900, y.sum())
     result = fw.cross_validate(fw.MLP((16,)), X, y, cv=3, metrics="average_precision")
     assert result.summary.estimate.iloc[0] > 0.95
+
+
+def test_a_placeholder_is_a_gap_unless_its_column_is_kept():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"]).assign(y=lambda t: t.a + t.b)
+    marked, gappy = (table.mask(np.arange(900).reshape(300, 3) % 29 == 0, mark) for mark in (-200, np.nan))
+    found, clean, kept = (
+        fw.cross_validate(fw.MLP((8,)), data, "y", cv=2, epochs=2, keep=keep)
+        for data, keep in [(marked, ()), (gappy, ()), (marked, ["a", "y"])]
+    )
+    assert found.predictions.equals(clean.predictions)
+    assert np.array_equal(found.predict(marked), clean.predict(gappy))
+    assert kept.predictions.y_true.min() == -200
+    assert [f.message[:18] for f in kept.findings if f.code == "placeholder-value"] == ["-200 recurs in 'b'"]

@@ -1,12 +1,13 @@
 """The one way from a call's arguments to its data, splits and options."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from typing import Any
 
 from foldwise.data.dataset import Dataset
 from foldwise.data.pictures import Pictures
+from foldwise.data.samples import loader_batch_size
 from foldwise.data.sources import gather
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.protocol import Settings
@@ -31,6 +32,9 @@ class Request:
     def of(cls, model: Any, X: Any, y: Any, arguments: Mapping[str, Any], call: str) -> "Request":
         """`arguments` holds every keyword argument of `cross_validate`."""
         options = _options(arguments, call)
+        if options.settings.batch_size is None and not hasattr(model, "get_params"):
+            settings = replace(options.settings, batch_size=loader_batch_size(X))
+            options = replace(options, settings=settings)
         longest_side = LONGEST_SIDE if isinstance(model, BuiltIn) else Pictures.longest_side
         pictures = Pictures.of(arguments["image_size"], arguments["backbone"], longest_side)
         per_row = arguments["groups"], arguments["time"], arguments["sample_weight"]

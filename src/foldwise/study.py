@@ -9,7 +9,6 @@ import numpy as np
 from foldwise.account import write_account
 from foldwise.checks import Finding, check_inputs
 from foldwise.data.dataset import Dataset, make_dataset
-from foldwise.data.labels import without_placeholders
 from foldwise.data.preparation import Appetite, Preparation
 from foldwise.data.sources import Given
 from foldwise.data.target import Target
@@ -67,8 +66,6 @@ class Study:
 def understand(model: Any, given: Given, options: Options) -> tuple[Dataset, ModelSource]:
     """The data and the model, together, since a model's loss may settle what the targets mean."""
     check_settings(options.settings)
-    if options.task is None:
-        given = without_placeholders(given)
 
     def dataset_for(predicts: Predicts) -> Dataset:
         return make_dataset(given, options.task, options.keep, predicts, options.positive)

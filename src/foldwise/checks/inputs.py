@@ -7,7 +7,6 @@ import numpy as np
 from foldwise.checks.dependence import possible_groups, time_dependence
 from foldwise.checks.finding import Finding, column_names, listed
 from foldwise.checks.giveaways import possible_leaks
-from foldwise.checks.placeholders import placeholders
 from foldwise.data.dataset import Dataset
 from foldwise.data.reading import Reader
 from foldwise.splits import Plan
@@ -24,7 +23,12 @@ def check_inputs(dataset: Dataset, plan: Plan, reader: Reader) -> list[Finding]:
         findings.append(Finding("useless-groups", message))
     if plan.time is None:
         findings += time_dependence(dataset)
-    return [*findings, *_identifiers(dataset, reader), *_rare_classes(dataset), *placeholders(dataset)]
+    return [
+        *findings,
+        *_identifiers(dataset, reader),
+        *_rare_classes(dataset),
+        *_placeholders(dataset, reader),
+    ]
 
 
 def _target_copies(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
@@ -53,6 +57,19 @@ def _identifiers(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
             what = "may be no feature" if found.kind == "unclear" else "only tells rows apart"
             yield Finding(
                 "identifier-column", f"{column_names([found.column])} {what}: {found.evidence}. {remedy}"
+            )
+
+
+def _placeholders(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
+    numbers = dataset.schema.numbers if dataset.schema else ()
+    in_features = {number.name: number.placeholder for number in numbers if number.placeholder is not None}
+    taken = "It was taken to mean missing. If it is a real value, name the column in keep (--keep)."
+    given = "Your model was given it as a number. If it means missing, empty those cells."
+    for marks, fate in (dataset.placeholders, taken), (in_features, taken if reader.encoded else given):
+        for value in dict.fromkeys(marks.values()):
+            names = column_names(name for name in marks if marks[name] == value)
+            yield Finding(
+                "placeholder-value", f"{value:g} recurs in {names}, far from all other values. {fate}"
             )
 
 

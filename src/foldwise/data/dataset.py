@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from foldwise.data.features import (
     is_sparse,
     take,
 )
-from foldwise.data.labels import read_target
+from foldwise.data.labels import read_target, without_placeholders
 from foldwise.data.pictures import Pictures
 from foldwise.data.schema import Schema
 from foldwise.data.screening import (
@@ -77,6 +77,8 @@ class Dataset:
     """The features with their text typed, if they are a table."""
     reconstructs: bool = False
     """Whether the targets are the features, as an autoencoder's are."""
+    placeholders: dict[Any, float] = field(default_factory=dict)
+    """By target, the number that was taken to mean unknown."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -95,6 +97,8 @@ def make_dataset(
         raise InputError("X has no rows.")
     if (found := len(next(iter(given.targets.values())))) != rows:
         raise InputError(f"X has {rows:,} rows but y has {found:,}. Give one target for each row.")
+    given = without_placeholders(given, keep := _as_names(keep))
+    keep = [name for name in keep if name not in given.targets]
     positions, target = read_target(given, task, predicts, positive)
     features, notes = given.features, given.notes
     if len(positions) < rows:
@@ -112,10 +116,10 @@ def make_dataset(
             tidied = tidy(table.reset_index(drop=True))
             table, notes = tidied.frame, notes + tidied.notes
         is_frame = isinstance(features, pd.DataFrame)
-        keep = {column_named(name, table) for name in _as_names(keep)}
+        keep = {column_named(name, table) for name in keep}
         schema, matrix, columns = _understand(table, target, keep, is_frame)
     elif is_sparse(features):
-        matrix, columns = _understand_sparse(features, target, set(_as_names(keep)))
+        matrix, columns = _understand_sparse(features, target, set(keep))
     elif is_numeric(features):
         matrix = as_matrix(features)
     else:
@@ -151,6 +155,7 @@ def make_dataset(
         paths=given.paths,
         table=table,
         reconstructs=columns.reconstructs,
+        placeholders=given.placeholders,
     )
 
 
@@ -172,7 +177,7 @@ def _understand(
 
     def code(unusable: list[Unusable]) -> tuple[Schema, np.ndarray]:
         usable = table.drop(columns=[found.column for found in unusable]) if unusable else table
-        schema = Schema.of(usable, categories=numeric_codes(usable) if is_frame else frozenset())
+        schema = Schema.of(usable, categories=numeric_codes(usable) if is_frame else frozenset(), keep=keep)
         return schema, schema.matrix(usable)
 
     # A lone column is the feature, whatever it looks like.

@@ -1,11 +1,13 @@
 """`y` becomes a `Target`: its task, its classes in their order, and the positive one."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
+from foldwise.data.placeholders import find_unknown_mark
 from foldwise.data.quantities import FEW_VALUES, GRADES, is_quantity
 from foldwise.data.sources import Given
 from foldwise.data.tables import tidy
@@ -17,26 +19,22 @@ MOST_INCOMPLETE = 0.1
 """The share of rows that may be left out for lacking only some of their targets."""
 ROUNDING = 0.011
 """How far from 1 the probabilities of a soft label may sum."""
-HIGHEST_PLACEHOLDER = -99
 
 _POSITIVE_WORDS = {"1", "+1", "true", "yes", "y", "positive", "pos"}
 
 
-def without_placeholders(given: Given) -> Given:
-    """A number such as −999 or torch's −100, where no other target is negative, stands for missing."""
-    targets, notes = dict(given.targets), given.notes
-    for name, column in given.targets.items():
-        if column.dtype.kind not in "if" or not len(column):
-            continue
-        mark = np.fmin.reduce(column)
-        if not mark <= HIGHEST_PLACEHOLDER or mark % 1:
-            continue
-        others = column[column > mark]
-        is_usual = mark == -100 or set(f"{-mark:.0f}") == {"9"}
-        if len(others) and 0 <= others.min() < others.max() and (is_usual or (column == mark).sum() >= 5):
-            targets[name] = np.where(column == mark, None, column)
-            notes += (f"{mark:g} in {name} is taken to mean unknown; name the task to keep it as a value.",)
-    return replace(given, targets=targets, notes=notes)
+def without_placeholders(given: Given, keep: Collection[Any]) -> Given:
+    """With the targets that are marked as unknown made missing, unless their name is in `keep`."""
+    marks = {
+        name: mark
+        for name, column in given.targets.items()
+        if name not in keep and column.dtype.kind in "if" and len(column)
+        if (mark := find_unknown_mark(column)) is not None
+    }
+    known = {
+        name: np.where(given.targets[name] == mark, None, given.targets[name]) for name, mark in marks.items()
+    }
+    return replace(given, targets=given.targets | known, placeholders=marks)
 
 
 def read_target(

@@ -54,7 +54,7 @@ class Reader:
             X = self.pictures.read(paths)
             X = as_torch_images(X) if self.torch_images else X
         if is_torch_dataset(X):
-            X = read_samples(X)[0]
+            X = read_samples(X, shape=self.shape)[0]
         features = as_features(X.frame if isinstance(X, Table) else X, isinstance(self.shape, list | dict))
         if count_rows(features) == 0:
             raise InputError("X has no rows.")

@@ -28,6 +28,12 @@ def is_torch_dataset(X: Any) -> bool:
     return is_torch or _stream_name(X) is not None
 
 
+def loader_batch_size(X: Any) -> int | None:
+    """None unless X is a DataLoader that makes batches of its own. One row at a time is torch's default."""
+    size = getattr(X, "batch_size", None) if is_torch_dataset(X) else None
+    return None if size == 1 else size
+
+
 def _stream_name(X: Any) -> str | None:
     return next((_STREAMS[base.__name__] for base in type(X).__mro__ if base.__name__ in _STREAMS), None)
 

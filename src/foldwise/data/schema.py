@@ -3,6 +3,7 @@
 This is only a change of notation. All that is learned from the values is learned per fit, in `encoding`.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.features import as_matrix, is_numeric, numbers_of
+from foldwise.data.placeholders import find_placeholder, may_hold_placeholder
 from foldwise.data.tables import cells
 from foldwise.errors import InputError
 
@@ -24,6 +26,8 @@ class Number:
     offset: float = 0.0
     """Taken off large values that vary little, whose differences float32 would lose."""
     has_gaps: bool = False
+    placeholder: float | None = None
+    """A value that stands for a gap."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,10 @@ class Schema:
     categories: tuple[Category, ...] = ()
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, categories: frozenset = frozenset()) -> "Schema":
-        """Columns named in `categories` are taken as such even if they hold numbers."""
+    def of(
+        cls, frame: pd.DataFrame, categories: frozenset = frozenset(), keep: Collection[Any] = ()
+    ) -> "Schema":
+        """Columns in `categories` are such even if they hold numbers. Those in `keep` have no placeholder."""
         kinds = {
             name: "category" if name in categories else kind_of(dtype) for name, dtype in frame.dtypes.items()
         }
@@ -56,7 +62,7 @@ class Schema:
             kind: [name for name in kinds if kinds[name] == kind] for kind in ("number", "date", "category")
         }
         return cls(
-            _describe_numbers(_select(frame, named["number"])),
+            _describe_numbers(_select(frame, named["number"]), keep),
             tuple(_describe_date(name, _days(frame[name])) for name in named["date"]),
             tuple(Category(name, tuple(sorted(set(_levels(frame[name])[1])))) for name in named["category"]),
         )
@@ -95,6 +101,10 @@ class Schema:
         return codes
 
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
+        for number in self.numbers:
+            if number.placeholder is not None:
+                frame = frame.copy(deep=False)
+                frame[number.name] = frame[number.name].mask(frame[number.name] == number.placeholder)
         numbers = _select(frame, [number.name for number in self.numbers])
         if not is_numeric(numbers) or any(number.offset for number in self.numbers):
             columns = [_to_numbers(number, numbers[number.name]) for number in self.numbers]
@@ -133,16 +143,21 @@ def _extremes(pick: np.ufunc, values: np.ndarray) -> np.ndarray:
     return pick.reduce(values).astype(float)
 
 
-def _describe_numbers(frame: pd.DataFrame) -> tuple[Number, ...]:
+def _describe_numbers(frame: pd.DataFrame, keep: Collection[Any]) -> tuple[Number, ...]:
     values = numbers_of(frame)
     if values.size == 0:
         return ()
     low, high = _extremes(np.minimum, values), _extremes(np.maximum, values)
     gaps = np.isnan(low)
     low[gaps], high[gaps] = np.fmin.reduce(values[:, gaps]), np.fmax.reduce(values[:, gaps])
+    marks: list[float | None] = [None] * len(low)
+    for index in np.flatnonzero(may_hold_placeholder(low, high)):
+        if frame.columns[index] not in keep:
+            marks[index] = find_placeholder(values[:, index])
+            gaps[index] |= marks[index] is not None
     with np.errstate(invalid="ignore"):
         offsets = np.where((np.abs(low) > 1e3 * (high - low)) & (high > low), low, 0.0)
-    return tuple(map(Number, frame.columns, offsets.tolist(), gaps.tolist()))
+    return tuple(map(Number, frame.columns, offsets.tolist(), gaps.tolist(), marks))
 
 
 def _to_numbers(number: Number, column: pd.Series) -> pd.Series:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -33,6 +33,8 @@ class Given:
     target_is_guessed: bool = False
     folds: pd.Series | None = None
     target_is_column: bool = False
+    placeholders: dict[Any, float] = field(default_factory=dict)
+    """By target, the number that was taken to mean unknown."""
 
 
 @dataclass(frozen=True)
