@@ -227,3 +227,12 @@ def test_weights_and_groups_follow_metadata_routing(blobs):
 def test_unlabelled_rows_are_not_scored_as_a_class(blobs):
     with pytest.raises(fw.InputError, match="unlabelled"):
         fw.cross_validate(SelfTrainingClassifier(LogisticRegression()), blobs[0], blobs[1] - 1)
+
+
+def test_soft_labels_are_learned_or_refused(blobs):
+    X = blobs[0]
+    soft = np.exp(X[:, :3] / 2) / np.exp(X[:, :3] / 2).sum(axis=1, keepdims=True)
+    result = fw.cross_validate(LogisticRegression(tol=1e-6), X, soft, cv=2, n_jobs=1)
+    np.testing.assert_allclose(result.predict_proba(X), soft, atol=0.04)
+    with pytest.raises(fw.InputError, match="soft labels"):
+        fw.cross_validate(KNeighborsClassifier(), X, soft)

@@ -1,7 +1,8 @@
-"""Delimited text: every test runs through both the reader for small files and the one for large files."""
+"""Delimited text: every test reads its file both at once and in small blocks, as a large file is read."""
 
 import bz2
 import csv
+import datetime
 import gzip
 import io
 import lzma
@@ -23,11 +24,13 @@ EXPECTED = {"city": ["Köln", "Oslo", "Málaga"], "size": [1.5, -2.25, 1300.5], 
 @pytest.fixture(params=["small", "large"])
 def read(request, tmp_path, monkeypatch):
     if request.param == "large":
-        monkeypatch.setattr(delimited, "BULK_BYTES", 0)
+        monkeypatch.setattr(delimited, "_CHARACTERS_PER_COLUMN", 1)
 
     def write_and_read(content, name="table.csv", **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
+        if request.param == "large":
+            monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", max(1, len(content) // 8))
         return read_table(path, **options)
 
     return write_and_read
@@ -54,7 +57,7 @@ def assert_clean(table):
         CLEAN.replace("4000", "4000.0"),
         CLEAN.replace("3\n", "3,\n"),
         "# " + CLEAN,
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
     ],
 )
 def test_spellings_of_the_same_table(read, content):
@@ -67,6 +70,7 @@ def test_spellings_of_the_same_table(read, content):
 @pytest.mark.parametrize(
     ("content", "note"),
     [
+        (CLEAN.encode("cp1252"), "encoding was taken to be cp1252"),
         ("Sales report\n\n" + CLEAN, "above the table was skipped (line 1)"),
         ("Report,,\nExported,2024-01-31,\n" + CLEAN, "(lines 1 to 2)"),
         (",measures,measures\n" + CLEAN, "above the table"),
@@ -106,6 +110,29 @@ def test_compressed_files(read, suffix, compress):
 @pytest.mark.parametrize("word", ["Жизнь Бибигуль", "练稽枷窟"])
 def test_valid_utf8_is_never_taken_for_another_encoding(read, word):
     assert read(f"name,x\n{word},1\nBob,2\n").frame["name"][0] == word
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        ("cp1252", "£5"),
+        ("cp1252", "°C"),
+        ("cp1252", "São João"),
+        ("cp1251", "Москва"),
+        ("gbk", "酒精灰分色调"),
+    ],
+)
+def test_older_encodings_are_recognised(read, encoding, word):
+    assert list(read(f"{word} a,x\nBob,1\nAnn,2\n".encode(encoding)).frame) == [f"{word} a", "x"]
+
+
+def test_encoding_option_settles_the_encoding(read):
+    content = "city,x\nŁódź,1\nBrno,2\n".encode("cp1250")
+    table = read(content, encoding="windows-1250")
+    assert (table.frame["city"][0], table.notes) == ("Łódź", ())
+    for encoding, message in ("utf-8", "not utf-8 throughout"), ("polish", "no text encoding"):
+        with pytest.raises(InputError, match=message):
+            read(content, encoding=encoding)
 
 
 def test_a_windows_character_far_into_the_file(read):
@@ -151,6 +178,7 @@ LONG = "a,b,c\n" + "".join(f"{row},{row}.5,x\n" for row in range(300))
     [
         (LONG + "1,2\n3,4,x\n", "line 302 has 2 fields where the table has 3"),
         (LONG + "1,2,x,y\n", "line 302 has 4 fields"),
+        (LONG + '1,"2,x"\n', "line 302 has 2 fields"),
         ("1,2\n3,4,5\n6,7,8\n9,1,2\n", "line 1 has 2 fields"),
         (LONG + '1,2,"x\n3,4,y\n', "line 302 cannot be split"),
         (LONG + '\n1,2,"x\ny"\n1,oops,x\n', "'b' holds numbers, except for 'oops' in line 305"),
@@ -160,7 +188,7 @@ LONG = "a,b,c\n" + "".join(f"{row},{row}.5,x\n" for row in range(300))
         ("a,b\n", "no rows"),
         (bytes(100), "not text"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_faults_are_named(read, content, message):
     with pytest.raises(InputError, match=message):
@@ -174,8 +202,15 @@ def test_a_code_far_into_a_column_is_not_mangled(read, code):
     assert "'a' was kept as text" in table.notes[0]
 
 
+def test_a_limit_far_into_a_column_is_a_number(read):
+    table = read(LONG + "1,>1000,x\n")
+    assert table.frame["b"].tolist()[-2:] == [299.5, 1000]
+    assert "'>1000' read as the limit" in table.notes[0]
+
+
 def test_missing_marks_among_numbers(read):
-    frame = read(LONG + "NA,?,x\n,#DIV/0!,x\n").frame
+    frame = (table := read(LONG + "NA,?,x\n,#DIV/0!,x\n")).frame
+    assert "Column 'a' had 'NA' read as missing." in table.notes
     np.testing.assert_array_equal(frame[["a", "b"]].tail(3), [[299, 299.5], [np.nan] * 2, [np.nan] * 2])
 
 
@@ -207,7 +242,7 @@ ROWS = st.tuples(
     st.floats(allow_nan=False, allow_infinity=False),
     WORDS,
     st.booleans(),
-    st.dates(),
+    st.dates() if pd.__version__ >= "3" else st.dates(datetime.date(1678, 1, 1), datetime.date(2261, 1, 1)),
 )
 
 

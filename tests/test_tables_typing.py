@@ -8,6 +8,8 @@ from foldwise.data.tables import find_column, tidy
 from foldwise.errors import InputError
 
 NAN = np.nan
+TICKETS = [f"{'V' * (row % 3 == 0)}{row + 100}" for row in range(60)]
+ASSAYS = [f"{row / 7:.2f}" for row in range(60)]
 DAYS = pd.to_datetime(["2024-01-31", "2024-02-03"]).as_unit("us")
 
 
@@ -34,6 +36,12 @@ DAYS = pd.to_datetime(["2024-01-31", "2024-02-03"]).as_unit("us")
         (["NA", "EU", "APAC"], ["NA", "EU", "APAC"]),
         (["00123", "45"], ["00123", "45"]),
         (["1.2.10", "1.3.11"], ["1.2.10", "1.3.11"]),
+        (["<0.3", "0.5", "1.25", "7", "> 100", "≤0.1"], [0.3, 0.5, 1.25, 7, 100, 0.1]),
+        (["<0,3 mg"] * 9 + ["0,5 mg", "1,25 mg", "7 mg"], [0.3] * 9 + [0.5, 1.25, 7]),
+        ([*range(60, 90), "90+"] * 3, [*range(60, 91)] * 3),
+        (["<30", ">=30", "<30"], ["<30", ">=30", "<30"]),
+        (["<18", "18-65", ">65"], ["<18", "18-65", ">65"]),
+        (TICKETS, TICKETS),
         (["1", "2", "3+"] * 4, ["1", "2", "3+"] * 4),
         (pd.Categorical([1, 2]), ["1", "2"]),
         (pd.array([1, None], dtype="Int64"), [1, NAN]),
@@ -56,6 +64,10 @@ def test_words_read_as_missing_are_noted():
     ("cells", "message"),
     [
         (["1", "2", "tall", "4"], "'tall' in the row at position 2"),
+        (ASSAYS + ["n.d."] * 90, "'n.d.' in the row at position 60"),
+        ([*ASSAYS, "<0.3", *["<LOD"] * 20], "'<LOD'"),
+        ([f"{value} kg" for value in ASSAYS] + ["trace"] * 20, "'trace'"),
+        (ASSAYS + [f"{value}*" for value in ASSAYS[:20]], r"'0\.00\*'"),
         (["2024-01-31", "2024-02-30", "2024-03-01"], "holds dates, except for '2024-02-30'"),
         (["01/02/2024", "03/04/2024"], "pandas.to_datetime"),
         (["1,234", "5,678"], "decimal mark or a thousands mark"),
@@ -64,6 +76,10 @@ def test_words_read_as_missing_are_noted():
 def test_doubtful_columns_are_refused(cells, message):
     with pytest.raises(InputError, match=message):
         tidy(pd.DataFrame({"x": cells}))
+
+
+def test_a_few_new_rows_of_a_measured_column_are_numbers():
+    assert tidy(pd.DataFrame({"x": ["<0.3"]}), measured=True).frame["x"].tolist() == [0.3]
 
 
 def test_tidy_keeps_names_rows_and_its_argument():

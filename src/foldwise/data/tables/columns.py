@@ -11,6 +11,8 @@ from foldwise.data.tables import cells, numerals
 from foldwise.data.tables.values import Conventions, Reading, Words, read_words
 
 _PROBED_CELLS = 200
+_TEXT = pd.Series([""]).dtype
+"""`str` from pandas 3 on, and `object` before."""
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,19 @@ def type_column(
 
     if reading.values is None:
         marks = cells.marks_among_words(words)
-        text = np.array([None if word in marks else word for word in words], dtype=object)
-        values = pd.Series(text[codes], dtype="str")
+        text = np.array([np.nan if word in marks else word for word in words], dtype=object)
+        values = pd.Series(text[codes], dtype=_TEXT)
     else:
         marks = set(filter(cells.is_missing, words))
         values = pd.Series(_spread(reading.values, present, len(words))[codes], copy=False)
         if marks and reading.values.dtype == bool:
             notes.append("was read with 1 for true and 0 for false, because of missing values")
-    if marks := marks - {""}:
-        notes.append(f"had {' and '.join(map(repr, sorted(marks)))} read as missing")
-    return Typed(values, tuple(notes))
+    return Typed(values, (*notes, *note_on_marks(marks)))
+
+
+def note_on_marks(marks: set[str]) -> list[str]:
+    written = sorted(marks - {""})
+    return [f"had {' and '.join(map(repr, written))} read as missing"] if written else []
 
 
 def _already_typed(column: pd.Series) -> Typed | None:

@@ -23,6 +23,7 @@ _WITH_UNIT = re.compile(
     r"(?P<sign>-?)(?P<before>[$€£¥₹]?) ?(?P<number>[-+]?[\d.,' ]*\d)"
     r"(?P<after> ?[%$€£¥₹]| ?°[CF]?|[kmc]?[gm]| [^\W\d]\S{0,7}|)"
 )
+_LIMIT_SIGN = re.compile(r"^[<>≤≥]=? ?(?=\D?[.,]?\d)|(?<=\d) ?\+$")
 _LEADING_ZERO = re.compile(r"0\d+")
 _INTEGER = re.compile(r"[-+]?\d+", re.ASCII)
 
@@ -46,23 +47,36 @@ def _with_plain_signs(word: str) -> str:
 
 def decimal_mark_shown(words: Iterable[str]) -> str | None:
     """The one decimal mark that words such as 0.5 or 2,25 prove, if there is one."""
-    marked = [word for word in words if "." in word or "," in word]
+    marked = list({word for word in words if "." in word or "," in word})
+    if not any("," in word for word in marked):
+        proofs = (
+            np.isnan(parse_numbers([word], ",")) > np.isnan(parse_numbers([word], ".")) for word in marked
+        )
+        return "." if any(proofs) else None
     with_point, with_comma = (~np.isnan(parse_numbers(marked, mark)) for mark in ".,")
     point, comma = (with_point & ~with_comma).any(), (with_comma & ~with_point).any()
     return None if point == comma else "." if point else ","
 
 
 def split_unit(words: Sequence[str]) -> tuple[Sequence[str], str]:
-    """Take off a unit or currency sign if every word has the same one."""
+    """Take off a unit or currency sign if every word with a digit has the same one."""
     numbers, units = [], set()
     for word in words:
+        if not any(map(str.isdigit, word)):
+            numbers.append(word)
+            continue
         match = _WITH_UNIT.fullmatch(word)
         unit = (match["before"] + match["after"]).strip() if match else ""
         units.add(unit)
         if not match or not unit or len(units) > 1:
             return words, ""
         numbers.append(match["sign"] + match["number"])
-    return numbers, units.pop()
+    return numbers, "".join(units)
+
+
+def without_limit_sign(word: str) -> str:
+    """The limit itself, for a value that is only known to lie beyond it, as in <0.3, ≥100 or 90+."""
+    return _LIMIT_SIGN.sub("", word) if word[:1] in "<>≤≥" or word.endswith("+") else word
 
 
 def code_with_leading_zero(words: Sequence[str]) -> str | None:

@@ -17,9 +17,9 @@ from foldwise.data.tables.values import Conventions
 from foldwise.errors import InputError
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_TYPED_READERS = {
+_JSON = {".jsonl", ".ndjson", ".json"}
+_BINARY_READERS = {
     **dict.fromkeys((".parquet", ".pq"), typed_files.read_parquet),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), typed_files.read_json_lines),
     **dict.fromkeys((".npy", ".npz"), typed_files.read_numpy),
 }
 
@@ -31,11 +31,12 @@ def read_table(
     decimal: str | None = None,
     day_first: bool | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
     text_columns: Collection[str] = (),
 ) -> Table:
     """Read a CSV, Excel, Parquet, JSON Lines or NumPy file as typed columns.
 
-    `header`, `decimal` ("." or ","), `day_first` and `sheet` settle what the file leaves open.
+    `header`, `decimal` ("." or ","), `day_first`, `sheet` and `encoding` settle what the file leaves open.
     `text_columns` stay text whatever they hold.
     """
     path = Path(path)
@@ -46,17 +47,23 @@ def read_table(
         raise InputError(f"--decimal takes '.' or ',', not {decimal!r}.")
     if sheet is not None and suffix not in _WORKBOOKS:
         raise InputError(f"{path} is not a workbook, so it has no sheets. Leave out --sheet.")
-    if header is not None and suffix in _TYPED_READERS:
+    if header is not None and suffix in {*_JSON, *_BINARY_READERS}:
         raise InputError(f"A {suffix} file has no header row. Leave out --header and --no-header.")
+    if encoding is not None and suffix in {*_WORKBOOKS, *_BINARY_READERS}:
+        raise InputError(f"A {suffix} file is not plain text. Leave out --encoding.")
     try:
-        if suffix in _TYPED_READERS:
-            raw = _TYPED_READERS[suffix](path)
+        if suffix in _BINARY_READERS:
+            raw = _BINARY_READERS[suffix](path)
+        elif suffix in _JSON:
+            raw = typed_files.read_json_lines(path, encoding)
         elif suffix in _WORKBOOKS:
             raw = read_spreadsheet(path, header, sheet)
         else:
-            raw = read_delimited(path, header, decimal, text_columns)
+            raw = read_delimited(path, header, decimal, encoding, text_columns)
     except UnicodeError as error:
-        raise InputError(f"{path} mixes text encodings. Save it again as UTF-8.") from error
+        raise InputError(
+            f"{path} is not {encoding or 'in one encoding'} throughout. Save it as UTF-8, or give --encoding."
+        ) from error
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read ({error}). Check that it is whole and readable.") from error
     if not raw.columns or not len(raw.lines):

@@ -1,10 +1,9 @@
-"""Split delimited text into rows that know their line."""
+"""The rows of delimited text with their lines, for finding its layout and naming its faults."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 
 from foldwise.data.tables.layout import Row
 from foldwise.errors import InputError
@@ -34,10 +33,9 @@ def _share_alike(lines: Sequence[str], separator: str) -> float:
 
 
 def read_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
-    """Every row from `first_line` on, empty ones included."""
-    lines = islice(lines, first_line - 1, None)
+    """Every row, empty ones included. `first_line` is the number of the first of these lines."""
     if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
+        lines = map(with_plain_spaces, lines)
     # Strict, or one unclosed quote would swallow the rows after it.
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = first_line
@@ -54,6 +52,10 @@ def read_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iter
         ) from error
 
 
+def with_plain_spaces(line: str) -> str:
+    return line.replace("\t", " ").strip()
+
+
 def is_empty(row: Row) -> bool:
     return not any(map(str.strip, row.cells))
 
@@ -62,11 +64,9 @@ def filled_width(cells: Sequence[str]) -> int:
     return next((width for width in range(len(cells), 0, -1) if cells[width - 1].strip()), 0)
 
 
-def fitted(row: Row, needed: int, width: int) -> list[str]:
-    """The row's `width` cells. Only empty ones, after the first `needed`, may be absent or extra."""
-    cells = list(row.cells)
-    if len(cells) == width:
-        return cells
+def check_width(row: Row, needed: int, width: int) -> None:
+    """Only empty cells, after the first `needed`, may be absent or extra."""
+    cells = row.cells
     if not is_empty(row) and (len(cells) < needed or filled_width(cells) > width):
         advice = (
             "Add the missing ones" if len(cells) < needed else "Put quotes around values with a separator"
@@ -75,4 +75,3 @@ def fitted(row: Row, needed: int, width: int) -> list[str]:
             f"The row in line {row.line} has {len(cells)} field{'s' * (len(cells) > 1)} where the table has "
             f"{needed}; it starts with {cells[0][:40]!r}. {advice}, or remove the line."
         )
-    return cells[:width] + [""] * (width - len(cells))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.tables import names, numerals
-from foldwise.data.tables.columns import type_column
+from foldwise.data.tables.columns import note_on_marks, type_column
 from foldwise.data.tables.values import Conventions
 
 _ROWS_SHOWING_DECIMAL_MARK = 200
@@ -37,14 +37,19 @@ class RawTable:
     notes: tuple[str, ...] = ()
     decimal: str | None = None
     point_may_group: bool = False
+    marks: Sequence[set[str]] = ()
+    """For each column, the words that the reader has already taken for missing."""
 
 
-def tidy(frame: pd.DataFrame) -> Table:
-    """Type a DataFrame's text columns as a file's would be. Names, index and rows stay as they are."""
+def tidy(frame: pd.DataFrame, measured: bool = False) -> Table:
+    """Type a DataFrame's text columns as a file's would be. Names, index and rows stay as they are.
+
+    `measured` says that no column holds categories, which a few rows may not show.
+    """
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
         return Table(frame.copy(deep=False), has_header=True, notes=())
     columns = [column.reset_index(drop=True) for _, column in frame.items()]
-    conventions = Conventions(decimal=_decimal_mark_shown(columns), from_file=False)
+    conventions = Conventions(decimal=_decimal_mark_shown(columns), from_file=False, measured=measured)
     labels = [str(label) for label in frame.columns]
     typed, notes = _typed_frame(labels, columns, conventions, lambda row: f"the row at position {row}", ())
     typed.index, typed.columns = frame.index, frame.columns
@@ -68,7 +73,7 @@ def from_raw(raw: RawTable, conventions: Conventions, text_columns: Collection[s
         point_may_group=raw.point_may_group,
     )
     frame, column_notes = _typed_frame(
-        labels, raw.columns, conventions, lambda row: f"{raw.unit} {raw.lines[row]}", text_columns
+        labels, raw.columns, conventions, lambda row: f"{raw.unit} {raw.lines[row]}", text_columns, raw.marks
     )
     frame.columns = pd.Index(labels)
     return Table(frame, has_header=raw.header is not None, notes=notes + column_notes)
@@ -80,6 +85,7 @@ def _typed_frame(
     conventions: Conventions,
     place: Callable[[int], str],
     text_columns: Collection[str],
+    marks: Sequence[set[str]] = (),
 ) -> tuple[pd.DataFrame, tuple[str, ...]]:
     as_text = {names.folded(name) for name in text_columns}
     values = {}
@@ -87,7 +93,7 @@ def _typed_frame(
     for position, (label, column) in enumerate(zip(labels, columns, strict=True)):
         typed = type_column(label, column, conventions, place, as_text=names.folded(label) in as_text)
         values[position] = typed.values
-        for note in typed.notes:
+        for note in (*typed.notes, *note_on_marks(marks[position] if marks else set())):
             noted[note].append(label)
     return pd.DataFrame(values, copy=False), tuple(_sentence(*item) for item in noted.items())
 

@@ -43,6 +43,7 @@ def trimmed(raw: RawTable) -> RawTable:
         raw,
         header=raw.header and [header[i] for i in used],
         columns=[columns[i] for i in used],
+        marks=raw.marks and [raw.marks[i] for i in used],
         lines=raw.lines[keep],
         notes=tuple(notes),
     )

@@ -10,7 +10,7 @@ import pandas as pd
 
 from foldwise.data.tables import database, names
 from foldwise.data.tables.table import RawTable
-from foldwise.data.tables.text import text_opener
+from foldwise.data.tables.text import TextFile
 from foldwise.errors import InputError
 
 _TARGET_ARRAYS = ("y", "target", "targets", "label", "labels")
@@ -32,8 +32,8 @@ def read_parquet(path: Path) -> RawTable:
     return RawTable(list(frame.columns.drop(index)), columns, np.arange(1, len(frame) + 1), notes=notes)
 
 
-def read_json_lines(path: Path) -> RawTable:
-    with text_opener(path)() as text:
+def read_json_lines(path: Path, encoding: str | None = None) -> RawTable:
+    with (file := TextFile.at(path, encoding)).open() as text:
         records = {number: _record(line, number) for number, line in enumerate(text, start=1) if line.strip()}
     if len(records) == 1 and path.name.lower().endswith(".json"):
         raise InputError(
@@ -42,7 +42,7 @@ def read_json_lines(path: Path) -> RawTable:
         )
     header = list(dict.fromkeys(key for record in records.values() for key in record))
     columns = [pd.Series([record.get(key) for record in records.values()], dtype=object) for key in header]
-    return RawTable(header, columns, np.array(list(records)), "line")
+    return RawTable(header, columns, np.array(list(records)), "line", file.notes)
 
 
 def _record(line: str, number: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Decide what the distinct words of a column are: booleans, numbers, dates, times of day or just words."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from foldwise.errors import InputError
 _PROBED_WORDS = 200
 _MOST_STRAY_WORDS = 10
 _MOST_LEVELS_OF_A_SCALE = 12
+_CODE = re.compile(r"[^\W\d]\d|\d[^\W\d]")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Conventions:
     from_file: bool = True
     # Files separated by semicolons mostly come from places where 1.234 is a whole number.
     point_may_group: bool = False
+    # Whether the columns are known not to hold categories.
+    measured: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ def read_words(found: Words, conventions: Conventions) -> Reading:
     probe = words[:: max(1, len(words) // _PROBED_WORDS)]
     if not any(character.isdigit() for word in probe for character in word):
         return Reading(None)
-    bare, _ = numerals.split_unit(probe)
+    bare, _ = numerals.split_unit([numerals.without_limit_sign(word) for word in probe])
     as_numbers = max(_count(numerals.parse_numbers(bare, mark)) for mark in ".,")
     as_dates = max(_count(dates.parse_dates(probe, day_first=order)) for order in (True, False))
     as_times = _count(dates.parse_hours(probe))
@@ -70,7 +74,9 @@ def _count(values: np.ndarray) -> int:
 
 
 def _read_numbers(found: Words, conventions: Conventions) -> Reading:
-    words, unit = numerals.split_unit(found.words)
+    bare = [numerals.without_limit_sign(word) for word in found.words]
+    is_limit = np.array([word != given for word, given in zip(bare, found.words, strict=True)])
+    words, unit = numerals.split_unit(bare)
     if code := numerals.code_with_leading_zero(words):
         return Reading(None, f"was kept as text, because of leading zeros as in {code!r}")
     readings = {mark: numerals.parse_numbers(words, mark) for mark in ".,"}
@@ -86,13 +92,20 @@ def _read_numbers(found: Words, conventions: Conventions) -> Reading:
                 f"or a thousands mark. {remedy if conventions.from_file else 'Convert it to numbers first.'}"
             )
     numbers = readings[decimal]
+    if is_limit.any() and not (conventions.measured or _are_measurements(numbers, ~is_limit, found)):
+        return _mixed(found, is_limit | np.isnan(numbers), "numbers")
     if np.isnan(numbers).any():
         either = ~np.isnan(readings["."]) | ~np.isnan(readings[","])
         if either.all():
             raise _stray_error(found, np.isnan(numbers), f"numbers with the decimal mark {decimal!r}")
+        if _are_measurements(numbers, ~is_limit, found) and _are_marks(np.isnan(numbers), found):
+            raise _stray_error(found, np.isnan(numbers), "numbers")
         return _mixed(found, np.isnan(numbers), "numbers")
     if np.abs(numbers).max() >= numerals.EXACT_INTEGER_LIMIT and numerals.are_integers(words):
         return Reading(None, "was kept as text, because of whole numbers too long to compute with")
+    if is_limit.any():
+        example, count = found.words[is_limit.argmax()], found.counts[is_limit].sum()
+        return Reading(numbers, f"had values such as {example!r} read as the limit itself ({count:,} in all)")
     if unit:
         return Reading(numbers, f"was read as numbers in {unit!r}")
     if decimal == "," and any("," in word for word in words):
@@ -101,6 +114,24 @@ def _read_numbers(found: Words, conventions: Conventions) -> Reading:
     if any(thousands in word for word in words):
         return Reading(numbers, f"was read with {thousands!r} between thousands")
     return Reading(numbers, "" if conventions.from_file else "was converted from text to numbers")
+
+
+def _are_measurements(numbers: np.ndarray, exact: np.ndarray, found: Words) -> bool:
+    """A scale such as 1, 2, 3+ has a few whole numbers, each many times."""
+    exact = exact & ~np.isnan(numbers)
+    if exact.sum() > _MOST_LEVELS_OF_A_SCALE:
+        return True
+    is_varied = 2 * exact.sum() > found.counts[exact].sum() or (numbers[exact] % 1).any()
+    return bool(exact.sum() > 2 and is_varied)
+
+
+def _are_marks(stray: np.ndarray, found: Words) -> bool:
+    """Whether the words that are no numbers are remarks, as "n.d." and "1.5*" are, and not codes like V57."""
+    words = [found.words[index] for index in np.flatnonzero(stray)]
+    kinds = {re.sub(r"[-\d.,]*\d", "", word) for word in words}
+    return (
+        len(kinds) <= _MOST_STRAY_WORDS and len(words) < (~stray).sum() and not any(map(_CODE.search, words))
+    )
 
 
 def _read_dates(found: Words, conventions: Conventions) -> Reading:
@@ -152,5 +183,6 @@ def _stray_error(found: Words, stray: np.ndarray, kind: str) -> InputError:
     more = f" and {others:,} more" if others else ""
     return InputError(
         f"Column {found.column!r} holds {kind}, except for {found.cite(int(stray.argmax()))}{more}. "
-        "Correct such values, or leave them empty if they are missing."
+        "Correct such values, or leave them empty if they are missing. If the column holds categories, "
+        "make it categorical or name it in read_table's text_columns."
     )
