@@ -18,6 +18,7 @@ from skorch.callbacks import Checkpoint, LoadInitState
 from torch import nn
 
 import foldwise as fw
+from foldwise.engines.sklearn.pretrained import checked_transformer
 
 
 def run(model, X, y, **options):
@@ -69,6 +70,13 @@ def test_parts_that_stay_fitted_are_refused_unless_pretrained(noise, name):
     with pytest.raises(fw.InputError, match=r"frozen.*pretrained=True"):
         run(model, *noise)
     assert score(model, *noise, pretrained=True) > 0.75
+
+
+def test_a_frozen_transformer_is_refused_as_preprocessing(noise):
+    frozen = make_pipeline(StandardScaler(), FrozenEstimator(SelectKBest(k=20).fit(*noise)))
+    with pytest.raises(fw.InputError, match=r"frozen.*pretrained=True"):
+        checked_transformer(frozen, pretrained=False)
+    assert score(LogisticRegression(), *noise, preprocess=checked_transformer(frozen, pretrained=True)) > 0.75
 
 
 def test_a_fitted_pipeline_with_a_warm_start_begins_afresh(noise):

@@ -114,20 +114,20 @@ _SETTINGS = {
     **{
         path: _backend_flag(path, *defaults)
         for path, defaults in {
-            "cudnn.enabled": [True],
-            "cudnn.benchmark": [False],
-            "cudnn.deterministic": [False],
-            "cudnn.allow_tf32": [True],
-            "mkldnn.enabled": [True],
-            "mkldnn.deterministic": [False],
-            "cuda.matmul.allow_fp16_reduced_precision_reduction": [True],
-            "cuda.matmul.allow_bf16_reduced_precision_reduction": [True],
+            "cudnn.enabled": (True,),
+            "cudnn.benchmark": (False,),
+            "cudnn.deterministic": (False,),
+            "cudnn.allow_tf32": (True,),
+            "mkldnn.enabled": (True,),
+            "mkldnn.deterministic": (False,),
+            "cuda.matmul.allow_fp16_reduced_precision_reduction": (True,),
+            "cuda.matmul.allow_bf16_reduced_precision_reduction": (True,),
             # Last, because the older precision settings above write to these.
-            "fp32_precision": ["none"],
-            "cuda.matmul.fp32_precision": ["none", "ieee"],
-            "mkldnn.matmul.fp32_precision": ["none", "ieee"],
-            "cudnn.conv.fp32_precision": ["tf32"],
-            "cudnn.rnn.fp32_precision": ["tf32"],
+            "fp32_precision": ("none",),
+            "cuda.matmul.fp32_precision": ("none", "ieee"),
+            "mkldnn.matmul.fp32_precision": ("none", "ieee"),
+            "cudnn.conv.fp32_precision": ("tf32",),
+            "cudnn.rnn.fp32_precision": ("tf32",),
         }.items()
     },
 }

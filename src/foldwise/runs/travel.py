@@ -74,7 +74,7 @@ def pack(value: Any) -> list[np.ndarray]:
         imported = pickle.dumps(imported_values(value))
     except Exception as error:
         raise CannotTravel(f"{type(error).__name__}: {error}") from error
-    return [np.frombuffer(piece, np.uint8) for piece in (imported, stream.getbuffer(), *large)]
+    return [np.frombuffer(piece, np.uint8) for piece in (memoryview(imported), stream.getbuffer(), *large)]
 
 
 def unpack(pieces: Sequence[np.ndarray]) -> Any:

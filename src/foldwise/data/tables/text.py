@@ -9,14 +9,13 @@ import math
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from foldwise.errors import InputError
 
 # Each with its head start over the library's measure of disorder, which counts £, € and ° as disorder.
-_ENCODINGS = {"utf_8": 100, "utf_16": 0, "cp1252": 1, "cp1251": 0.1, "gb18030": 0, "cp932": 0, "cp949": 0}
+_ENCODINGS = {"utf_8": 100, "utf_16": 0, "cp1252": 0.95, "cp1251": 0, "gb18030": 0, "cp932": 0, "cp949": 0}
 _SAMPLE_BYTES = 2**20
 
 
@@ -88,4 +87,4 @@ def _sample(path: Path) -> bytes:
         while block and block.isascii():
             block = stream.read(_SAMPLE_BYTES)
         lines = (block + stream.readline()).splitlines(keepends=True)
-    return b"".join(filterfalse(bytes.isascii, lines)) or first
+    return b"".join(line for line in lines if not line.isascii()) or first

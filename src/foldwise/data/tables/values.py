@@ -104,7 +104,7 @@ def _read_numbers(found: Words, conventions: Conventions) -> Reading:
     if np.abs(numbers).max() >= numerals.EXACT_INTEGER_LIMIT and numerals.are_integers(words):
         return Reading(None, "was kept as text, because of whole numbers too long to compute with")
     if is_limit.any():
-        example, count = found.words[is_limit.argmax()], found.counts[is_limit].sum()
+        example, count = found.words[int(is_limit.argmax())], found.counts[is_limit].sum()
         return Reading(numbers, f"had values such as {example!r} read as the limit itself ({count:,} in all)")
     if unit:
         return Reading(numbers, f"was read as numbers in {unit!r}")
@@ -127,7 +127,7 @@ def _are_measurements(numbers: np.ndarray, exact: np.ndarray, found: Words) -> b
 
 def _are_marks(stray: np.ndarray, found: Words) -> bool:
     """Whether the words that are no numbers are remarks, as "n.d." and "1.5*" are, and not codes like V57."""
-    words = [found.words[index] for index in np.flatnonzero(stray)]
+    words = [found.words[index] for index in np.flatnonzero(stray).tolist()]
     kinds = {re.sub(r"[-\d.,]*\d", "", word) for word in words}
     return (
         len(kinds) <= _MOST_STRAY_WORDS and len(words) < (~stray).sum() and not any(map(_CODE.search, words))

@@ -86,8 +86,8 @@ class TrainedEstimator:
             X = self.form.features(X, is_skorch_net(self.estimator))
         with config_context(**self.config or {}):
             if self.task == "regression":
-                predicted = np.asarray(self.estimator.predict(X), np.float64).reshape(len(rows), -1)
-                return Prediction(self._with_width(predicted, len(self.labels)))
+                values = np.asarray(self.estimator.predict(X), np.float64).reshape(len(rows), -1)
+                return Prediction(self._with_width(values, len(self.labels)))
             confidence = self._confidence(X)
             if self.task == "multilabel":
                 # A skorch net's own `predict` picks one label.

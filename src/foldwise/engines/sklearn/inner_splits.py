@@ -72,10 +72,11 @@ def _splits(plan: Plan, fit: Fit, folds: int) -> Splits:
     if plan.time is not None:
         time = plan.time[fit.train]
         folds = min(folds, len(np.unique(time)) - 1)
-        starts = period_starts(time, np.arange(1, folds + 1) / (folds + 1)) if folds else []
+        starts = period_starts(time, np.arange(1, folds + 1) / (folds + 1)) if folds else time[:0]
         tests = [np.searchsorted(starts, time, "right") == fold + 1 for fold in range(folds)]
         sides = [(past_of(test, time, plan.gap, clusters), test) for test in tests]
     else:
+        assert clusters is not None
         folds = min(folds, len(np.unique(clusters)))
         dealt = deal_folds(
             strata_of(plan.target, fit.train), clusters, folds, np.random.default_rng(fit.seed)
