@@ -49,7 +49,8 @@ def _metric_for(entrants: Mapping[str, Entrant], wanted: MetricLike | None) -> M
         try:
             (chosen,) = choose_metrics(
                 [wanted],
-                oof.task,
+                entrant.setup.plan.target,
+                weights=oof.weights,
                 has_confidence=oof.confidence is not None,
                 is_probability=oof.is_probability,
             )

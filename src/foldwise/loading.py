@@ -15,7 +15,7 @@ from foldwise.runs.storage.records import Record, write_record
 from foldwise.runs.storage.run_folder import RunFolder
 from foldwise.searching.outcome import Search, Selection
 from foldwise.stats import Metric, OutOfFold
-from foldwise.stats.built_in import BUILT_IN
+from foldwise.stats.built_in import NAMED
 from foldwise.stats.scorer import Scorer
 
 RESULT, SELECTION = "result.record", "selection.record"
@@ -104,12 +104,12 @@ def _declaration(metric: Metric) -> Metric:
 
 def _built_in_name(metric: Metric) -> str | None:
     """The user may have given it another."""
-    return next((name for name, known in BUILT_IN.items() if replace(metric, name=name) == known), None)
+    return next((name for name, known in NAMED.items() if replace(metric, name=name) == known), None)
 
 
 def _revived(metric: Metric, built_in: str | None, record: Record) -> Metric:
     if built_in is not None:
-        return replace(BUILT_IN[built_in], name=metric.name)
+        return replace(NAMED[built_in], name=metric.name)
     return replace(metric, scorer=functools.partial(_stored_scorer, record, metric.name))
 
 

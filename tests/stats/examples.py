@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import expit, softmax
 
-from foldwise.stats import OutOfFold
+from foldwise.data.target import Target
+from foldwise.stats import OutOfFold, choose_metrics
 
 KINDS = {
     "binary": ("classification", 2),
@@ -47,6 +48,13 @@ def simulated(kind, n=60, folds=3, repeats=1, seed=0, skill=1.5, ties=False, wei
         weights=fixed.uniform(0.2, 3, n) if weighted else None,
         **fields,
     )
+
+
+def chosen(wanted, oof):
+    """The metric that `wanted` stands for on these predictions."""
+    target = Target(oof.task, oof.truth, oof.labels, "y", oof.positive)
+    given = {"has_confidence": oof.confidence is not None, "is_probability": oof.is_probability}
+    return choose_metrics(wanted, target, weights=oof.weights, **given)[0]
 
 
 def in_order(truth, predicted, folds, confidence=None, **fields):

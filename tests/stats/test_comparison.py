@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
-from sklearn import metrics as sk
-from stats.examples import simulated, with_hits
+from stats.examples import chosen, simulated, with_hits
 
 from foldwise.errors import InputError
-from foldwise.stats import correct_selection, difference, estimate, holm, metric, score
+from foldwise.stats import correct_selection, difference, estimate, holm, score
 from foldwise.stats.built_in import BUILT_IN
 from foldwise.stats.comparison import student_difference
 from foldwise.stats.variance import corrected_spread
@@ -47,7 +46,11 @@ def test_classifiers_that_never_disagree():
     assert (found.p_value, found.low, found.high) == pytest.approx((1, -3.7 / 200, 3.7 / 200))
 
 
-@pytest.mark.parametrize("each", [*BUILT_IN.values(), metric(sk.zero_one_loss)], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "each",
+    [*BUILT_IN.values(), chosen(lambda y, p: np.mean(y != p), simulated("binary"))],
+    ids=lambda each: each.name,
+)
 def test_the_better_model_wins_in_either_direction(each):
     kind = "binary" if "classification" in each.tasks else "one target"
     good, bad = simulated(kind, 300, 10, skill=3), simulated(kind, 300, 10, skill=0.5, seed=1)

@@ -1,6 +1,6 @@
 """Arrays in, numbers out: metrics, intervals and tests."""
 
-from foldwise.stats.choosing import MetricLike, WantedMetrics, choose_metrics
+from foldwise.stats.choosing import MetricLike, WantedMetrics, choose_metrics, default_metrics
 from foldwise.stats.comparison import Difference, difference, holm
 from foldwise.stats.custom import metric
 from foldwise.stats.definition import Metric
@@ -18,6 +18,7 @@ __all__ = [
     "WantedMetrics",
     "choose_metrics",
     "correct_selection",
+    "default_metrics",
     "difference",
     "estimate",
     "holm",

@@ -1,11 +1,15 @@
 """The built-in metrics, and which of them each task reports by default."""
 
+from dataclasses import replace
 from functools import partial
 from math import inf
+from typing import Any
 
 from foldwise.data.task import Task
 from foldwise.stats import areas, baselines, confusion, losses, trials
 from foldwise.stats.definition import Metric
+from foldwise.stats.out_of_fold import OutOfFold
+from foldwise.stats.sums import ScoreAndSlopes, Sums
 
 _CLASSES: tuple[Task, ...] = ("classification",)
 _CLASSES_OR_LABELS: tuple[Task, ...] = ("classification", "multilabel")
@@ -57,6 +61,43 @@ _METRICS = (
 )
 
 BUILT_IN = {metric.name: metric for metric in _METRICS}
+
+
+def _negated(loss: Metric, name: str) -> Metric:
+    yes_no = loss.yes_no_range
+    return replace(
+        loss,
+        name=name,
+        scorer=partial(_negated_sums, loss.scorer),
+        range=(-loss.range[1], 0.0),
+        yes_no_range=yes_no and (-yes_no[1], 0.0),
+        higher_is_better=True,
+        baseline=loss.baseline and partial(_negated_baseline, loss.baseline),
+    )
+
+
+def _negated_sums(scorer: Any, oof: OutOfFold) -> Sums:
+    sums = scorer(oof)
+
+    def formula(*totals: Any) -> ScoreAndSlopes:
+        score, slopes = sums.formula(*totals)
+        return -score, [-slope for slope in slopes]
+
+    return replace(sums, formula=formula)
+
+
+def _negated_baseline(baseline: Any, oof: OutOfFold) -> float:
+    return -baseline(oof)
+
+
+_NEGATED = {
+    "neg_log_loss": "log_loss",
+    "neg_brier_score": "brier",
+    "neg_mean_absolute_error": "mae",
+    "neg_root_mean_squared_error": "rmse",
+}
+NAMED = BUILT_IN | {name: _negated(BUILT_IN[loss], name) for name, loss in _NEGATED.items()}
+"""With the losses under scikit-learn's names and signs."""
 
 DEFAULTS: dict[Task, tuple[str, ...]] = {
     "classification": ("accuracy", "balanced_accuracy", "f1", "roc_auc", "log_loss"),

@@ -48,7 +48,7 @@ def difference(
     if isnan(paired.value):
         raise InputError(f"{metric.name} is not defined on the tested rows. Compare on another metric.")
 
-    lowest, highest = metric.range_for(a)
+    lowest, highest = metric.range_for(a, first.value, second.value)
     span = highest - lowest
     best = abs((max if metric.higher_is_better else min)(first.value, second.value))
     if tie is None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import inf
 from typing import Literal
 
 from foldwise.data.task import Task
 from foldwise.stats.out_of_fold import OutOfFold
 from foldwise.stats.scorer import Scorer
 
-Needs = Literal["predictions", "confidence", "probabilities"]
+Needs = Literal["predictions", "confidence", "probabilities", "decision values"]
 Scale = Literal["proportion", "loss", "root_loss", "plain"]
 
 
@@ -39,8 +40,15 @@ class Metric:
     yes_no_range: tuple[float, float] | None = field(default=None, repr=False)
     """The range for two classes and for labels, where it is narrower."""
 
-    def range_for(self, oof: OutOfFold) -> tuple[float, float]:
-        return self.range if oof.is_multiclass else self.yes_no_range or self.range
+    def range_for(self, oof: OutOfFold, *scores: float) -> tuple[float, float]:
+        """Without an end that one of the `scores` proves wrong, as a function's range may be."""
+        low, high = self.range if oof.is_multiclass else self.yes_no_range or self.range
+        if self.scale != "plain":
+            return low, high
+        is_below, is_above = (
+            any(sign * (s - end) > 1e-6 for s in scores) for sign, end in ((-1, low), (1, high))
+        )
+        return -inf if is_below else low, inf if is_above else high
 
     def most_trials(self, oof: OutOfFold) -> float:
         """The most binomial trials that a proportion can be worth."""

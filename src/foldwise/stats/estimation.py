@@ -42,7 +42,7 @@ def estimate(metric: Metric, oof: OutOfFold, level: float = 0.95) -> Estimate:
     """Score the predictions, with an interval that holds the recipe's true score at the given level."""
     check_level(level)
     measured, baseline = measure(metric, oof), _baseline(metric, oof)
-    lowest, highest = metric.range_for(oof)
+    lowest, highest = metric.range_for(oof, measured.value)
     if isnan(measured.value):
         note = f"{metric.name} is not defined on the tested rows. Test more of them, with every class."
         return Estimate(nan, nan, nan, baseline, measured.scores, (note,))

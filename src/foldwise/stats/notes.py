@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from foldwise.stats.custom import Calls
 from foldwise.stats.definition import Metric
 from foldwise.stats.measurement import Measurement
 from foldwise.stats.out_of_fold import OutOfFold
@@ -28,8 +27,8 @@ def _on_scoring(metric: Metric, oof: OutOfFold, measured: Measurement) -> Iterat
         yield f"{name} was pooled over the folds, as some have no score of their own."
     if metric.needs == "confidence" and not measured.pooled and _one_group_to_a_fold(oof):
         yield f"{name} ranks rows only within their own group, as each fold holds one."
-    if oof.weights is not None and isinstance(calls := metric.scorer(oof), Calls) and not calls.takes_weights:
-        yield f"{name} ignores the sample weights, as it has no `sample_weight` parameter."
+    if metric.scale == "plain" and metric.needs != "predictions":
+        yield f"{name} was given {'probabilities' if oof.is_probability else 'decision values'}."
 
 
 def _on_coverage(metric: Metric, oof: OutOfFold) -> Iterator[str]:

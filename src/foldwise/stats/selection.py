@@ -56,7 +56,7 @@ def correct_selection(
             for index, metric in enumerate(metrics):
                 held_out[index, start + draws] = _drawn(metric, candidates[pick], bounds[index], left_out)
     return {
-        metric.name: _corrected(plain[metric.name], draws, metric.range_for(winner), level)
+        metric.name: _corrected(plain[metric.name], draws, metric.range_for(winner, *draws), level)
         for metric, draws in zip(metrics, held_out, strict=True)
     }
 
