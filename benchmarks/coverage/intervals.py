@@ -12,7 +12,7 @@ from benchmarks.coverage import usual
 from benchmarks.coverage.cache import cached
 from benchmarks.coverage.populations import POPULATIONS
 from benchmarks.coverage.training import DESIGNS, EPOCHS, Setting, cross_validate, true_scores
-from foldwise.stats import OutOfFold, choose_metrics, estimate
+from foldwise.stats import OutOfFold, default_metrics, estimate
 
 SETTINGS = [each for parts in product(POPULATIONS, EPOCHS, DESIGNS) if (each := Setting(*parts)).applies]
 
@@ -20,7 +20,7 @@ SETTINGS = [each for parts in product(POPULATIONS, EPOCHS, DESIGNS) if (each := 
 def cells(setting: Setting, seed: int, folder: Path) -> Iterator[dict[str, object]]:
     """One for each default metric. The intervals are those of `Result.summary`, worked out anew."""
     runs, trainings = predictions(setting, seed, folder), truths(setting, folder)
-    for metric in choose_metrics(None, runs[0].task, has_confidence=True, is_probability=True):
+    for metric in default_metrics(runs[0].task, has_confidence=True, is_probability=True):
         truth = trainings[metric.name].mean()
         estimates = [estimate(metric, each) for each in runs]
         value, low, high = np.array([(each.estimate, each.low, each.high) for each in estimates]).T

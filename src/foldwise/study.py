@@ -137,9 +137,12 @@ def make_study(
         preparation = twin.trial.preparation
     engine, obstacle = choose_engine(framework, source, make_job(preparation, plan.fit(0)), options.settings)
     recipe, reader = engine.recipe, preparation.reader
-    metrics = choose_metrics(
+    # Trying a function takes a moment, which a search need not spend on every candidate.
+    alike = (study.metrics for study in siblings if study.setup.recipe.confidence == recipe.confidence)
+    metrics = next(alike, None) or choose_metrics(
         options.metrics,
-        dataset.target.task,
+        dataset.target,
+        weights=dataset.weights,
         has_confidence=recipe.confidence is not None,
         is_probability=recipe.confidence == "probabilities",
     )

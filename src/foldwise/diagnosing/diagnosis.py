@@ -12,6 +12,7 @@ from foldwise.recording import train_together
 from foldwise.runs.run import Run
 from foldwise.study import Study
 from foldwise.views.brief import Brief, Panel
+from foldwise.views.terminal import Prose
 
 NOT_TAKEN = ("out", "refit")
 
@@ -30,9 +31,11 @@ class Diagnosis(Presented):
     """An `answer` in one sentence, the `table` behind it, and its `methods` for a paper."""
 
     def __init__(self, study: Study, table: pd.DataFrame, panel: Panel, answer: str, method: str) -> None:
-        self.table, self.answer, self.findings = table, answer, list(study.findings)
+        self.table, self.answer, self.findings = table, Prose(answer), list(study.findings)
         self._setup, self._panel = study.setup, panel
-        self.methods = f"{method} {answer} The analysis used foldwise {study.setup.versions['foldwise']}."
+        self.methods = Prose(
+            f"{method} {answer} The analysis used foldwise {study.setup.versions['foldwise']}."
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The headline facts, ready for JSON."""

@@ -128,8 +128,8 @@ def _shared_metrics(studies: Sequence[Study]) -> tuple[Metric, ...]:
     first = studies[0]
     if len({study.setup.recipe.confidence for study in studies}) == 1:
         return first.metrics
-    task = first.dataset.target.task
-    return choose_metrics(first.options.metrics, task, has_confidence=False, is_probability=False)
+    wanted, target, weights = first.options.metrics, first.dataset.target, first.dataset.weights
+    return choose_metrics(wanted, target, weights=weights, has_confidence=False, is_probability=False)
 
 
 def _refuse_too_many(fits: int) -> None:
