@@ -2,9 +2,7 @@
 
 import dataclasses
 import importlib
-import sys
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,9 +10,9 @@ import numpy as np
 from foldwise.data.preparation import Preparation
 from foldwise.engines.choosing import framework_of
 from foldwise.engines.fingerprints import fingerprint
+from foldwise.engines.jobs import make_job
 from foldwise.engines.pretraining import raw_outputs
-from foldwise.engines.seeding import seeded
-from foldwise.runs.trial import make_job
+from foldwise.runs.library_settings import LibrarySettings
 from foldwise.study import Study
 
 PROBED_ROWS, PROBED_OUTPUTS = 8, 16
@@ -23,17 +21,8 @@ LONGEST_LITERAL = 60
 # A search's candidates share their features, which may be gigabytes.
 _known_features: weakref.WeakKeyDictionary[Preparation, str] = weakref.WeakKeyDictionary()
 
-# Global settings that change what is trained: the library, how to read the setting, and its default.
-_LIBRARY_SETTINGS: dict[str, tuple[str, Callable[[Any], Any], Any]] = {
-    "transform_output": ("sklearn", lambda sklearn: sklearn.get_config()["transform_output"], "default"),
-    "metadata routing": ("sklearn", lambda sklearn: sklearn.get_config()["enable_metadata_routing"], False),
-    "default dtype": ("torch", lambda torch: str(torch.get_default_dtype()), "torch.float32"),
-    "autocast": ("torch", lambda torch: any(map(torch.is_autocast_enabled, ("cpu", "cuda"))), False),
-    "floatx": ("keras", lambda keras: keras.config.floatx(), "float32"),
-    "epsilon": ("keras", lambda keras: keras.config.epsilon(), 1e-7),
-    "x64": ("jax", lambda jax: jax.config.jax_enable_x64, False),
-    "matmul precision": ("jax", lambda jax: jax.config.jax_default_matmul_precision, None),
-}
+_TORCH_SETTINGS = "dtype", "matmul precision", "autocast"
+_SKLEARN_SETTINGS = "transform_output", "enable_metadata_routing", "array_api_dispatch"
 _PROBES = {"keras": "foldwise.engines.keras.probing", "torch": "foldwise.engines.torch.describing"}
 
 
@@ -52,8 +41,7 @@ def probe_of(study: Study) -> list[float]:
     if framework not in _PROBES or (trial.engine.recipe.engine == "compiled" and trial.body is None):
         return []
     predict = importlib.import_module(_PROBES[framework]).untrained_prediction
-    with seeded(study.options.settings.seed):
-        job = make_job(trial.preparation, trial.plan.fit(0))
+    job = make_job(trial.preparation, trial.plan.fit(0))
     rows = job.fit.train[np.linspace(0, len(job.fit.train) - 1, PROBED_ROWS, dtype=int)]
     once, again = (
         raw_outputs(predict(study.source, job, study.options.settings, rows), job.data.target) for _ in "12"
@@ -88,11 +76,20 @@ def _training(study: Study) -> dict[str, Any]:
     values = _fields(study.options.settings, "pretrained", "label") | {"engine": engine}
     for library in {"foldwise", engine} & study.setup.versions.keys():
         values[f"{library}'s version"] = study.setup.versions[library].partition("+")[0]
-    # Defaults are left out, since a library that is not loaded has them too.
-    for name, (library, read, default) in _LIBRARY_SETTINGS.items():
-        if library in sys.modules and (value := read(sys.modules[library])) != default:
-            values[f"{library}'s {name}"] = value
-    return values
+    return values | _library_settings(_framework_name(study))
+
+
+def _library_settings(framework: str) -> dict[str, Any]:
+    """The global settings that change what is trained."""
+    current = LibrarySettings.of_this_thread().values
+    settings = {name: value for name, value in current.get("config", {}).items() if name in _SKLEARN_SETTINGS}
+    if framework == "keras":
+        from foldwise.engines.keras.scopes import current_config
+
+        settings |= current_config()
+    elif framework == "torch":
+        settings |= {name: value for name, value in current.items() if name.startswith(_TORCH_SETTINGS)}
+    return settings
 
 
 def _model(study: Study) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from contestants import TorchParts, glorot
-from sklearn.datasets import load_diabetes, load_digits, load_wine
+from sklearn.datasets import load_diabetes, load_digits, load_iris, load_wine
 from sklearn.frozen import FrozenEstimator
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
@@ -81,6 +81,13 @@ def test_training_on_rescaled_targets_is_refused(rescaled):
     first, last = map((parts := TorchParts()).dense, fitted(scale(X), rescaled(y), 30, MLPRegressor))
     with pytest.raises(fw.InputError, match="already trained"):
         fw.cross_validate(parts.nn.Sequential(first, parts.nn.ReLU(), last), scale(X), y, epochs=1)
+
+
+def test_a_narrow_network_on_easy_data_is_refused():
+    X, y = load_iris(return_X_y=True)
+    network = MLPClassifier((16,), batch_size=32, max_iter=300, random_state=0).fit(scale(X), y)
+    with pytest.raises(fw.InputError, match="already trained"):
+        fw.cross_validate(model_of(TorchParts(), network.coefs_), scale(X), y, epochs=1)
 
 
 @pytest.mark.parametrize("start", ["identity", "positive"])

@@ -1,5 +1,6 @@
 """Resuming refuses every edit that could change a fit, and accepts the same call made again."""
 
+import functools
 import json
 import shutil
 import sys
@@ -28,6 +29,7 @@ SHIFT = «0|1»
 @functools.cache
 def offset(): return «0|1»
 class Net(nn.Module):
+    calls = 0
     heat, _cold = «1|2», «1|2»
     def __init__(self):
         super().__init__()
@@ -35,6 +37,7 @@ class Net(nn.Module):
     @property
     def scale(self): return «1|2»
     def forward(self, x):
+        Net.calls += 1
         def inner(x): return x + SHIFT + offset() + «0|1»
         return self.layer(inner(x)) * self._gain * self.scale / self.heat / self._cold
 net, teacher = Net(), nn.Linear(3, 3).requires_grad_(False)
@@ -222,7 +225,21 @@ def test_fingerprints_reach_any_depth_and_container():
     def matrix(end):
         return sparse.csr_matrix(np.diag([1, end]))
 
-    for make in chain, ragged, matrix, np.random.default_rng, lambda end: types.SimpleNamespace(_end=end):
+    def named_partial(end):
+        return functools.update_wrapper(functools.partial(np.clip, a_max=end), np.clip)
+
+    def decorated(end):
+        return functools.wraps(np.exp)(eval(f"lambda x: x * {end}"))
+
+    for make in (
+        chain,
+        ragged,
+        matrix,
+        named_partial,
+        decorated,
+        np.random.default_rng,
+        lambda end: types.SimpleNamespace(_end=end),
+    ):
         assert fingerprint(make(1)) == fingerprint(make(1)) != fingerprint(make(2))
     used = matrix(1)
     assert used.has_canonical_format and fingerprint(used) == fingerprint(matrix(1))

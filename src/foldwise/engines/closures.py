@@ -16,6 +16,7 @@ _STANDARD_LIBRARY = PurePath(sys.base_prefix)
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _RECORDERS = ("append", "extend", "write")
+_ADDING_ONE = [[(load, 1), ("BINARY_OP", 13)] for load in ("LOAD_CONST", "LOAD_SMALL_INT")]  # += 1
 _EMPTY = types.CellType()
 
 
@@ -37,7 +38,8 @@ def variables_read(function: types.FunctionType) -> dict[str, Any]:
     """By name: its closure, its globals, and what it may read from the user's modules and the environment."""
     code, steps = function.__code__, instructions(function.__code__)
     variables = globals_used(function) | {code.co_freevars[i]: v for i, v in enclosed(function).items()}
-    variables = {name: value for name, value in variables.items() if _is_read(code, name)}
+    variables.pop("__class__", None)  # Only `super` needs it.
+    variables = {name: value for name, value in variables.items() if not is_only_added_to(name, code)}
     names = sorted({name for operation, name in steps if operation in (*_ATTRIBUTE_LOADS, "IMPORT_FROM")})
     imported = [_own_module(name, function) for operation, name in steps if operation == "IMPORT_NAME"]
     modules = [value for value in [*variables.values(), *imported] if isinstance(value, types.ModuleType)]
@@ -52,17 +54,20 @@ def variables_read(function: types.FunctionType) -> dict[str, Any]:
 
 
 @functools.lru_cache(1024)
-def _is_read(code: types.CodeType, name: str) -> bool:
-    """False for a log or a count of calls, which the code only adds to, and for the class behind `super`."""
-    steps = instructions(code)
-    for place, step in enumerate(steps):
-        if step in (("LOAD_GLOBAL", name), ("LOAD_DEREF", name)):
-            operations, arguments = zip(*steps[place + 1 : place + 4], strict=True)
-            is_log = operations[0] in _ATTRIBUTE_LOADS and arguments[0] in _RECORDERS
-            is_count = operations[1:] in (("BINARY_OP", "STORE_GLOBAL"), ("BINARY_OP", "STORE_DEREF"))
-            if not (is_log or (is_count and arguments[2] == name) or name == "__class__"):
-                return True
-    return False
+def is_only_added_to(name: str, *codes: types.CodeType) -> bool:
+    """Whether this variable or attribute is a log or a count of calls, which changes no result."""
+    steps = [step for code in codes for step in instructions(code) if step[0] not in ("COPY", "SWAP")]
+    uses = [
+        steps[place + 1 : place + 3]
+        for place, (operation, argument) in enumerate(steps)
+        if operation in ("LOAD_GLOBAL", "LOAD_DEREF", *_ATTRIBUTE_LOADS) and argument == name
+    ]
+
+    def only_adds(after: list[tuple[str, Any]]) -> bool:
+        is_log = after[0][0] in _ATTRIBUTE_LOADS and after[0][1] in _RECORDERS
+        return is_log or after[:2] in _ADDING_ONE
+
+    return bool(uses) and all(map(only_adds, uses))
 
 
 def _own_module(name: str, function: types.FunctionType) -> types.ModuleType | None:

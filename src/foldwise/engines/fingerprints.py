@@ -16,7 +16,14 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.features import as_array
-from foldwise.engines.closures import FRAMEWORKS, enclosed, home_of, is_installed, variables_read
+from foldwise.engines.closures import (
+    FRAMEWORKS,
+    enclosed,
+    home_of,
+    is_installed,
+    is_only_added_to,
+    variables_read,
+)
 
 VALUES_AT_ONCE = 1 << 18
 DEEPEST = 60
@@ -86,10 +93,9 @@ def _parts(value: Any) -> Any:
     """The simpler values that decide what this one is or does."""
     if (framework_parts := _framework_parts(type(value))) and (parts := framework_parts(value)) is not None:
         return parts
-    if isinstance(value, tuple | list | set | frozenset):
-        return value
-    if isinstance(value, Mapping):
-        return value.items()
+    if isinstance(value, tuple | list | set | frozenset | Mapping):
+        own = [] if is_installed(type(value)) else [type(value), getattr(value, "__dict__", None)]
+        return [*(value.items() if isinstance(value, Mapping) else value), *own]
     if isinstance(value, pd.DataFrame):
         return [(name, column.dtype, column.to_numpy()) for name, column in value.items()]
     if isinstance(value, pd.Series):
@@ -134,15 +140,18 @@ def _source(module: str, file: str | None) -> tuple[str, ...]:
 
 
 def _members(kind: type) -> list[tuple[str, Any]]:
-    """Methods and attributes, less the records that Python keeps."""
+    """Methods and attributes, less the records that Python and the methods keep."""
+    methods = [member.__code__ for member in vars(kind).values() if isinstance(member, types.FunctionType)]
     return [
         (name, member)
         for name, member in vars(kind).items()
-        if isinstance(member, types.FunctionType) or not name.startswith(("__", "_abc_"))
+        if isinstance(member, types.FunctionType)
+        or not (name.startswith(("__", "_abc_")) or is_only_added_to(name, *methods))
     ]
 
 
 def _object_parts(value: Any) -> Any:
+    kind = type(value)
     # A generator's state moves with every use. Its seed tells it apart, if the user chose one.
     if isinstance(value, np.random.Generator):
         seed = getattr(value.bit_generator.seed_seq, "entropy", None)
@@ -152,9 +161,11 @@ def _object_parts(value: Any) -> Any:
     try:
         if hasattr(value, "get_params") and hasattr(value, "fit"):
             state = getattr(value, "random_state", None)  # Each fit gets a copy, so this one stays still.
-            return type(value), vars(value), isinstance(state, np.random.RandomState) and state.get_state()
-        if hasattr(value, "__wrapped__"):  # A cached, compiled or static function.
-            return [value.__wrapped__]
+            return kind, vars(value), isinstance(state, np.random.RandomState) and state.get_state()
+        if hasattr(value, "__wrapped__") and is_installed(kind) and kind is not functools.partial:
+            # A cached, compiled or static function, perhaps with others for its gradient.
+            others = getattr(value, "__dict__", {}).values()
+            return value.__wrapped__, [other for other in others if isinstance(other, types.FunctionType)]
         if hasattr(value, "tocsr"):  # A sparse matrix, which also holds what it has found out about itself.
             matrix = value.tocsr().sorted_indices()
             return matrix.shape, matrix.data, matrix.indices, matrix.indptr
@@ -165,4 +176,4 @@ def _object_parts(value: Any) -> Any:
             return [reduced]
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
     except Exception:  # Locks, open files and the like cannot be pickled.
-        return type(value), getattr(value, "__dict__", None)
+        return kind, getattr(value, "__dict__", None)

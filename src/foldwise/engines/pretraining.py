@@ -20,10 +20,11 @@ FEWEST_ROWS, MOST_ROWS, MOST_OUTPUTS = 256, 8192, 1 << 18
 SHORTEST_STRETCH = 16
 DRAWS = 1, 2, 4, 8, 16, 32, 64, 128
 """After each of these numbers of draws, the evidence is weighed."""
-EACH_P, JOINT_P = 1e-3, 1e-11
+EACH_P, JOINT_P = 1e-4, 1e-11
 """The p-values for a new last layer and for a new network must each be this small, and their product too."""
 NOTABLE, OVERWHELMING = 2, 32
 """Evidence is half the square of a z-score, so these are 2 and 8 standard errors."""
+SMALL_HEAD = 128
 SATURATED = 1e-6
 
 REMEDY = (
@@ -40,6 +41,12 @@ class _Match:
     targets: np.ndarray
     log_choices: float
     """Of how many forms and stretches it was picked from."""
+    has_level: bool = False
+    """Whether the outputs' mean counts too, since that is the first thing that a regression learns."""
+
+    def adjusted(self, p: float) -> float:
+        """A p-value, allowing for that choice."""
+        return math.exp(min(math.log(max(p, 1e-300)) + self.log_choices, 0))
 
 
 def refuse_if_trained(
@@ -66,19 +73,22 @@ def refuse_if_trained(
         outputs = raw_outputs(predict(rows, {last: head}), target)
     rows, outputs = rows[match.stretch], outputs[match.stretch]
 
-    def new_head() -> np.ndarray:
-        return raw_outputs(predict(rows, {last: _redrawn(head, 0, rng)}), target)
+    def with_head(weights: np.ndarray) -> np.ndarray:
+        return raw_outputs(predict(rows, {last: weights}), target)
 
     def new_network() -> np.ndarray:
         # Each keeps its mean, since some initialisers do not centre on zero.
         arrays = enumerate([*map(as_array, matrices[:last]), head])
         return raw_outputs(predict(rows, {i: _redrawn(a, a.mean(), rng) for i, a in arrays}), target)
 
-    if (for_head := _p_value(outputs, new_head, match, JOINT_P / EACH_P)) >= EACH_P:
+    correlation = abs(_correlation(outputs, match.targets))
+    for_head = _p_value(outputs, lambda: with_head(_redrawn(head, 0, rng)), match, JOINT_P / EACH_P)
+    if head.size <= SMALL_HEAD and correlation > 0.7 and JOINT_P / EACH_P < for_head < 0.05:
+        for_head = min(for_head, _p_value_of_signs(outputs, with_head, head, match))
+    if for_head >= EACH_P:
         return
     needed = min(EACH_P, JOINT_P / for_head)
     if _p_value(outputs, new_network, match, needed) < needed:
-        correlation = abs(_correlation(outputs, match.targets))
         raise InputError(
             "The model is already trained: before any fit, its outputs follow these targets far more closely "
             f"than random weights would (correlation {correlation:.2f}). {REMEDY}"
@@ -110,7 +120,7 @@ def _best_match(outputs: np.ndarray, target: Target, rows: np.ndarray) -> _Match
         return None
     whole = max(forms, key=evidence)
     parts = (
-        _Match(stretch, whole.targets[stretch], whole.log_choices + math.log(4 * alike))
+        _Match(stretch, whole.targets[stretch], whole.log_choices + math.log(4 * alike), whole.has_level)
         for stretch, alike in _stretches(len(rows))
     )
     best = whole if evidence(whole) > OVERWHELMING else max([whole, *parts], key=evidence)
@@ -122,10 +132,10 @@ def _forms(outputs: np.ndarray, target: Target, rows: np.ndarray) -> Iterator[_M
     values, everything = target.values[rows], slice(None)
     if target.task != "classification":
         values = values.reshape(len(rows), -1)
-        yield _Match(everything, _standardised(values), 0)
+        yield _Match(everything, _standardised(values), 0, target.task == "regression")
         if target.task == "regression":
             ranks = np.column_stack([np.searchsorted(np.sort(column), column) for column in values.T])
-            yield _Match(everything, _standardised(ranks), math.log(2))
+            yield _Match(everything, _standardised(ranks), math.log(2), True)
         return
     classes = np.eye(target.n_outputs)
     yield _Match(everything, (one_hot := classes[values]), 0)
@@ -148,16 +158,18 @@ def _p_value(outputs: np.ndarray, draw: Callable[[], np.ndarray], match: _Match,
     This is a rotation test. If the outputs are just one more draw, then any mixture of them all with
     weights of unit length is as likely, which gives far smaller p-values than counting draws could.
     """
-    targets, drawn = _centred(match.targets).ravel(), [_centred(outputs).ravel()]
+    targets, drawn = _centred(match.targets).ravel(), [outputs]
     for count in DRAWS:
-        drawn += [_centred(draw()).ravel() for _ in range(count + 1 - len(drawn))]
-        stack = np.array([each for each in drawn if np.isfinite(each).all()])
+        drawn += [draw() for _ in range(count + 1 - len(drawn))]
+        finite = [each for each in drawn if np.isfinite(each).all()]
+        stack, alike = np.array([_centred(each).ravel() for each in finite]), np.eye(len(finite))
         covariances = stack @ targets
-        p = min(_tail(covariances, lengths) for lengths in (np.eye(len(stack)), stack @ stack.T))
-        adjusted = math.exp(min(math.log(max(p, 1e-300)) + match.log_choices, 0))
-        if adjusted < enough or p > 0.6 / count**1.25:  # The second: more draws are unlikely to convict it.
+        p = min(_tail(covariances, alike), _tail(covariances, stack @ stack.T))
+        if match.has_level:
+            p = min(p, _tail(np.array([each.mean() for each in finite]), alike))
+        if match.adjusted(p) < enough or p > 0.6 / count**1.25:  # More draws would hardly change the answer.
             break
-    return adjusted
+    return match.adjusted(p)
 
 
 def _tail(covariances: np.ndarray, lengths: np.ndarray) -> float:
@@ -171,6 +183,24 @@ def _tail(covariances: np.ndarray, lengths: np.ndarray) -> float:
     # Craig's integral for the normal tail, averaged over the other coordinates.
     sines = np.sin((np.arange(32) + 0.5) * np.pi / 64)[:, None]
     return float(np.exp(-0.5 * np.log1p(np.abs(others) / positive / sines**2).sum(axis=1)).mean())
+
+
+def _p_value_of_signs(
+    outputs: np.ndarray, with_head: Callable[[np.ndarray], np.ndarray], head: np.ndarray, match: _Match
+) -> float:
+    """Wilcoxon's test of what each weight adds to the covariance. A new weight harms as often as it helps.
+
+    In a small last layer a few lucky weights can do as well as training, but they do not all pull one way.
+    """
+    targets, places = _centred(match.targets), np.arange(head.size).reshape(head.shape)
+    without = (with_head(np.where(places == place, 0, head)) for place in range(head.size))
+    gains = np.array([((outputs - each) * targets).sum() for each in without])
+    gains = gains[np.abs(gains) > 1e-4 * np.abs(gains).max()]
+    ranks, chances = np.abs(gains).argsort().argsort() + 1, np.ones(1)
+    for rank in ranks:
+        chances = (np.pad(chances, (0, rank)) + np.pad(chances, (rank, 0))) / 2
+    fewer = min(ranks[gains > 0].sum(), ranks[gains < 0].sum())
+    return match.adjusted(2 * chances[: fewer + 1].sum())
 
 
 def _redrawn(weights: np.ndarray, centre: float, rng: np.random.Generator) -> np.ndarray:

@@ -22,7 +22,9 @@ _INCIDENTAL = {
     *("stop_training", "stop_evaluating", "stop_predicting", "jit_compile"),
     *("train_function", "test_function", "predict_function"),
 }
-_BASES = keras.Sequential, Functional, keras.optimizers.Optimizer, keras.Metric
+_BASES = {
+    base for kind in (keras.Sequential, Functional, keras.Optimizer, keras.Metric) for base in kind.__mro__
+}
 
 
 def describe_model(model: Any) -> str:
@@ -84,6 +86,8 @@ def _layer_parts(layer: Any) -> list[Any]:
     found = [layer.dtype_policy.name, layer.trainable, weights, list(layer._layers)]
     if isinstance(layer, keras.Model) and layer.compiled:
         found.append(getattr(layer._compile_loss, "_user_loss_weights", None))
+        # A callback may watch one of them.
+        found += [getattr(layer._compile_metrics, f"_user_{of}metrics", None) for of in ("", "weighted_")]
         optimizer = layer.optimizer
         spared = getattr(optimizer, "_exclude_from_weight_decay", ())
         found.append([bool(spared) and optimizer._var_key(weight) in spared for weight in layer.weights])
@@ -101,7 +105,7 @@ def _layer_parts(layer: Any) -> list[Any]:
 
 
 def _attributes(thing: Any) -> dict[str, Any]:
-    left_out = _bookkeeping() if isinstance(thing, keras.Operation | keras.Optimizer | keras.Metric) else ()
+    left_out = _bookkeeping(tuple(base for base in type(thing).__mro__ if base in _BASES))
     return {
         name: value
         for name, value in sorted(vars(thing).items())
@@ -110,9 +114,9 @@ def _attributes(thing: Any) -> dict[str, Any]:
 
 
 @functools.cache
-def _bookkeeping() -> frozenset[str]:
-    """The private attributes that Keras's base classes set. Any others are a subclass's own settings."""
-    members = [member for kind in _BASES for base in kind.__mro__ for member in vars(base).values()]
+def _bookkeeping(bases: tuple[type, ...]) -> frozenset[str]:
+    """The private attributes that these classes of Keras set. Any others are a subclass's own settings."""
+    members = [member for base in bases for member in vars(base).values()]
     members = [member.fset if isinstance(member, property) else member for member in members]
     functions = [inspect.unwrap(member) for member in members if isinstance(member, types.FunctionType)]
     steps = [step for function in functions for step in instructions(function.__code__)]
