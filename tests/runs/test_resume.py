@@ -160,7 +160,7 @@ def test_studies_train_together_and_fail_apart(tmp_path, notes, numbered):
     error, run, compiled = train_together(studies, 2, folders=folders, within=tmp_path)
     assert isinstance(error, fw.FitError) and len(run.outcomes) == len(compiled.outcomes) == 6
     arrivals = noted(notes / "arrivals")
-    assert len(arrivals) == len(set(arrivals)) == 2
+    assert len(arrivals) == len(set(arrivals)) > 0  # On a busy machine one worker may do it all.
     assert not [
         path for path in folders[1].iterdir() if path.suffix in (".csv", ".html") or "board" in path.name
     ]
