@@ -152,7 +152,9 @@ def _inferred(column: Any) -> np.ndarray:
             raise InputError(
                 "y holds lists or records. For several labels, give a column of 0 and 1 for each."
             )
-        array = pd.Series(array).infer_objects().to_numpy()
+        array = array.astype(object)
+        if pd.api.types.infer_dtype(array) != "string":
+            array = pd.Series(array).infer_objects().to_numpy()
     if array.dtype.kind == "f" and np.isinf(array).any():
         raise InputError("y holds infinity. Correct those rows or leave them out.")
     return array

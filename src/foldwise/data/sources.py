@@ -142,7 +142,9 @@ def _target_columns(y: Any) -> dict[Any, Any]:
     if isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype):
         return {getattr(y, "name", None) or "y": _values_of(pd.Series(y))}
     # NumPy would turn a list's NaN among words into the word "nan".
-    array = pd.Series(y).to_numpy() if isinstance(y, list) and y and np.ndim(y[0]) == 0 else as_array(y)
+    if isinstance(y, list) and y and np.ndim(y[0]) == 0:
+        y = np.array(y, object) if isinstance(y[0], str) else pd.Series(y).to_numpy()
+    array = as_array(y)
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         raise InputError(
             f"y must hold a value or a row of values for each row of X, not shape {array.shape}."
