@@ -121,8 +121,8 @@ def _fields(record: Any, *left_out: str) -> dict[str, Any]:
 
 def _spelled(value: Any) -> str:
     """A short literal as itself, so that a message can show it, and anything else as its hash."""
-    items = value if type(value) is tuple else (value,)
-    items = [item.item() if isinstance(item, np.number) else item for item in items]
+    given = value if type(value) is tuple else (value,)
+    items = [item.item() if isinstance(item, np.number) else item for item in given]
     if all(item is None or type(item) in (str, int, float, bool) for item in items):
         text = str(tuple(items) if type(value) is tuple else items[0])
         if len(text) <= LONGEST_LITERAL:

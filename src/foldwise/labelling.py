@@ -1,7 +1,8 @@
 """Telling apart the studies of one call, so that their callbacks write to different files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from foldwise.engines.protocol import Engine, Job, Trained, Watcher
 from foldwise.study import Study
@@ -24,5 +25,5 @@ class _LabelledEngine:
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
         return self._engine.train([replace(job, label=self._label) for job in jobs], watcher)
 
-    def identity(self) -> dict[str, str]:
+    def identity(self) -> Mapping[str, Any]:
         return self._engine.identity()

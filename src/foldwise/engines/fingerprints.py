@@ -91,11 +91,12 @@ class _Walk:
 
 def _parts(value: Any) -> Any:
     """The simpler values that decide what this one is or does."""
-    if (framework_parts := _framework_parts(type(value))) and (parts := framework_parts(value)) is not None:
+    kind: Any = type(value)
+    if (framework_parts := _framework_parts(kind)) and (parts := framework_parts(value)) is not None:
         return parts
     if isinstance(value, tuple | list | set | frozenset | Mapping):
-        own = [] if is_installed(type(value)) else [type(value), getattr(value, "__dict__", None)]
-        return [*(value.items() if isinstance(value, Mapping) else value), *own]
+        added = [] if is_installed(kind) else [kind, getattr(value, "__dict__", None)]
+        return [*(value.items() if isinstance(value, Mapping) else value), *added]
     if isinstance(value, pd.DataFrame):
         return [(name, column.dtype, column.to_numpy()) for name, column in value.items()]
     if isinstance(value, pd.Series):
