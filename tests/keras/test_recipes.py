@@ -101,6 +101,22 @@ def test_a_loss_for_a_column_of_classes_gets_one(blobs):
     )
 
 
+@pytest.mark.parametrize("engine", ["auto", "framework"])
+@pytest.mark.parametrize("width", [1, 3])
+def test_soft_labels_are_trained_on(width, engine, blobs):
+    X, soft = blobs[0], 0.7 * np.eye(3)[blobs[1]] + 0.1
+    y, activation, loss = (
+        (soft, "softmax", "categorical") if width == 3 else (soft[:, 0], "sigmoid", "binary")
+    )
+    model = chain(layers.Dense(width, activation), optimizer="sgd", loss=f"{loss}_crossentropy")
+    assert assert_trains_as_fit(model, X, y, 100, engine=engine).task == "classification"
+
+
+def test_soft_labels_with_a_sparse_loss_are_refused(blobs):
+    with pytest.raises(fw.InputError, match="soft labels"):
+        run(chain(layers.Dense(3, "softmax")), blobs[0], 0.7 * np.eye(3)[blobs[1]] + 0.1)
+
+
 def test_a_loss_that_would_misread_the_labels_is_refused(blobs):
     X, y = blobs
     for ignored, labels in (-1, y - 1), (0, y + 1):

@@ -11,6 +11,7 @@ from foldwise.engines.keras.exporting import export
 from foldwise.engines.keras.frozen import split_frozen
 from foldwise.engines.keras.losses import predicts
 from foldwise.engines.keras.scopes import device_name
+from foldwise.engines.keras.submodels import refuse_trained_submodels
 from foldwise.engines.keras.translation import compiled_engine
 from foldwise.engines.protocol import Job, Settings
 from foldwise.errors import InputError
@@ -29,3 +30,5 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
         raise InputError("A Keras model does not say how long to train. Pass epochs, such as epochs=30.")
     check_callbacks(settings.callbacks, source.example)
     device_name(settings.device)
+    if not settings.pretrained:
+        refuse_trained_submodels(source.example, sample, settings)

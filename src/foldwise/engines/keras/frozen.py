@@ -50,6 +50,8 @@ def split_frozen(
     with surroundings.seeded(settings.seed):
         if (cut := find_cut(with_weights(example, inputs.shape))) is None:
             return None
+        if not any(weight.ndim > 1 for weight in cut.model.trainable_weights):
+            return None  # The head would have no layer of its own to predict with.
         check_input(cut.model, inputs)
         fingerprint = _fingerprint(cut)
         if source.builder is not None:
