@@ -6,6 +6,7 @@ import numpy as np
 import foldwise as fw
 
 SPARSE = "sparse_categorical_crossentropy"
+KEEPS_TRAINING_ARGUMENT = not keras.__version__.startswith("3.13.")
 
 
 def chain(*layers, shape=(5,), optimizer="adam", loss=SPARSE, **options):

@@ -54,7 +54,7 @@ BEGINNINGS = {
         "keras",
     ),
     "bins": (
-        lambda X: [adapted(layers.Discretization(num_bins=4, output_mode="one_hot"), X), layers.Flatten()],
+        lambda X: [adapted(layers.Discretization(num_bins=4), X), layers.Embedding(4, 2), layers.Flatten()],
         "keras",
     ),
 }

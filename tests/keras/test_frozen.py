@@ -8,7 +8,7 @@ from keras import layers, optimizers
 from foldwise.engines.frozen import BodyAndHead
 from foldwise.engines.keras.cutting import find_cut
 
-from .helpers import SPARSE, assert_same_weights, chain, outputs, run, run_in_order
+from .helpers import KEEPS_TRAINING_ARGUMENT, SPARSE, assert_same_weights, chain, outputs, run, run_in_order
 
 SHAPE = (6, 6, 1)
 
@@ -55,7 +55,7 @@ def is_cached(result):
 @pytest.mark.parametrize(
     ("build", "engine"),
     [
-        (lambda: nested(backbone(layers.Dropout(0.5)), training=False), "compiled"),
+        (lambda: nested(backbone(layers.Dropout(0.5 * KEEPS_TRAINING_ARGUMENT)), training=False), "compiled"),
         (lambda: flat(backbone(), layers.LayerNormalization()), "keras"),
     ],
 )

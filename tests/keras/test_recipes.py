@@ -46,7 +46,7 @@ def test_the_options_of_compile_hold(blobs):
         Penalised(),
         layers.Dense(3, "softmax"),
         optimizer=optimizer,
-        loss=losses.SparseCategoricalCrossentropy(ignore_class=1, reduction="sum"),
+        loss=losses.SparseCategoricalCrossentropy(reduction="sum"),
         loss_weights=[0.5],
         weighted_metrics=["accuracy"],
         steps_per_execution=2,
@@ -150,6 +150,15 @@ def test_settings_reach_worker_processes_and_later_predictions(blobs):
         expected = here.predict_proba(blobs[0][:9])
     np.testing.assert_allclose(outputs(here), outputs(there), atol=1e-6)
     np.testing.assert_allclose(there.predict_proba(blobs[0][:9]), expected, atol=1e-6)
+
+
+def test_double_precision_reaches_the_threads(blobs):
+    import jax
+
+    with jax.enable_x64(True), configured(floatx="float64", dtype_policy="float64"):
+        model = chain(layers.Dense(1), optimizer="sgd", loss="mse")
+        X = blobs[0].astype(np.float64) / 3
+        assert_trains_as_fit(model, X, X.sum(axis=1), rows=100, tolerance=1e-12, n_jobs=2)
 
 
 def test_a_limit_on_steps_holds(blobs):

@@ -11,7 +11,7 @@ from keras.optimizers import schedules
 import foldwise as fw
 from foldwise.engines.keras.schedules import translate_schedule
 
-from .helpers import SPARSE, assert_same_weights, chain, run, run_in_order
+from .helpers import KEEPS_TRAINING_ARGUMENT, SPARSE, assert_same_weights, chain, run, run_in_order
 
 ROWS, TRAIN_ROWS, BATCH, EPOCHS = 60, 40, 10, 5
 
@@ -194,7 +194,7 @@ TURNED_BACK = {
     "LayerNormalization layer": lambda: with_layers(layers.LayerNormalization()),
     "kernel_constraint": lambda: with_layers(layers.Dense(5, kernel_constraint="non_neg")),
     "activity regulariser": lambda: with_layers(layers.Dense(5, activity_regularizer="l2")),
-    "other than L1 and L2": lambda: with_layers(layers.Dense(5, kernel_regularizer=keras.ops.sum)),
+    "other than L1 and L2": lambda: with_layers(layers.Dense(5, kernel_regularizer="orthogonal_regularizer")),
     "weights of exactly 0": lambda: with_layers(layers.Dense(5, bias_regularizer="l1")),
     "mixed_float16": lambda: with_layers(layers.Dense(5, dtype="mixed_float16")),
     "activation relu6": lambda: with_layers(layers.Dense(5, "relu6")),
@@ -223,6 +223,8 @@ TURNED_BACK = {
 
 @pytest.mark.parametrize("reason", TURNED_BACK)
 def test_what_is_not_on_the_allow_list_is_turned_back(reason, blobs):
+    if reason == "called with training" and not KEEPS_TRAINING_ARGUMENT:
+        pytest.skip("this Keras overrules the argument")
     with pytest.raises(fw.InputError, match=f"compiled engine cannot run.*{reason}"):
         run(TURNED_BACK[reason](), *blobs, engine="compiled")
 

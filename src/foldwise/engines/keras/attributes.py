@@ -3,11 +3,8 @@
 from typing import Any
 
 import keras
-from keras.src.backend import Variable
-from keras.src.ops.function import make_node_key
-from keras.src.optimizers.base_optimizer import BaseOptimizer
-from keras.src.utils.tracking import Tracker
 
+from foldwise.engines.keras import internals
 from foldwise.errors import InputError
 
 # Wrappers that are bound to the original, and leftovers of running it.
@@ -37,11 +34,11 @@ def attributes_of(part: Any, weights: list[Any]) -> dict[str, Any]:
         for name, value in vars(part).items()
         if name not in _LEFT_OUT and not name.startswith("_self_")
     }
-    if isinstance(part, Variable):
+    if isinstance(part, keras.Variable):
         attributes["_value"] = attributes["_initializer"] = None
-    elif isinstance(part, Tracker):
+    elif isinstance(part, internals.Tracker):
         del attributes["stored_ids"]
-    elif isinstance(part, BaseOptimizer):
+    elif isinstance(part, keras.Optimizer):
         attributes |= _before_first_step(part, weights)
     if isinstance(part, keras.Function):
         del attributes["_nodes"]
@@ -53,18 +50,24 @@ def attributes_of(part: Any, weights: list[Any]) -> dict[str, Any]:
 def _before_first_step(optimizer: Any, weights: list[Any]) -> dict[str, Any]:
     """Without slots, which the optimiser makes anew when it is built."""
     own = [
-        value for value in (optimizer._iterations, optimizer._learning_rate) if isinstance(value, Variable)
+        value
+        for value in (optimizer._iterations, optimizer._learning_rate)
+        if isinstance(value, keras.Variable)
     ]
     changes: dict[str, Any] = {
         name: []
         for name, value in vars(optimizer).items()
-        if optimizer.built and isinstance(value, list) and any(isinstance(item, Variable) for item in value)
+        if optimizer.built
+        and isinstance(value, list)
+        and any(isinstance(item, keras.Variable) for item in value)
     }
     if optimizer.built:
         changes |= {"built": False, "_variables": own, "_trainable_variables_indices": {}}
         changes["_weight_decay_by_var_key"] = {}
     excluded = getattr(optimizer, "_exclude_from_weight_decay", ())
     changes["_exclude_from_weight_decay"] = [w for w in weights if optimizer._var_key(w) in excluded]
+    if hasattr(optimizer, "_exclude_from_weight_decay_cache"):  # Keras 3.13 keeps one, by address.
+        changes["_exclude_from_weight_decay_cache"] = {}
     return changes | {"_tracker": None}
 
 
@@ -72,21 +75,25 @@ def restore_links(parts: list[Any]) -> None:
     """Keras knows objects by their addresses, which are new in a copy."""
     for part in parts:
         attributes = vars(part)
-        if isinstance(part, Tracker):
+        if isinstance(part, internals.Tracker):
             part.stored_ids = {name: set(map(id, store)) for name, (_, store) in part.config.items()}
         elif isinstance(part, keras.Function):
             nodes = [node for level in part._nodes_by_depth.values() for node in level]
             keys = (
-                make_node_key(node.operation, node.operation._inbound_nodes.index(node)) for node in nodes
+                internals.make_node_key(node.operation, node.operation._inbound_nodes.index(node))
+                for node in nodes
             )
             attributes["_nodes"] = set(keys)
-        elif isinstance(part, BaseOptimizer):
-            attributes["_tracker"] = Tracker({"variables": (_is_variable, part._variables)})
+            for tensor in part._inputs:  # Keras 3.13 makes no model from an input that leads nowhere.
+                users = [node for node in nodes if any(used is tensor for used in node.input_tensors)]
+                tensor._keras_history.operation._outbound_nodes.extend(users)
+        elif isinstance(part, keras.Optimizer):
+            attributes["_tracker"] = internals.Tracker({"variables": (_is_variable, part._variables)})
             part._tracker.stored_ids["variables"].update(map(id, part._variables))
             attributes["_exclude_from_weight_decay"] = set(
                 map(part._var_key, part._exclude_from_weight_decay)
             )
-        if keras.backend.backend() == "tensorflow" and isinstance(part, BaseOptimizer):
+        if keras.backend.backend() == "tensorflow" and isinstance(part, keras.Optimizer):
             import tensorflow as tf
 
             attributes["_distribution_strategy"] = tf.distribute.get_strategy()
@@ -97,4 +104,4 @@ def restore_links(parts: list[Any]) -> None:
 
 
 def _is_variable(value: Any) -> bool:
-    return isinstance(value, Variable)
+    return isinstance(value, keras.Variable)

@@ -5,11 +5,11 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras.src import backend
 
 from foldwise.data.features import map_parts
 from foldwise.data.inputs import Inputs
 from foldwise.engines.choosing import ModelSource
+from foldwise.engines.keras import internals
 from foldwise.engines.keras.copying import copy_of, value_of
 from foldwise.engines.keras.feeding import dtypes_of
 from foldwise.engines.keras.graph import graph_of
@@ -65,7 +65,7 @@ def output_shape(model: Any, input_shape: Any, dtypes: Any = None) -> tuple[int,
         try:
             if isinstance(model, keras.Sequential) and not model.built and isinstance(input_shape, tuple):
                 model.build((None, *input_shape))
-            outputs = keras.tree.flatten(backend.compute_output_spec(model, symbols))
+            outputs = keras.tree.flatten(internals.compute_output_spec(model, symbols))
         except Exception as error:
             raise wrong_input(input_shape, str(error)) from error
     if len(outputs) != 1:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import keras
-from keras.src.utils import file_utils
 
+from foldwise.engines.keras import internals
 from foldwise.engines.keras.copying import part_reached
 from foldwise.engines.keras.graph import is_stock
 from foldwise.engines.protocol import Job
@@ -79,8 +79,8 @@ def _redirect(callback: Any, old: str, new: str) -> None:
 def _remove_backup(callback: Any) -> None:
     """One that an earlier call left may be of another model or of other rows, so no fit resumes from it."""
     for name, path in vars(callback).items():
-        if name.endswith(("weights_path", "metadata_path")) and file_utils.exists(path):
-            file_utils.remove(path)
+        if name.endswith(("weights_path", "metadata_path")) and internals.exists(path):
+            internals.remove(path)
 
 
 def _fresh(callback: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from foldwise.engines.choosing import Untranslatable
-from foldwise.engines.keras.graph import calls_of, graph_of, overridden
+from foldwise.engines.keras.graph import calls_of, graph_of, keywords_of, overridden
 
 
 def chain_of(model: Any) -> list[Any]:
@@ -37,7 +37,7 @@ def _layers_of(model: Any) -> list[Any]:
             raise Untranslatable(f"it applies the operation {type(layer).__name__} outside a layer")
         if len(arguments.args) != 1 or arguments.args[0] is not latest or len(call.outputs) != 1:
             raise Untranslatable(f"its layers branch or merge at {layer.name!r}")
-        for name, value in arguments.kwargs.items():
+        for name, value in keywords_of(call).items():
             if value is not None:
                 raise Untranslatable(f"its layer {layer.name!r} is called with {name}")
         layers += _layers_of(layer) if isinstance(layer, keras.Model) else [layer]

@@ -5,6 +5,7 @@ a complete `get_config`. This copies the objects' attributes instead, and so kno
 """
 
 import copyreg
+import functools
 import io
 import pickle
 import types
@@ -15,21 +16,15 @@ from typing import Any
 import cloudpickle
 import keras
 import numpy as np
-from keras.src.backend import Variable
-from keras.src.ops.node import Node
-from keras.src.optimizers.base_optimizer import BaseOptimizer
-from keras.src.saving.keras_saveable import KerasSaveable
-from keras.src.utils.backend_utils import DynamicBackend
-from keras.src.utils.tracking import TrackedDict, TrackedList, Tracker
 
 from foldwise.engines.closures import enclosed, globals_used, reached_from, rebound
+from foldwise.engines.keras import internals
 from foldwise.engines.keras.attributes import attributes_of, restore_links
 from foldwise.errors import InputError
 
 Values = list[np.ndarray]
 """What each variable of a `Mould` holds."""
 
-_LINKED = (KerasSaveable, keras.Operation, Variable, Node, keras.KerasTensor, Tracker)
 _PLAIN = {str, int, float, bool, bytes, type(None), list, dict, tuple, set}
 _TENSORFLOW_WRAPPERS = {"ListWrapper": list, "_DictWrapper": dict, "_TupleWrapper": tuple}
 
@@ -65,7 +60,7 @@ class Mould:
         while (state := reader.load()) is not None:
             owner, attributes = state
             vars(owner).update(attributes)
-        variables = [part for part in reader.linked if isinstance(part, Variable)]
+        variables = [part for part in reader.linked if isinstance(part, keras.Variable)]
         for variable, value in zip(variables, values, strict=True):
             # A copy, because torch would train the array itself.
             variable._initialize(variable._convert_to_tensor(np.array(value), variable.dtype))
@@ -95,11 +90,11 @@ def take_mould(root: Any, detached: Sequence[Any] = ()) -> tuple[Mould, Values]:
     writer = _written(root, detached, file := io.BytesIO())
     _refuse_ties_to_original(writer)
 
-    variables = [part for part in writer.linked if isinstance(part, Variable)]
+    variables = [part for part in writer.linked if isinstance(part, keras.Variable)]
     place = {id(variable): index for index, variable in enumerate(variables)}
     values = [value_of(variable) for variable in variables]
     for optimizer in writer.linked:
-        if isinstance(optimizer, BaseOptimizer):
+        if isinstance(optimizer, keras.Optimizer):
             steps = place[id(optimizer._iterations)]
             values[steps] = np.zeros_like(values[steps])
     seeds = tuple((place[id(generator.state)], generator._initial_seed) for generator in writer.generators)
@@ -125,7 +120,7 @@ def part_reached(things: Sequence[Any], model: Any) -> Any | None:
     writer.dump(things)
     parts = set(map(id, _written(model, (), io.BytesIO()).linked))
     reached = (*writer.linked, *reached_from(writer.shared))
-    stateful = (keras.Layer, keras.Optimizer, Variable)
+    stateful = (keras.Layer, keras.Optimizer, keras.Variable)
     return next((part for part in reached if id(part) in parts and isinstance(part, stateful)), None)
 
 
@@ -163,7 +158,7 @@ class _Writer(pickle.Pickler):
         if type(value) in _PLAIN:
             return None
         if id(value) not in self._names:
-            if isinstance(value, _LINKED):
+            if _is_linked(value):
                 self._names[id(value)] = (len(self.linked), self._share(type(value)))
                 self.linked.append(value)
             elif _is_shared(value):
@@ -181,12 +176,12 @@ class _Writer(pickle.Pickler):
             return plain, (plain(value),)
         if isinstance(value, keras.random.SeedGenerator):
             self.generators.append(value)
-        elif isinstance(value, DynamicBackend):  # Preprocessing layers hold one, and it cannot be unpickled.
-            return DynamicBackend, (value._backend,)
-        elif isinstance(value, TrackedList):
-            return TrackedList, (), vars(value), iter(value)
-        elif isinstance(value, TrackedDict):
-            return TrackedDict, (), vars(value), None, iter(value.items())
+        elif type(value).__name__ == "DynamicBackend":  # Preprocessing layers hold one. It does not unpickle.
+            return type(value), (value._backend,)
+        elif isinstance(value, internals.TrackedList):
+            return internals.TrackedList, (), vars(value), iter(value)
+        elif isinstance(value, internals.TrackedDict):
+            return internals.TrackedDict, (), vars(value), None, iter(value.items())
         elif isinstance(value, types.MethodType):
             return types.MethodType, (value.__func__, value.__self__)
         elif isinstance(value, types.FunctionType):
@@ -209,6 +204,17 @@ class _Reader(pickle.Unpickler):
             # A layer's own __new__ wraps its build method, which a layer that is not yet built needs.
             self.linked.append((keras.Layer if issubclass(shared, keras.Layer) else object).__new__(shared))
         return self.linked[index]
+
+
+@functools.cache
+def _linked_kinds() -> tuple[type, ...]:
+    """Those whose objects refer to each other, and are copied attribute by attribute."""
+    public = keras.Operation, keras.Variable, keras.KerasTensor
+    return *public, internals.KerasSaveable, internals.Node, internals.Tracker
+
+
+def _is_linked(value: Any) -> bool:
+    return isinstance(value, _linked_kinds())
 
 
 def _is_shared(value: Any) -> bool:
@@ -237,7 +243,7 @@ def _keras_objects(function: types.FunctionType) -> dict[int | str, Any]:
     return {
         place: value
         for place, value in (enclosed(function) | globals_used(function)).items()
-        if isinstance(value, _LINKED) or (isinstance(value, list) and value and isinstance(value[0], _LINKED))
+        if _is_linked(value) or (isinstance(value, list) and value and _is_linked(value[0]))
     }
 
 

@@ -9,7 +9,7 @@ from keras import layers
 
 from foldwise.engines.keras.adapting import is_adapted
 from foldwise.engines.keras.copying import copy_of
-from foldwise.engines.keras.graph import calls_of, graph_of, is_stock, overridden
+from foldwise.engines.keras.graph import calls_of, graph_of, is_stock, keywords_of, overridden
 
 # Stock layers that run the user's code, or that change their state without a gradient.
 _UNPREDICTABLE = (
@@ -89,7 +89,7 @@ def cuts_of(model: Any) -> Iterator[Cut]:
 
 def _is_fixed(call: Any, trainable: set[int], training: bool) -> bool:
     """Whether the call gives the same in every step of training as it does afterwards."""
-    operation, forced = call.operation, call.arguments.kwargs.get("training")
+    operation, forced = call.operation, keywords_of(call).get("training")
     if any(isinstance(argument, bool) for argument in call.arguments.args) or forced not in (None, False):
         return False  # It may be told to train whatever the model does.
     return _is_steady(operation, trainable, training and forced is None)

@@ -198,6 +198,7 @@ class KerasEngine:
     def _identify(self, model: Any) -> dict[str, str]:
         return {
             "backend": keras.backend.backend(),
+            "keras.config": repr(self._surroundings.config),
             "layers": identity.layers_digest(model),
             "initial weights": identity.weights_digest(model),
             "loss or optimiser": identity.objective_digest(model),

@@ -6,10 +6,9 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
-from keras.src.trainers.compile_utils import CompileMetrics
-from keras.src.utils.tracking import DotNotTrackScope
 
 from foldwise.data.task import Task
+from foldwise.engines.keras import internals
 from foldwise.engines.keras.losses import Contract
 from foldwise.errors import InputError
 
@@ -44,8 +43,8 @@ def add_accuracy(model: Any, task: Task, contract: Contract) -> None:
         return
     given = model._compile_metrics
     plain, weighted = (given._user_metrics, given._user_weighted_metrics) if given else (None, None)
-    with DotNotTrackScope():
-        model._compile_metrics = CompileMetrics(
+    with internals.DotNotTrackScope():
+        model._compile_metrics = internals.CompileMetrics(
             plain,
             [*keras.tree.flatten(weighted or []), _Accuracy(task, contract)],
             output_names=getattr(model, "output_names", None),

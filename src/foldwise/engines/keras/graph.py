@@ -1,18 +1,21 @@
 """Reading the graph of a Sequential or Functional model."""
 
+import functools
 from typing import Any
 
 import keras
-from keras.src.models.functional import Functional
+import numpy as np
+
+from foldwise.engines.keras import internals
 
 _BOUND_BY_KERAS = {"build", "quantize", "loss"}
 
 
 def graph_of(model: Any) -> Any | None:
     """The Functional model that says all there is to say about what `model` computes, if there is one."""
-    if type(model) not in (keras.Sequential, Functional) or overridden(model):
+    if type(model) not in (keras.Sequential, internals.Functional) or overridden(model):
         return None
-    return model if type(model) is Functional else model._functional
+    return model if type(model) is internals.Functional else model._functional
 
 
 def calls_of(graph: Any) -> list[Any]:
@@ -21,10 +24,33 @@ def calls_of(graph: Any) -> list[Any]:
     return [node for depth in depths for node in graph._nodes_by_depth[depth] if not node.is_input]
 
 
+def keywords_of(call: Any) -> dict[str, Any]:
+    """Those that take effect. In older versions of Keras, the model's `training` replaces a call's own."""
+    keywords = dict(call.arguments.kwargs)
+    if keywords.get("training") is not None and not _keeps_training_argument():
+        del keywords["training"]
+    return keywords
+
+
+@functools.cache
+def _keeps_training_argument() -> bool:
+    seen = []
+
+    class Probe(keras.Layer):
+        def call(self, inputs: Any, training: bool | None = None) -> Any:
+            seen.append(training)
+            return inputs
+
+    start = keras.Input((1,), name="start")
+    model = keras.Model(start, Probe(name="probe")(start, training=False), name="model")
+    model(np.zeros((1, 1), np.float32), training=True)
+    return not seen[-1]
+
+
 def is_stock(thing: Any) -> bool:
     """Whether a function, or an object's class, comes with Keras."""
     owner = thing if hasattr(thing, "__qualname__") else type(thing)
-    return str(owner.__module__).startswith("keras.src.")
+    return str(owner.__module__).startswith(f"{internals.PACKAGE}.")
 
 
 def overridden(thing: Any) -> str | None:

@@ -6,11 +6,10 @@ import types
 from typing import Any
 
 import keras
-from keras.src.backend import Variable
-from keras.src.models.functional import Functional
 
 from foldwise.engines.closures import instructions
 from foldwise.engines.fingerprints import behaviour_of, fingerprint
+from foldwise.engines.keras import internals
 from foldwise.engines.keras.copying import value_of
 from foldwise.engines.keras.graph import calls_of
 from foldwise.engines.keras.losses import loss_of
@@ -21,9 +20,6 @@ _INCIDENTAL = {
     *("name", "output_names", "lookup_table", "built", "build", "quantize", "training", "history"),
     *("stop_training", "stop_evaluating", "stop_predicting", "jit_compile"),
     *("train_function", "test_function", "predict_function"),
-}
-_BASES = {
-    base for kind in (keras.Sequential, Functional, keras.Optimizer, keras.Metric) for base in kind.__mro__
 }
 
 
@@ -56,7 +52,7 @@ def objective_digest(model: Any) -> str:
 
 def parts(value: Any) -> Any:
     """What `fingerprint` is to hash of a Keras object, or None to treat it like any other."""
-    if isinstance(value, Variable):
+    if isinstance(value, keras.Variable):
         return [] if value._value is None else [value_of(value)]
     if isinstance(value, keras.KerasTensor):
         return value.shape, value.dtype
@@ -69,7 +65,7 @@ def parts(value: Any) -> Any:
         rate = getattr(value, "_learning_rate", None)
         return type(value), _attributes(value), rate, excluded
     if isinstance(value, keras.Metric):  # Its variables are running totals.
-        return type(value), {n: v for n, v in _attributes(value).items() if not isinstance(v, Variable)}
+        return type(value), {n: v for n, v in _attributes(value).items() if not isinstance(v, keras.Variable)}
     if isinstance(value, keras.Layer):
         return behaviour_of(type(value)), _attributes(value), *_layer_parts(value)
     if isinstance(value, keras.Loss | keras.Operation) or hasattr(type(value), "get_config"):
@@ -93,7 +89,7 @@ def _layer_parts(layer: Any) -> list[Any]:
         found.append([bool(spared) and optimizer._var_key(weight) in spared for weight in layer.weights])
     if hasattr(layer, "get_vocabulary"):
         found.append(layer.get_vocabulary())
-    if isinstance(graph := getattr(layer, "_functional", layer), Functional):
+    if isinstance(graph := getattr(layer, "_functional", layer), internals.Functional):
         calls = calls_of(graph)
         tensors = [*graph.inputs, *(tensor for call in calls for tensor in call.outputs)]
         place = {id(tensor): index for index, tensor in enumerate(tensors)}
@@ -105,12 +101,18 @@ def _layer_parts(layer: Any) -> list[Any]:
 
 
 def _attributes(thing: Any) -> dict[str, Any]:
-    left_out = _bookkeeping(tuple(base for base in type(thing).__mro__ if base in _BASES))
+    left_out = _bookkeeping(tuple(base for base in type(thing).__mro__ if base in _bases()))
     return {
         name: value
         for name, value in sorted(vars(thing).items())
         if name not in _INCIDENTAL and name not in left_out and not name.startswith("_self_")
     }
+
+
+@functools.cache
+def _bases() -> set[type]:
+    kinds = keras.Sequential, internals.Functional, keras.Optimizer, keras.Metric
+    return {base for kind in kinds for base in kind.__mro__}
 
 
 @functools.cache

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import keras
 import numpy as np
-from keras.src.losses.losses import LossFunctionWrapper
 
 from foldwise.data.target import Target
 from foldwise.data.task import Predicts
@@ -90,7 +89,7 @@ def known_loss(model: Any) -> KnownLoss | None:
         return None
     if inspect.isfunction(loss):
         return KnownLoss(loss.__name__, {})
-    if isinstance(loss, LossFunctionWrapper) and is_stock(loss.fn) and not overridden(loss):
+    if hasattr(loss, "_fn_kwargs") and is_stock(loss.fn) and not overridden(loss):
         return KnownLoss(loss.fn.__name__, dict(loss._fn_kwargs), loss.reduction, loss.dtype)
     return None
 

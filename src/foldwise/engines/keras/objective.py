@@ -7,6 +7,7 @@ from keras import optimizers
 
 from foldwise.data.task import Task
 from foldwise.engines.choosing import Untranslatable
+from foldwise.engines.keras import internals
 from foldwise.engines.keras.chain import require_defaults
 from foldwise.engines.keras.copying import value_of
 from foldwise.engines.keras.losses import known_loss
@@ -67,7 +68,7 @@ def translate_loss(model: Any, task: Task) -> Loss:
 def translate_optimizer(optimizer: Any) -> tuple[Optimizer, Schedule | None]:
     kind = type(optimizer)
     if kind.__module__.startswith(
-        "keras.src.backend.torch."
+        f"{internals.PACKAGE}.backend.torch."
     ):  # There, each optimiser makes a twin of itself.
         kind = getattr(optimizers, kind.__name__, kind)
     if kind not in _OPTIMIZERS:
@@ -91,6 +92,8 @@ def translate_optimizer(optimizer: Any) -> tuple[Optimizer, Schedule | None]:
 
 
 def weight_decay(optimizer: Any, variable: Any) -> float:
-    if not optimizer.weight_decay or optimizer._is_excluded_from_weight_decay(variable):
+    pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+    is_listed = optimizer._var_key(variable) in getattr(optimizer, "_exclude_from_weight_decay", ())
+    if is_listed or (pattern is not None and pattern.search(variable.name)):
         return 0.0
-    return float(optimizer.weight_decay)
+    return float(optimizer.weight_decay or 0)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import keras
-from keras.src.backend.common import global_state
 
+from foldwise.engines.keras import internals
 from foldwise.engines.seeding import seeded
 from foldwise.errors import InputError
 
@@ -20,8 +20,8 @@ _OF_JAX = ("enable_x64", "default_matmul_precision")
 
 
 def _callers_state() -> dict[str, Any]:
-    state = {name: copy.copy(global_state.get_global_attribute(name)) for name in _HANDED_ON}
-    in_scope = global_state.get_global_attribute("custom_objects_scope_dict") or {}
+    state = {name: copy.copy(internals.get_global_attribute(name)) for name in _HANDED_ON}
+    in_scope = internals.get_global_attribute("custom_objects_scope_dict") or {}
     return state | {"custom_objects_scope_dict": keras.saving.get_custom_objects() | in_scope}
 
 
@@ -63,9 +63,9 @@ class Surroundings:
                     restore.callback(_configure, name, before)
                     _configure(name, value)
             for name, value in self.state.items():
-                before = global_state.get_global_attribute(name)
-                restore.callback(global_state.set_global_attribute, name, before)
-                global_state.set_global_attribute(name, copy.copy(value))
+                before = internals.get_global_attribute(name)
+                restore.callback(internals.set_global_attribute, name, before)
+                internals.set_global_attribute(name, copy.copy(value))
             yield
 
     @contextlib.contextmanager
@@ -78,7 +78,7 @@ class Surroundings:
                 import jax
 
                 if self.config[name] != getattr(jax.config, f"jax_{name}"):
-                    scope = getattr(jax, name, None) or getattr(jax.experimental, name)
+                    scope = getattr(jax if hasattr(jax, name) else jax.experimental, name)
                     scopes.enter_context(scope(self.config[name]))
             yield
 
