@@ -9,7 +9,8 @@ def numbered():
     """60 rows whose first feature is their number, and six folds that test them in order."""
     rows = np.arange(60)
     X = np.column_stack([rows, np.random.default_rng(0).normal(rows % 2)])
-    return {"X": X, "y": rows % 2, "cv": [(rows[rows // 10 != k], rows[rows // 10 == k]) for k in range(6)]}
+    folds = [(rows[rows // 10 != k], rows[rows // 10 == k]) for k in range(6)]
+    return {"X": X, "y": rows % 2, "cv": folds, "keep": [0]}
 
 
 @pytest.fixture

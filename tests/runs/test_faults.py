@@ -124,10 +124,18 @@ def test_ctrl_c_stops_the_compiled_engine(tmp_path):
 def test_ending_the_parent_leaves_no_worker_and_no_lock(tmp_path, notes, how):
     source = f"""
         from runs.mishaps import Fickle
-        fw.cross_validate(Fickle({str(notes)!r}, "hang"), X, y, cv=6, n_jobs=2, out="run")
+        fw.cross_validate(Fickle({str(notes)!r}, "hang"), X, y, cv=6, keep=[0], n_jobs=2, out="run")
     """
     X, y, run = np.arange(120.0).reshape(60, 2) / 2, np.arange(60) % 2, tmp_path / "run"
-    call = {"model": Fickle(str(notes), "hang"), "X": X, "y": y, "cv": 6, "n_jobs": 1, "out": run}
+    call = {
+        "model": Fickle(str(notes), "hang"),
+        "X": X,
+        "y": y,
+        "cv": 6,
+        "keep": [0],
+        "n_jobs": 1,
+        "out": run,
+    }
     with script(tmp_path, source) as process:
         wait_until(lambda: (notes / "struck").exists() and len(fit_files(run)) == 5)
         (notes / "armed").unlink()
@@ -143,7 +151,7 @@ def test_ending_the_parent_leaves_no_worker_and_no_lock(tmp_path, notes, how):
     if how == signal.SIGINT:
         assert "Interrupted. 5 of 6 fits are stored" in errors and errors.count("KeyboardInterrupt") == 1
     kept = fit_files(run)
-    assert_unbroken(fw.cross_validate(**call), {"X": X, "y": y, "cv": 6})
+    assert_unbroken(fw.cross_validate(**call), {"X": X, "y": y, "cv": 6, "keep": [0]})
     assert kept.items() <= fit_files(run).items()
 
 
