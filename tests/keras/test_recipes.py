@@ -19,7 +19,7 @@ def assert_trains_as_fit(model, X, y, rows=60, tolerance=1e-5, batch_size=25, **
     history = model.fit(X[:rows], y[:rows], batch_size, 2, 0, validation_data=tested, shuffle=False).history
     assert_same_weights(ours, model, tolerance)
     for column in "loss", "val_loss":
-        np.testing.assert_allclose(result.history[column], history[column], rtol=100 * tolerance)
+        np.testing.assert_allclose(result.history[column], history[column], rtol=1e-3)
     return result
 
 
