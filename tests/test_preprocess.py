@@ -89,6 +89,12 @@ def test_new_rows_must_keep_their_places_too(rare, change):
             result.predict(new)
 
 
+@pytest.mark.parametrize("name", ["sorts", "reverses", "shuffles", "moves a few"])
+def test_any_pipeline_that_reorders_rows_is_refused(rare, name):
+    with pytest.raises(fw.InputError, match="reorders rows"):
+        run(make_pipeline(FAULTY[name], LogisticRegression()), *rare)
+
+
 def test_columns_that_depend_on_the_batch_are_refused(rare):
     frame = pd.DataFrame({"town": np.arange(200) % 90}).astype("str").radd("t")
     with pytest.raises(fw.InputError, match="rows"):

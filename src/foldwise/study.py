@@ -21,12 +21,13 @@ from foldwise.engines.choosing import (
     choose_engine,
     framework_of,
 )
+from foldwise.engines.jobs import make_job
 from foldwise.engines.protocol import Settings
 from foldwise.engines.seeding import declared_parameters
 from foldwise.errors import InputError
 from foldwise.provenance import versions
 from foldwise.runs.run import Setup
-from foldwise.runs.trial import Trial, make_job
+from foldwise.runs.trial import Trial
 from foldwise.splits import Plan
 from foldwise.splits.plan import NO_ROWS
 from foldwise.stats import Metric, WantedMetrics, choose_metrics

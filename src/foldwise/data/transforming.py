@@ -1,5 +1,6 @@
 """Running the user's transformers, and checking that each row that goes in comes out in its own place."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,16 @@ def check_row_wise(transformer: Any, features: Features, learned: Features | Non
     again = _probed(transformer, features, PROBED_ROWS, FEW_ROWS)
     if learned is not None and sample_shape(learned) == sample_shape(again) and _are_moved(learned, again):
         raise InputError(f"{_name(transformer)} puts the rows in another order in fit_transform. {_REMEDY}")
+
+
+def check_order(predict: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> None:
+    """Refuse a model with transformers inside whose predictions are not in the order of its rows."""
+    rng = np.random.default_rng(0)
+    rows = rng.choice(rows, min(len(rows), PROBED_ROWS), replace=False)
+    order = rng.permutation(len(rows))
+    once, again = predict(rows), predict(rows[order])
+    if len(once) != len(rows) or len(again) != len(rows) or _are_moved(once[order], again):
+        raise InputError(f"A transformer inside the model drops, adds or reorders rows. {_REMEDY}")
 
 
 def _name(transformer: Any) -> str:

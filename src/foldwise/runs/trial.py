@@ -14,8 +14,6 @@ from foldwise.engines.protocol import Engine, Halted, Job, Prediction, Predictor
 from foldwise.errors import DivergenceError, FitError, InputError
 from foldwise.splits import Fit, Plan
 
-__all__ = ["FoldModel", "Outcome", "Trial", "make_job"]
-
 
 @dataclass(frozen=True, eq=False)
 class FoldModel:

@@ -11,6 +11,7 @@ from sklearn.utils import get_tags
 from foldwise.data.features import parts_of
 from foldwise.data.preparation import Appetite
 from foldwise.data.task import Predicts
+from foldwise.data.transforming import takes_sparse
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.protocol import Engine, Job, Settings
 from foldwise.engines.sklearn.engine import SklearnEngine, groups_argument, weight_argument
@@ -30,8 +31,10 @@ _SEMI_SUPERVISED = "sklearn.BaseLabelPropagation", "sklearn.SelfTrainingClassifi
 
 def appetite(model: Any) -> Appetite:
     if any(isinstance(part, Pipeline | ColumnTransformer) for part in all_parts(model)):
-        return Appetite("raw")
-    return Appetite("numbers", accepts_nan=get_tags(model).input_tags.allow_nan)
+        return Appetite("raw", accepts_sparse=takes_sparse(model))
+    return Appetite(
+        "numbers", accepts_nan=get_tags(model).input_tags.allow_nan, accepts_sparse=takes_sparse(model)
+    )
 
 
 def predicts(model: Any) -> Predicts:

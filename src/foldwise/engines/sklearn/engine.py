@@ -17,6 +17,7 @@ from foldwise.data.features import take
 from foldwise.data.inputs import Inputs
 from foldwise.data.target import Target
 from foldwise.data.task import Task
+from foldwise.data.transforming import check_order, has_own_code
 from foldwise.engines.choosing import ModelSource
 from foldwise.engines.divergence import check_losses, check_weights
 from foldwise.engines.fingerprints import fingerprint
@@ -24,7 +25,14 @@ from foldwise.engines.protocol import HISTORY, Job, Prediction, Recipe, Trained,
 from foldwise.engines.seeding import seeded
 from foldwise.engines.sklearn.copying import fitted_steps, fresh_copy
 from foldwise.engines.sklearn.inner_splits import set_inner_splits, splits_its_rows
-from foldwise.engines.sklearn.parts import all_parts, final_estimator, is_estimator, last_step, placed_parts
+from foldwise.engines.sklearn.parts import (
+    all_parts,
+    final_estimator,
+    has_base,
+    is_estimator,
+    last_step,
+    placed_parts,
+)
 from foldwise.engines.sklearn.wrappers import (
     TensorForm,
     is_keras_wrapper,
@@ -230,7 +238,21 @@ class SklearnEngine:
                 history = _checked_history(fit, last_step(estimator))
             config = {"transform_output": get_config()["transform_output"]}
             model = TrainedEstimator(estimator, target.task, labels, self._form, config)
+            _check_transformers(model, job)
             return Trained(model, model.predict(data.inputs, fit.test), history)
+
+
+def _check_transformers(model: TrainedEstimator, job: Job) -> None:
+    def predict(rows: np.ndarray) -> np.ndarray:
+        prediction = model.predict(job.data.inputs, rows)
+        return prediction.predicted if prediction.confidence is None else prediction.confidence
+
+    parts = [part for part in all_parts(model.estimator) if hasattr(part, "transform")]
+    # A dummy may draw the same guesses whatever the rows.
+    if any(map(has_own_code, parts)) and not has_base(
+        final_estimator(model.estimator), "sklearn.DummyClassifier"
+    ):
+        check_order(predict, job.fit.train)
 
 
 def _check_soft_labels(model: Any, target: Target) -> None:
