@@ -190,3 +190,13 @@ def test_a_keras_wrapper_keeps_its_settings_and_shares_no_model(noise):
         run(warm, X, y)
     with pytest.raises(fw.InputError, match="made outside"):
         run(SKLearnClassifier(lambda X, y: model), X, y)
+
+
+def test_a_frozen_transformer_as_preprocess_is_refused(blobs):
+    frozen = FrozenEstimator(SelectKBest(k=2).fit(*blobs))
+    with pytest.raises(fw.InputError, match="pretrained=True"):
+        fw.cross_validate(fw.MLP(), *blobs, preprocess=frozen)
+    accepted = fw.cross_validate(
+        LogisticRegression(), *blobs, cv=2, n_jobs=1, preprocess=frozen, pretrained=True
+    )
+    assert accepted.fold_model(0).n_features_in_ == 2

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_diabetes, load_digits, load_iris
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neural_network import MLPClassifier
 
 import foldwise as fw
 
@@ -162,3 +163,16 @@ def test_an_age_is_a_quantity_though_each_subject_has_several_rows(noise):
     X = rng.normal(size=(300, 8))
     age = (54 + 9 * (0.4 * X[:, 0] + rng.normal(size=300))).round()
     assert run(X[subject] + noise * rng.normal(size=(1200, 8)), age[subject]).task == "regression"
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_fold_model_answers_in_the_classes_own_order(blobs, count):
+    X, codes = blobs
+    y = pd.Categorical.from_codes(codes % count, ["low", "high", "extreme"], ordered=True)
+    result = fw.cross_validate(MLPClassifier((4,), max_iter=3), X, y, cv=2)
+    own = result.predictions.query("fold == 0")
+    assert result.fold_model(0).predict(X[own.row]).tolist() == own.y_pred.tolist()
+
+
+def test_labels_may_be_any_text(blobs):
+    assert run(blobs[0], ["a\udc80", "a\0b", "a\0c"] * 50).labels.tolist() == ["a\0b", "a\0c", "a\udc80"]

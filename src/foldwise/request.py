@@ -60,13 +60,21 @@ def _options(arguments: Mapping[str, Any], call: str) -> Options:
         Settings(**settings),
         task=arguments["task"],
         positive=arguments["positive"],
-        preprocess=arguments["preprocess"],
+        preprocess=_checked(arguments["preprocess"], arguments["pretrained"]),
         keep=[keep] if isinstance(keep, str) else keep,
         class_weight=arguments["class_weight"],
         metrics=arguments["metrics"],
         refit=arguments["refit"],
         command=call,
     )
+
+
+def _checked(preprocess: Any, pretrained: bool) -> Any:
+    if not hasattr(preprocess, "get_params"):
+        return preprocess
+    from foldwise.engines.sklearn.pretrained import checked_transformer
+
+    return checked_transformer(preprocess, pretrained)
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:

@@ -19,6 +19,7 @@ from foldwise.loading import load
 
 Parsed = Mapping[str, Any]
 """A command's options by name."""
+FILE_OPTIONS = ("header", "decimal", "day_first", "sheet", "encoding")
 
 
 def load_digits() -> tuple[np.ndarray, np.ndarray]:
@@ -44,13 +45,13 @@ def data_arguments(options: Parsed) -> dict[str, Any]:
     if options["data"] == "digits" and not Path("digits").exists():
         refuse_given(
             options,
-            ("target", "drop", "keep", "group", "time", "weight", "header", "decimal", "day_first", "sheet"),
+            ("target", "drop", "keep", "group", "time", "weight", *FILE_OPTIONS),
             "the digits",
         )
         X, y = load_digits()
         return {"X": X.reshape(-1, 8, 8) if options["model"] == "cnn" else X, "y": y}
     group, dropped = options["group"], options["drop"] or ()
-    file_format = {name: options[name] for name in ("header", "decimal", "day_first", "sheet")}
+    file_format = {name: options[name] for name in FILE_OPTIONS}
     table = read_path(Path(options["data"]), **file_format, text_columns=[*dropped, *filter(None, [group])])
     if dropped:
         table = replace(

@@ -28,6 +28,7 @@ Weight = Annotated[str | None, Option(metavar="COLUMN", help="How much each row 
 Header = Annotated[bool | None, Option("--header/--no-header", help="Whether the first row holds names.")]
 Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, if the file leaves doubt.")]
 DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The text's encoding, such as cp1251.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 
 Folds = Annotated[

@@ -22,6 +22,7 @@ def predict(
     decimal: o.Decimal = None,
     day_first: o.DayFirst = None,
     sheet: o.Sheet = None,
+    encoding: o.Encoding = None,
 ) -> None:
     """Predict new rows with a run's models, as CSV.
 
@@ -42,7 +43,13 @@ def predict(
     if out is not None and out.exists() and data.exists() and out.samefile(data):
         raise InputError(f"--out would overwrite the data, {data}. Name another file.")
     result = load(run, trust=trust)
-    file_format = {"header": header, "decimal": decimal, "day_first": day_first, "sheet": sheet}
+    file_format = {
+        "header": header,
+        "decimal": decimal,
+        "day_first": day_first,
+        "sheet": sheet,
+        "encoding": encoding,
+    }
     rows = read_file(result.run.setup.reader, data, file_format)
     for note in rows.notes:
         print(paragraph(note), file=sys.stderr)

@@ -42,6 +42,7 @@ class _StudyOptions:
     decimal: o.Decimal = None
     day_first: o.DayFirst = None
     sheet: o.Sheet = None
+    encoding: o.Encoding = None
     seed: o.Seed = 0
     jobs: o.Jobs = None
     device: o.Device = None

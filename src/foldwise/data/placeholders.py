@@ -7,7 +7,7 @@ FEWEST_OTHER_VALUES = 10
 NINES = (999, 9999, 99999, 999999)
 
 
-def may_hold_placeholder(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def may_hold_placeholder(low: np.ndarray, high: np.ndarray | float) -> np.ndarray:
     """Whether columns with these extremes are worth reading."""
     return ((low <= -9) & (low == np.round(low))) | np.isin(high, NINES)
 

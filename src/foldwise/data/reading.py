@@ -67,7 +67,9 @@ class Reader:
             table = pd.DataFrame(features, copy=False)
             typed = [column.name for column in self.schema.numbers + self.schema.dates]
             if not is_numeric(table[typed]):
-                table = pd.concat([tidy(table[typed]).frame, table.drop(columns=typed)], axis=1)
+                table = pd.concat(
+                    [tidy(table[typed], measured=True).frame, table.drop(columns=typed)], axis=1
+                )
             features = self.schema.matrix(table)
         elif self.encoded:
             features = as_matrix(features)

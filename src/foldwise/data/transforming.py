@@ -28,13 +28,14 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
     """Untrained, and with this seed wherever the user left `random_state` open."""
     from sklearn.base import clone
 
-    copy = clone(estimator)
-    left_open = [
-        name for name, value in copy.get_params().items() if name.endswith("random_state") and value is None
-    ]
-    if left_open:
-        copy.set_params(**dict.fromkeys(left_open, seed))
+    seed_open_states(copy := clone(estimator), seed)
     return copy
+
+
+def seed_open_states(estimator: Any, seed: int | None) -> None:
+    settings = estimator.get_params()
+    if left_open := [name for name in settings if name.endswith("random_state") and settings[name] is None]:
+        estimator.set_params(**dict.fromkeys(left_open, seed))
 
 
 def steps_of(estimator: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 
+from foldwise.data.transforming import seed_open_states
 from foldwise.engines.protocol import Job
 from foldwise.engines.sklearn.parts import Steps, all_parts, has_base, is_estimator
 from foldwise.engines.sklearn.wrappers import is_keras_wrapper
@@ -21,11 +22,7 @@ def fresh_copy(model: Any, seed: int | None) -> Any:
     for name, part in {"": twin, **twin.get_params()}.items():
         if is_estimator(part) and part is not originals[name]:
             _restore(part, originals[name])
-    left_open = [
-        name for name, value in twin.get_params().items() if name.endswith("random_state") and value is None
-    ]
-    if left_open:
-        twin.set_params(**dict.fromkeys(left_open, seed))
+    seed_open_states(twin, seed)
     if (container := get_config()["transform_output"]) != "default":
         _keep_output_container(twin, container)
     return twin

@@ -118,5 +118,7 @@ def export(model: Any, trained: Any) -> Any:
         fitted._label_binarizer = LabelBinarizer().fit(
             np.eye(len(labels)) if trained.task == "multilabel" else labels
         )
+        if trained.task == "classification":  # The outputs are in this order, which need not be sorted.
+            fitted._label_binarizer.classes_ = labels
         fitted.classes_ = fitted._label_binarizer.classes_
     return fitted

@@ -4,7 +4,6 @@ import dataclasses
 import datetime
 import decimal
 import math
-import pickle
 import pkgutil
 import uuid
 from collections.abc import Callable
@@ -26,6 +25,7 @@ from foldwise.engines.frozen import BodyAndHead
 from foldwise.engines.protocol import Prediction, Recipe
 from foldwise.models import network
 from foldwise.runs.run import Setup
+from foldwise.runs.travel import loads
 from foldwise.splits.plan import Plan, Split
 from foldwise.stats import Estimate, Metric
 
@@ -171,7 +171,7 @@ def decode(node: Any, data: np.ndarray, trust: bool) -> Any:
         case "dict":
             return dict(fields["items"])
         case "pickle" if trust:
-            return pickle.loads(data[slice(*fields["span"])].data)
+            return loads(data[slice(*fields["span"])].data)
         case "pickle":
             raise Untrusted(fields["type"])
         case "unstorable":
