@@ -18,7 +18,6 @@ from skorch.callbacks import Checkpoint, LoadInitState
 from torch import nn
 
 import foldwise as fw
-from foldwise.engines.sklearn.pretrained import checked_transformer
 
 
 def run(model, X, y, **options):
@@ -75,8 +74,8 @@ def test_parts_that_stay_fitted_are_refused_unless_pretrained(noise, name):
 def test_a_frozen_transformer_is_refused_as_preprocessing(noise):
     frozen = make_pipeline(StandardScaler(), FrozenEstimator(SelectKBest(k=20).fit(*noise)))
     with pytest.raises(fw.InputError, match=r"frozen.*pretrained=True"):
-        checked_transformer(frozen, pretrained=False)
-    assert score(LogisticRegression(), *noise, preprocess=checked_transformer(frozen, pretrained=True)) > 0.75
+        run(fw.MLP(), *noise, preprocess=frozen)
+    assert score(LogisticRegression(), *noise, preprocess=frozen, pretrained=True) > 0.75
 
 
 def test_a_fitted_pipeline_with_a_warm_start_begins_afresh(noise):
@@ -190,13 +189,3 @@ def test_a_keras_wrapper_keeps_its_settings_and_shares_no_model(noise):
         run(warm, X, y)
     with pytest.raises(fw.InputError, match="made outside"):
         run(SKLearnClassifier(lambda X, y: model), X, y)
-
-
-def test_a_frozen_transformer_as_preprocess_is_refused(blobs):
-    frozen = FrozenEstimator(SelectKBest(k=2).fit(*blobs))
-    with pytest.raises(fw.InputError, match="pretrained=True"):
-        fw.cross_validate(fw.MLP(), *blobs, preprocess=frozen)
-    accepted = fw.cross_validate(
-        LogisticRegression(), *blobs, cv=2, n_jobs=1, preprocess=frozen, pretrained=True
-    )
-    assert accepted.fold_model(0).n_features_in_ == 2

@@ -73,7 +73,7 @@ def _data(study: Study) -> dict[str, Any]:
 
 def _training(study: Study) -> dict[str, Any]:
     engine = study.trial.engine.recipe.engine
-    values = _fields(study.options.settings, "pretrained", "label") | {"engine": engine}
+    values = _fields(study.options.settings, "pretrained") | {"engine": engine}
     for library in {"foldwise", engine} & study.setup.versions.keys():
         values[f"{library}'s version"] = study.setup.versions[library].partition("+")[0]
     return values | _library_settings(_framework_name(study))

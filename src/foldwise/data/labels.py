@@ -32,7 +32,8 @@ def without_placeholders(given: Given, keep: Collection[Any]) -> Given:
         if (mark := find_unknown_mark(column)) is not None
     }
     known = {
-        name: np.where(given.targets[name] == mark, None, given.targets[name]) for name, mark in marks.items()
+        name: np.where(given.targets[name] == mark, np.array(None), given.targets[name])
+        for name, mark in marks.items()
     }
     return replace(given, targets=given.targets | known, placeholders=marks)
 

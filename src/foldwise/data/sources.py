@@ -131,8 +131,14 @@ def gather(
             "image_size and backbone need image files: a folder, or a table with a column of paths."
         )
     several = holds_several_inputs(X, len(next(iter(targets.values()))))
-    features = as_features(X, several)
-    return given(features, targets, groups, from_file=from_file, notes=notes, target_is_guessed=is_guessed)
+    return given(
+        as_features(X, several),
+        targets,
+        groups,
+        from_file=from_file,
+        notes=notes,
+        target_is_guessed=is_guessed,
+    )
 
 
 def _target_columns(y: Any) -> dict[Any, Any]:

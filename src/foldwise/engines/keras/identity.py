@@ -31,10 +31,11 @@ def describe_model(model: Any) -> str:
 
 
 def describe_objective(model: Any) -> str:
-    loss, rate = loss_of(model), model.optimizer._learning_rate
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    loss, rate = loss_of(model), optimizer._learning_rate
     name = "its own loss" if loss is None else getattr(loss, "__name__", type(loss).__name__)
     pace = f"at {float(value_of(rate)):g}" if hasattr(rate, "assign") else f"with {type(rate).__name__}"
-    return f"{name}, {type(model.optimizer).__name__} {pace}"
+    return f"{name}, {type(optimizer).__name__} {pace}"
 
 
 def weights_digest(layers: Any) -> str:
