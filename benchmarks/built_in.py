@@ -62,9 +62,9 @@ def main() -> None:
     for name, (over_jax, over_others) in TARGETS.items():
         workload = WORKLOADS[name]()
         timings = {
-            rival: measure(contender, name, KERAS_BACKEND=backend)
-            for rival, (contender, backend) in rivals.items()
-            if workload.X.ndim == 2 or contender in (baselines.keras_loop, baselines.torch_loop)
+            rival: measure(entry, name, KERAS_BACKEND=backend)
+            for rival, (entry, backend) in rivals.items()
+            if workload.X.ndim == 2 or entry in (baselines.keras_loop, baselines.torch_loop)
         }
         timings["foldwise"] = ours[name] = measure(built_in, name)
         cells = [

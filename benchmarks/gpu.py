@@ -51,10 +51,10 @@ def main() -> None:
         X = np.ascontiguousarray(np.moveaxis(w.X, -1, 1))
         folds = list(RepeatedKFold(n_splits=10, n_repeats=5, random_state=42).split(X))
         times, cells = [], []
-        for contender in one_after_another, stacked:
-            contender(w, X, folds[:10])  # Loads the GPU's libraries.
+        for entry in one_after_another, stacked:
+            entry(w, X, folds[:10])  # Loads the GPU's libraries.
             accuracy: list[float] = []
-            run = functools.partial(contender, w, X, folds)
+            run = functools.partial(entry, w, X, folds)
             times.append(seconds(lambda run=run, accuracy=accuracy: accuracy.append(run())))
             cells.append(f"{times[-1]:.3g} ({accuracy[0]:.3f})")
         rows.append([f"`{name}`", *cells])

@@ -66,9 +66,9 @@ def forward_pass() -> Run:
 def main() -> None:
     rows, verdicts = [], []
 
-    def compare(what: str, call: str, contenders: tuple, workload: str | None, backend: str = "jax") -> float:
+    def compare(what: str, call: str, entries: tuple, workload: str | None, backend: str = "jax") -> float:
         """How many times as long the rival takes."""
-        ours, rival = (measure(contender, workload, KERAS_BACKEND=backend) for contender in contenders)
+        ours, rival = (measure(entry, workload, KERAS_BACKEND=backend) for entry in entries)
         rows.append([what, call, *(f"{getattr(t, call):.3g} ({t.accuracy:.3f})" for t in (rival, ours))])
         return getattr(rival, call) / getattr(ours, call)
 
@@ -80,21 +80,19 @@ def main() -> None:
     ratio = compare(what, "warm", (translated, baselines.keras_loop), "digits", "tensorflow")
     verdicts.append(verdict(f"{what}: times faster", ratio, 100))
 
-    for kind, contenders, workload, target in (
+    for kind, entries, workload, target in (
         ("dense", (untranslated, baselines.keras_loop), "digits", 3),
         ("dense", (untranslated, baselines.keras_loop), "table", 3),
         ("recurrent", (recurrent, recurrent_loop), "digits", 3),
         ("convolutional", (untranslated, baselines.keras_loop), "conv", 1),
     ):
         what = f"Untranslated {kind}, `{workload}`, against the Keras loop on JAX"
-        verdicts.append(
-            verdict(f"{what}: times faster", compare(what, "first", contenders, workload), target)
-        )
+        verdicts.append(verdict(f"{what}: times faster", compare(what, "first", entries, workload), target))
 
     what = f"Frozen InceptionV3, {IMAGES} images, 10 folds, against one forward pass"
     ratio = compare(what, "first", (frozen_backbone, forward_pass), None)
     verdicts.append(verdict(f"{what}: times as long", 1 / ratio, 1.5, at_most=True))
 
     print("Seconds (accuracy).\n")
-    print_table(["Work", "Call", "Rival", "foldwise"], rows)
+    print_table(["PendingFits", "Call", "Rival", "foldwise"], rows)
     print_verdicts(verdicts)

@@ -37,9 +37,9 @@ def environment(**variables: str) -> dict[str, str]:
     return kept | {"KERAS_BACKEND": "jax", "TF_CPP_MIN_LOG_LEVEL": "3"} | variables
 
 
-def measure(contender: Callable, workload: str | None = None, **variables: str) -> Timing:
+def measure(entry: Callable, workload: str | None = None, **variables: str) -> Timing:
     """`contender`, given the workload if there is one, returns the function to time."""
-    command = [sys.executable, "-m", __name__, contender.__module__, contender.__name__, workload or ""]
+    command = [sys.executable, "-m", __name__, entry.__module__, entry.__name__, workload or ""]
     done = subprocess.run(command, env=environment(**variables), cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)

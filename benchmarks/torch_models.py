@@ -29,16 +29,16 @@ def untranslated(w: Workload) -> Run:
 
 
 def main() -> None:
-    contenders = {
+    entries = {
         "Built-in": built_in,
         "Translated": translated,
         "Lean PyTorch": baselines.torch_loop,
         "Untranslated": untranslated,
     }
-    timings = {name: [measure(contender, name) for contender in contenders.values()] for name in NAMES}
+    timings = {name: [measure(entry, name) for entry in entries.values()] for name in NAMES}
     print("Warm seconds (accuracy).\n")
     rows = [[f"`{name}`", *(f"{t.warm:.3g} ({t.accuracy:.3f})" for t in timings[name])] for name in NAMES]
-    print_table(["Workload", *contenders], rows)
+    print_table(["Workload", *entries], rows)
 
     keras = measure(baselines.keras_loop, "digits", KERAS_BACKEND="tensorflow")
     over_built_in = timings["table"][1].warm / timings["table"][0].warm

@@ -13,7 +13,7 @@ from sklearn.preprocessing import scale
 
 from foldwise.data.target import Target
 from foldwise.engines.outputs import interpret
-from foldwise.engines.pretraining import refuse_if_trained
+from foldwise.engines.pretrained import refuse_if_trained
 from foldwise.errors import InputError
 
 HIDDEN = [(16,), (128,), (32, 16), (64, 64)]

@@ -9,7 +9,7 @@ import foldwise as fw
 from benchmarks.coverage import populations as of
 from benchmarks.coverage import usual
 from benchmarks.coverage.training import ALL_COLUMNS, DATA_SETS, DESIGNS, Setting, cross_validate
-from foldwise.stats import Metric
+from foldwise.metrics.definition import Metric
 
 FIRST_HALF, SECOND_HALF = slice(3), slice(3, 6)
 

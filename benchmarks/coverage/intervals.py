@@ -12,7 +12,9 @@ from benchmarks.coverage import usual
 from benchmarks.coverage.cache import cached
 from benchmarks.coverage.populations import POPULATIONS
 from benchmarks.coverage.training import DESIGNS, EPOCHS, Setting, cross_validate, true_scores
-from foldwise.stats import OutOfFold, default_metrics, estimate
+from foldwise.metrics.out_of_fold import OutOfFold
+from foldwise.metrics.resolution import default_metrics
+from foldwise.stats import estimate
 
 SETTINGS = [each for parts in product(POPULATIONS, EPOCHS, DESIGNS) if (each := Setting(*parts)).applies]
 

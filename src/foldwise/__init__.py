@@ -8,43 +8,43 @@ from foldwise.errors import DivergenceError, FitError, InputError
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from foldwise.api.cross_validation import cross_validate as cross_validate
+    from foldwise.api.learning_curve import learning_curve as learning_curve
+    from foldwise.api.loading import load as load
+    from foldwise.api.search import search as search
+    from foldwise.api.variability import variability as variability
     from foldwise.checks import Finding as Finding
-    from foldwise.comparison import Comparison as Comparison
-    from foldwise.comparison import compare as compare
-    from foldwise.data.backbone import Backbone as Backbone
-    from foldwise.data.sources import Part as Part
+    from foldwise.data.images.backbone import Backbone as Backbone
+    from foldwise.data.raw import Part as Part
     from foldwise.data.tables import read_table as read_table
-    from foldwise.diagnosing.seeds import variability as variability
-    from foldwise.diagnosing.sizes import learning_curve as learning_curve
-    from foldwise.loading import load as load
+    from foldwise.metrics.custom import metric as metric
     from foldwise.models.builtin import CNN as CNN
     from foldwise.models.builtin import MLP as MLP
     from foldwise.models.torch import Torch as Torch
-    from foldwise.result import Result as Result
-    from foldwise.searching.outcome import Search as Search
-    from foldwise.searching.running import search as search
-    from foldwise.stats import metric as metric
-    from foldwise.validation import cross_validate as cross_validate
+    from foldwise.results.comparison import Comparison as Comparison
+    from foldwise.results.comparison import compare as compare
+    from foldwise.results.result import Result as Result
+    from foldwise.results.search import Search as Search
 
 # Each name is imported on first use, so that `import foldwise` costs nothing.
 _HOMES = {
-    "Backbone": "data.backbone",
+    "Backbone": "data.images.backbone",
     "CNN": "models.builtin",
-    "Comparison": "comparison",
+    "Comparison": "results.comparison",
     "Finding": "checks",
     "MLP": "models.builtin",
-    "Part": "data.sources",
-    "Result": "result",
-    "Search": "searching.outcome",
+    "Part": "data.raw",
+    "Result": "results.result",
+    "Search": "results.search",
     "Torch": "models.torch",
-    "load": "loading",
-    "compare": "comparison",
-    "cross_validate": "validation",
-    "learning_curve": "diagnosing.sizes",
-    "metric": "stats",
+    "load": "api.loading",
+    "compare": "results.comparison",
+    "cross_validate": "api.cross_validation",
+    "learning_curve": "api.learning_curve",
+    "metric": "metrics.custom",
     "read_table": "data.tables",
-    "search": "searching.running",
-    "variability": "diagnosing.seeds",
+    "search": "api.search",
+    "variability": "api.variability",
 }
 
 __all__ = ["DivergenceError", "FitError", "InputError"]

@@ -1,19 +1,19 @@
 import pytest
-from contestants import CONTESTANTS
+from engine_cases import ENGINE_CASES
 
 
-@pytest.fixture(params=CONTESTANTS, ids=str)
-def contestant(request):
+@pytest.fixture(params=ENGINE_CASES, ids=str)
+def case(request):
     return request.param
 
 
-@pytest.fixture(params=[each for each in CONTESTANTS if each.family != "sklearn"], ids=str)
+@pytest.fixture(params=[each for each in ENGINE_CASES if each.family != "sklearn"], ids=str)
 def network(request):
     """Those that have BatchNorm, Dropout and augmentation."""
     return request.param
 
 
-@pytest.fixture(params=[each for each in CONTESTANTS if each.family in ("keras", "torch")], ids=str)
+@pytest.fixture(params=[each for each in ENGINE_CASES if each.family in ("keras", "torch")], ids=str)
 def assembled(request):
     """Those whose layers, loss and optimiser the user puts together."""
     return request.param

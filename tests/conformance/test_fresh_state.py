@@ -7,26 +7,26 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from contestants import glorot
+from engine_cases import glorot
 
 import foldwise as fw
-from foldwise.data.inputs import Source
+from foldwise.data.preprocessing.inputs import SharedRows
 
 
-def test_noise_scores_near_chance_on_every_fold(contestant):
+def test_noise_scores_near_chance_on_every_fold(case):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(100, 30)), rng.permutation(100) % 2
-    result = contestant.run(X, y, hidden=256, rate=0.003, epochs=200, batch_size=75, cv=4)
+    result = case.run(X, y, hidden=256, rate=0.003, epochs=200, batch_size=75, cv=4)
     assert result.history.groupby("fold").loss.last().max() < 0.05, "the rows should have been memorised"
     assert result.scores.accuracy.max() < 0.8
     assert "no-better-than-baseline" in [finding.code for finding in result.findings]
 
 
-def test_a_fit_does_not_depend_on_the_fits_before_it(contestant, blobs):
+def test_a_fit_does_not_depend_on_the_fits_before_it(case, blobs):
     rows = np.arange(150)
     first, other, last = ((rows[rows % 5 != part], rows[rows % 5 == part]) for part in range(3))
     after_first, after_other = (
-        contestant.run(*blobs, stateful=True, cv=[before, last]) for before in (first, other)
+        case.run(*blobs, stateful=True, cv=[before, last]) for before in (first, other)
     )
     pd.testing.assert_frame_equal(
         *(
@@ -37,7 +37,7 @@ def test_a_fit_does_not_depend_on_the_fits_before_it(contestant, blobs):
     )
 
 
-def test_the_seed_alone_decides_the_result(contestant, blobs):
+def test_the_seed_alone_decides_the_result(case, blobs):
     def states():
         return (
             random.getstate(),
@@ -48,7 +48,7 @@ def test_the_seed_alone_decides_the_result(contestant, blobs):
 
     before = states()
     one, two, reseeded = (
-        contestant.run(*blobs, stateful=True, **options) for options in ({}, {"n_jobs": 2}, {"seed": 1})
+        case.run(*blobs, stateful=True, **options) for options in ({}, {"n_jobs": 2}, {"seed": 1})
     )
     assert states() == before
     pd.testing.assert_frame_equal(one.predictions, two.predictions, check_exact=True)
@@ -64,7 +64,9 @@ def test_slots_schedule_and_statistics_start_anew(assembled, blobs, given):
     twice = [(rows[:100], rows[100:125]), (rows[:100], rows[125:])]
     source = model if given == "model" else lambda: parts.rebuilt(model)
     result = assembled.run_model(source, *blobs, cv=twice, shuffle=False)
-    first, second = (outcome.model.predict(Source(blobs[0])).confidence for outcome in result.run.outcomes)
+    first, second = (
+        outcome.model.predict(SharedRows(blobs[0])).confidence for outcome in result.run.outcomes
+    )
     np.testing.assert_array_equal(first, second)
     assert result.history.loss.iloc[2] < result.history.loss.iloc[0]
     assert parts.weights(model) == before

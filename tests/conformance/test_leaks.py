@@ -7,18 +7,18 @@ from sklearn.preprocessing import StandardScaler
 TRAIN, TEST = np.arange(120), np.arange(120, 150)
 
 
-def test_early_stopping_and_class_weights_ignore_the_test_labels(contestant, blobs):
+def test_early_stopping_and_class_weights_ignore_the_test_labels(case, blobs):
     X, y = blobs
     relabelled = np.concatenate([y[TRAIN], np.zeros(30, int)])
     options = {"cv": [(TRAIN, TEST)], "epochs": 300, "patience": 3, "rate": 0.1, "class_weight": "balanced"}
-    honest, tampered = (contestant.run(X, labels, **options) for labels in (y, relabelled))
+    honest, tampered = (case.run(X, labels, **options) for labels in (y, relabelled))
     assert 3 < len(honest.history) < 300
     pd.testing.assert_frame_equal(
         *(r.predictions.drop(columns="y_true") for r in (honest, tampered)), check_exact=True
     )
 
 
-def test_preprocessing_ignores_the_test_rows(contestant, slope):
+def test_preprocessing_ignores_the_test_rows(case, slope):
     X, y = slope
     frame = pd.DataFrame(X).assign(kind=np.array(["a", "b", "c"])[np.arange(150) % 3])
     frame.iloc[::7, 0] = np.nan
@@ -28,7 +28,7 @@ def test_preprocessing_ignores_the_test_rows(contestant, slope):
     shifted_y[130:] += 3
     for preprocess, columns in ("auto", frame.columns), (StandardScaler(), [1, 2, 3]):
         results = [
-            contestant.run(features[columns], targets, cv=[(TRAIN, TEST)], preprocess=preprocess)
+            case.run(features[columns], targets, cv=[(TRAIN, TEST)], preprocess=preprocess)
             for features, targets in ((frame, y), (shifted, shifted_y))
         ]
         np.testing.assert_array_equal(*(result.predictions.y_pred[:10] for result in results))

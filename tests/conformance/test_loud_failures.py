@@ -9,14 +9,14 @@ import foldwise as fw
 
 
 @pytest.mark.parametrize(("value", "shown"), [(np.nan, "NaN"), (np.inf, "inf")])
-def test_a_value_that_nothing_imputes_is_named(contestant, blobs, value, shown):
+def test_a_value_that_nothing_imputes_is_named(case, blobs, value, shown):
     X, y = blobs
     X[17, 2] = value
     with pytest.raises(fw.InputError, match=f"{shown} in row 17, column 2"):
-        contestant.run(X, y, preprocess=None)
+        case.run(X, y, preprocess=None)
 
 
-def test_data_that_cannot_be_split_or_learned_is_refused(contestant, blobs):
+def test_data_that_cannot_be_split_or_learned_is_refused(case, blobs):
     X, y = blobs
     for features, targets, options, message in (
         (X[:0], y[:0], {}, "no rows"),
@@ -27,7 +27,7 @@ def test_data_that_cannot_be_split_or_learned_is_refused(contestant, blobs):
         ([X, X[1:]], y, {}, "input 0 has 150, input 1 has 149"),
     ):
         with pytest.raises(fw.InputError, match=message):
-            contestant.run(features, targets, **options)
+            case.run(features, targets, **options)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -36,10 +36,10 @@ def test_data_that_cannot_be_split_or_learned_is_refused(contestant, blobs):
     [("sgd", 50.0, True), ("adam", 1e5, False)],
     ids=["to NaN", "to huge weights"],
 )
-def test_divergence_names_the_fit_and_epoch(contestant, blobs, kind, rate, quantity):
+def test_divergence_names_the_fit_and_epoch(case, blobs, kind, rate, quantity):
     X, y = blobs
     with pytest.raises(fw.FitError, match=r"repeat 0, fold 0 diverged in epoch \d"):
-        contestant.run(X, X.sum(axis=1) if quantity else y, kind=kind, rate=rate)
+        case.run(X, X.sum(axis=1) if quantity else y, kind=kind, rate=rate)
 
 
 def test_a_model_that_does_not_fit_the_data_or_its_loss_is_refused(assembled, blobs):
@@ -69,23 +69,23 @@ class NeedsRows(TransformerMixin, BaseEstimator):
         return X
 
 
-def test_a_fit_that_raises_is_named_and_the_finished_ones_are_kept(contestant, blobs):
+def test_a_fit_that_raises_is_named_and_the_finished_ones_are_kept(case, blobs):
     rows = np.arange(150)
     cv = [(rows[:75], rows[75:100]), (rows[:50], rows[100:])]
     with pytest.raises(fw.FitError, match=r"fold 1 failed.*too few rows") as raised:
-        contestant.run(*blobs, cv=cv, epochs=1, preprocess=NeedsRows())
+        case.run(*blobs, cv=cv, epochs=1, preprocess=NeedsRows())
     assert [outcome.index for outcome in raised.value.outcomes] == [0]
 
 
-def test_a_run_folder_takes_only_the_run_that_it_holds(contestant, blobs, tmp_path):
+def test_a_run_folder_takes_only_the_run_that_it_holds(case, blobs, tmp_path):
     def contents():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
     (X, y), options = blobs, {"cv": 2, "epochs": 1, "out": tmp_path / "run"}
-    first, again = (contestant.run(X, y, **options) for _ in range(2))
+    first, again = (case.run(X, y, **options) for _ in range(2))
     pd.testing.assert_frame_equal(first.predictions, again.predictions, check_exact=True)
     before = contents()
     for features, changes in (X + 1, {}), (X, {"rate": 0.03}), (X, {"epochs": 2}):
         with pytest.raises(fw.InputError, match=r"another run|differ"):
-            contestant.run(features, y, **options | changes)
+            case.run(features, y, **options | changes)
     assert contents() == before

@@ -3,16 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from contestants import Contestant, glorot
+from engine_cases import EngineCase, glorot
 
 
 def probabilities(result):
     return result.predictions.filter(like="proba_").to_numpy()
 
 
-def test_any_spelling_of_the_data_gives_the_same_result(contestant, blobs):
+def test_any_spelling_of_the_data_gives_the_same_result(case, blobs):
     X, y = blobs
-    clean = contestant.run(X, y, cv=2)
+    clean = case.run(X, y, cv=2)
     assert clean.summary.estimate["accuracy"] > 0.8
     index = np.random.default_rng(0).permutation(150)
     for labels, features, targets in (
@@ -24,50 +24,50 @@ def test_any_spelling_of_the_data_gives_the_same_result(contestant, blobs):
             pd.Series(np.array(["ant", "bee", "cat"])[y], index),
         ),
     ):
-        result = contestant.run(features, targets, cv=2)
+        result = case.run(features, targets, cv=2)
         np.testing.assert_allclose(probabilities(result), probabilities(clean), atol=1e-4)
         assert list(result.predictions.y_pred) == list(labels[clean.predictions.y_pred])
         assert list(result.predict(features)) == list(labels[clean.predict(X)])
 
 
 @pytest.mark.parametrize("labels", [[False, True], [-1, 1]], ids=str)
-def test_two_classes_keep_their_labels(contestant, blobs, labels):
+def test_two_classes_keep_their_labels(case, blobs, labels):
     X, y = blobs
-    result = contestant.run(X, np.array(labels)[(y == 0).astype(int)], cv=2, epochs=10)
+    result = case.run(X, np.array(labels)[(y == 0).astype(int)], cv=2, epochs=10)
     assert result.summary.estimate["roc_auc"] > 0.9
     assert result.predictions.y_pred.unique().dtype == np.array(labels).dtype
     assert (result.predictions[f"proba_{labels[1]}"] > 0.5).equals(result.predictions.y_pred == labels[1])
 
 
-def test_several_labels_are_not_taken_for_one_hot(contestant, blobs):
+def test_several_labels_are_not_taken_for_one_hot(case, blobs):
     X, _ = blobs
-    result = contestant.run(X, (X[:, :3] > 0.8).astype(int), cv=2, epochs=15)
+    result = case.run(X, (X[:, :3] > 0.8).astype(int), cv=2, epochs=15)
     assert result.task == "multilabel"
     assert result.summary.estimate["roc_auc"] > 0.9
     assert result.predict(X[:4]).shape == (4, 3)
 
 
-def test_several_regression_targets(contestant, blobs):
+def test_several_regression_targets(case, blobs):
     X, _ = blobs
-    result = contestant.run(X, X[:, :2] + X[:, 2:4], cv=2, epochs=25)
+    result = case.run(X, X[:, :2] + X[:, 2:4], cv=2, epochs=25)
     assert result.summary.estimate["r2"] > 0.8
     assert result.predict(X[:4]).shape == (4, 2)
 
 
-def test_a_class_of_one_row(contestant, blobs):
+def test_a_class_of_one_row(case, blobs):
     X, y = blobs
-    result = contestant.run(X, np.where(np.arange(150) == 7, -5, y), cv=2)
+    result = case.run(X, np.where(np.arange(150) == 7, -5, y), cv=2)
     assert result.summary.notna().all(axis=None)
     np.testing.assert_allclose(probabilities(result).sum(axis=1), 1, atol=1e-5)
     assert (result.labels[probabilities(result).argmax(axis=1)] == result.predictions.y_true).mean() > 0.8
     assert "rare-class" in [finding.code for finding in result.findings]
 
 
-def test_leave_one_out_pools_its_predictions(contestant, blobs):
+def test_leave_one_out_pools_its_predictions(case, blobs):
     from sklearn.metrics import roc_auc_score
 
     X, y = blobs
-    result = contestant.run(X[:9], y[:9] == 0, cv="loo", epochs=2, batch_size=8)
+    result = case.run(X[:9], y[:9] == 0, cv="loo", epochs=2, batch_size=8)
     assert len(result.scores) == 9
     assert result.summary.estimate["roc_auc"] == pytest.approx(
         roc_auc_score(y[:9] == 0, result.predictions.proba_True)
@@ -83,9 +83,9 @@ def test_awkward_batches_with_batch_norm(network, blobs, batch_size):
     assert result.summary.estimate["accuracy"] > 0.7
 
 
-def test_weights_steer_training(contestant, blobs):
+def test_weights_steer_training(case, blobs):
     X, y = blobs
-    result = contestant.run(X, y, cv=2, epochs=15, class_weight={0: 1e-3})
+    result = case.run(X, y, cv=2, epochs=15, class_weight={0: 1e-3})
     assert (result.predictions.y_pred == 0).mean() < 0.1
 
 
@@ -99,7 +99,7 @@ def test_every_kind_of_head_scores_as_its_logits_do(assembled, blobs, units, end
     ended = parts.model(5, head, parts.activation(ending), loss=loss, from_logits=ending == "log_softmax")
     # Keras's log-softmax is not translated.
     runner = (
-        Contestant("keras", "framework")
+        EngineCase("keras", "framework")
         if (assembled.family, ending) == ("keras", "log_softmax")
         else assembled
     )
@@ -112,9 +112,9 @@ def test_every_kind_of_head_scores_as_its_logits_do(assembled, blobs, units, end
 @pytest.mark.parametrize("names", [None, ("left", "right")], ids=["list", "dict"])
 @pytest.mark.parametrize("family", ["keras", "torch"])
 def test_two_inputs_are_each_sliced_by_row(family, names, blobs):
-    contestant, columns = Contestant(family, "framework"), [blobs[0][:, 3:4], blobs[0][:, 4:]]
+    case, columns = EngineCase(family, "framework"), [blobs[0][:, 3:4], blobs[0][:, 4:]]
     X = dict(zip(names, columns, strict=True)) if names else columns
-    result = contestant.run_model(
-        contestant.parts.two_inputs(names), X, (columns[0] - columns[1])[:, 0], epochs=8
+    result = case.run_model(
+        case.parts.two_inputs(names), X, (columns[0] - columns[1])[:, 0], epochs=8
     )
     assert result.summary.estimate["r2"] > 0.999

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from contestants import TorchParts, glorot
+from engine_cases import TorchParts, glorot
 from sklearn.datasets import load_diabetes, load_digits, load_iris, load_wine
 from sklearn.frozen import FrozenEstimator
 from sklearn.neural_network import MLPClassifier, MLPRegressor

@@ -4,7 +4,8 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from foldwise.data.target import Target
-from foldwise.stats import OutOfFold, choose_metrics
+from foldwise.metrics.out_of_fold import OutOfFold
+from foldwise.metrics.resolution import choose_metrics
 
 KINDS = {
     "binary": ("classification", 2),

@@ -8,8 +8,8 @@ from scipy import stats
 from stats.examples import chosen, simulated, with_hits
 
 from foldwise.errors import InputError
+from foldwise.metrics.builtin import BUILT_IN
 from foldwise.stats import correct_selection, difference, estimate, holm, score
-from foldwise.stats.built_in import BUILT_IN
 from foldwise.stats.comparison import student_difference
 from foldwise.stats.variance import corrected_spread
 

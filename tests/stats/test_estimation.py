@@ -10,8 +10,8 @@ from sklearn import metrics as sk
 from stats.examples import KINDS, in_order, simulated, with_hits
 
 from foldwise.errors import InputError
+from foldwise.metrics.builtin import BUILT_IN
 from foldwise.stats import estimate
-from foldwise.stats.built_in import BUILT_IN
 from foldwise.stats.measurement import measure
 from foldwise.stats.variance import sampling_floor, spread_of
 

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from foldwise.checks.finding import Finding
-from foldwise.checks.likeness import target_series
 from foldwise.data.dataset import Dataset
 from foldwise.data.features import is_sparse
-from foldwise.data.likeness import likeness
 from foldwise.data.schema import kind_of
 from foldwise.data.screening import FEWEST_ROWS, is_named_like_identifier
+from foldwise.data.similarity import likeness, target_series
 
 FEWEST_GROUPS = 10
 MOST_ROWS_READ = 20_000

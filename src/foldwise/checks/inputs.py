@@ -6,9 +6,9 @@ import numpy as np
 
 from foldwise.checks.dependence import possible_groups, time_dependence
 from foldwise.checks.finding import Finding, column_names, listed
-from foldwise.checks.giveaways import possible_leaks
+from foldwise.checks.target_leaks import possible_leaks
 from foldwise.data.dataset import Dataset
-from foldwise.data.reading import Reader
+from foldwise.data.reader import Reader
 from foldwise.splits import Plan
 
 RARE_BELOW = 10

@@ -8,6 +8,7 @@ import sys
 
 import typer
 
+from foldwise.api.provenance import command_line
 from foldwise.cli.compare import compare
 from foldwise.cli.demo import demo
 from foldwise.cli.diagnose import learning_curve, variability
@@ -16,7 +17,6 @@ from foldwise.cli.report import report
 from foldwise.cli.run import run
 from foldwise.cli.search import search
 from foldwise.errors import FitError, InputError
-from foldwise.provenance import command_line
 
 app = typer.Typer(
     help="Cross-validate neural networks: right by default, with honest error bars.",
@@ -37,7 +37,7 @@ def main() -> None:
     try:
         app(prog_name="foldwise")
     except (InputError, FitError, OSError) as error:
-        from foldwise.views.terminal import paragraph
+        from foldwise.reporting.terminal import paragraph
 
         print(paragraph(f"Error: {error}"), file=sys.stderr)
         sys.exit(1 if isinstance(error, FitError) else 2)

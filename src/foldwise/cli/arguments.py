@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.data.backbone import Backbone
-from foldwise.data.pictures import read_path
-from foldwise.data.sources import Part, column_named
+from foldwise.api.loading import load
+from foldwise.data.images.backbone import Backbone
+from foldwise.data.images.loader import read_path
+from foldwise.data.raw import Part, column_named
 from foldwise.errors import InputError, missing_extra
-from foldwise.loading import load
 
 Parsed = Mapping[str, Any]
 """A command's options by name."""
@@ -33,7 +33,7 @@ def load_digits() -> tuple[np.ndarray, np.ndarray]:
 @contextlib.contextmanager
 def for_library(options: Parsed) -> Iterator[dict[str, Any]]:
     """The shared options, other than the model, while any cluster is connected."""
-    settings = study_arguments(options)
+    settings = training_arguments(options)
     with cluster(options["cluster"]) as client:
         yield settings | data_arguments(options) | {"executor": client}
 
@@ -68,7 +68,7 @@ def data_arguments(options: Parsed) -> dict[str, Any]:
     }
 
 
-def study_arguments(options: Parsed) -> dict[str, Any]:
+def training_arguments(options: Parsed) -> dict[str, Any]:
     """The arguments of `cross_validate` other than the model, the data and the folder."""
     same = {
         name: options[name]

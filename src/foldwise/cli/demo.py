@@ -17,7 +17,7 @@ def demo(seed: o.Seed = 0, jobs: o.Jobs = None, out: o.Out = None) -> None:
 
     from foldwise import MLP, Result, cross_validate
     from foldwise.cli.arguments import load_digits, new_folder
-    from foldwise.views import terminal
+    from foldwise.reporting import terminal
 
     X, y = load_digits()
     model = MLP((64, 32), activation="linear", optimizer="sgd", same_init=True)

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from foldwise.cli import options as o
+from foldwise.cli.options import with_training_options
 from foldwise.cli.printing import show
-from foldwise.cli.study_options import with_study_options
 
 Shares = Annotated[
     list[float] | None,
@@ -15,7 +15,7 @@ Shares = Annotated[
 Draws = Annotated[int, Option(metavar="N", help="How many splits, and how many seeds.")]
 
 
-@with_study_options
+@with_training_options
 def learning_curve(
     share: Shares = None, out: o.ReportFile = None, json: o.Json = False, **options: Any
 ) -> None:
@@ -29,7 +29,7 @@ def learning_curve(
     show(_diagnose("learning_curve", options, {"shares": share} if share else {}), json, report=out)
 
 
-@with_study_options
+@with_training_options
 def variability(draws: Draws = 10, out: o.ReportFile = None, json: o.Json = False, **options: Any) -> None:
     """Say how far the score moves with the split and with the seed.
 

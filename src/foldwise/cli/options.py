@@ -1,5 +1,8 @@
 """The options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -105,3 +108,55 @@ RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder of a finish
 Trust = Annotated[
     bool, Option("--trust", help="Load the run's pickles, which can run code. Only for a folder you trust.")
 ]
+
+
+@dataclass
+class _TrainingOptions:
+    data: Data
+    target: Target = None
+    drop: Drop = None
+    keep: Keep = None
+    task: Task = None
+    positive: Positive = None
+    weight: Weight = None
+    folds: Folds = None
+    folds_from: FoldsFrom = None
+    repeats: Repeats = None
+    group: Group = None
+    group_pattern: GroupPattern = None
+    time: Time = None
+    gap: Gap = 0
+    model: Model = "mlp"
+    backbone: Backbone = None
+    image_size: ImageSize = None
+    pretrained: Pretrained = False
+    hidden: Hidden = None
+    channels: Channels = None
+    activation: Activation = None
+    dropout: Dropout = None
+    optimizer: Optimizer = None
+    learning_rate: LearningRate = None
+    epochs: Epochs = None
+    batch_size: BatchSize = None
+    patience: Patience = None
+    balance: Balance = False
+    metric: Metric = None
+    header: Header = None
+    decimal: Decimal = None
+    day_first: DayFirst = None
+    sheet: Sheet = None
+    encoding: Encoding = None
+    seed: Seed = 0
+    jobs: Jobs = None
+    device: Device = None
+    cluster: Cluster = None
+
+
+def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads a command's signature. This one then receives the shared options as `**options`."""
+    signature = inspect.signature(command)
+    own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+    shared = inspect.signature(_TrainingOptions).parameters.values()
+    data, *others = shared
+    vars(command)["__signature__"] = signature.replace(parameters=[data, *own, *others])
+    return command

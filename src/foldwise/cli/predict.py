@@ -34,11 +34,11 @@ def predict(
       foldwise predict runs/churn new.xlsx --sheet March --out answers.csv
     """
     from foldwise import load
-    from foldwise.new_rows import read_file
-    from foldwise.runs.tables import with_any_text
-    from foldwise.views.spreadsheet import write_csv
-    from foldwise.views.terminal import paragraph
-    from foldwise.views.text import printable
+    from foldwise.data.reader import read_file
+    from foldwise.reporting.csv import write_csv
+    from foldwise.reporting.terminal import paragraph
+    from foldwise.reporting.text import printable
+    from foldwise.reporting.text import with_any_text
 
     if out is not None and out.exists() and data.exists() and out.samefile(data):
         raise InputError(f"--out would overwrite the data, {data}. Name another file.")
@@ -50,7 +50,7 @@ def predict(
         "sheet": sheet,
         "encoding": encoding,
     }
-    rows = read_file(result.run.setup.reader, data, file_format)
+    rows = read_file(result.run.metadata.reader, data, file_format)
     for note in rows.notes:
         print(paragraph(note), file=sys.stderr)
     answers = result.predict_table(rows)

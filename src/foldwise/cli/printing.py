@@ -7,7 +7,7 @@ from typing import Any
 
 def show(outcome: Any, as_json: bool, folder: Path | None = None, report: Path | None = None) -> None:
     """`folder` is where it is stored already, and `report` a file to write."""
-    from foldwise.views.text import printable
+    from foldwise.reporting.text import printable
 
     stored = "" if folder is None else f"\n\nStored in {printable(folder)}"
     print(json.dumps(outcome.to_dict()) if as_json else f"{outcome}{stored}")

@@ -22,8 +22,8 @@ def report(
       foldwise report runs/churn --out churn.html
     """
     from foldwise import load
-    from foldwise.runs.storage.records import replacing
-    from foldwise.views.text import printable
+    from foldwise.reporting.text import printable
+    from foldwise.storage.records import replacing
 
     result = load(run)
     if out is None:

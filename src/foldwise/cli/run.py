@@ -3,11 +3,11 @@
 from typing import Any
 
 from foldwise.cli import options as o
+from foldwise.cli.options import with_training_options
 from foldwise.cli.printing import show
-from foldwise.cli.study_options import with_study_options
 
 
-@with_study_options
+@with_training_options
 def run(refit: o.Refit = False, out: o.Out = None, json: o.Json = False, **options: Any) -> None:
     """Cross-validate a model on a data set.
 
@@ -20,9 +20,9 @@ def run(refit: o.Refit = False, out: o.Out = None, json: o.Json = False, **optio
       foldwise run photos/ --backbone facebook/dinov2-small
       foldwise run digits --model network.py:build --epochs 20
     """
+    from foldwise.api.cross_validation import cross_validate
     from foldwise.cli import arguments
     from foldwise.cli.models import make_model
-    from foldwise.validation import cross_validate
 
     folder, model = out or arguments.new_folder(options["data"]), make_model(options)
     with arguments.for_library(options) as given:

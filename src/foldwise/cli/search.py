@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from foldwise.cli import options as o
+from foldwise.cli.options import with_training_options
 from foldwise.cli.printing import show
-from foldwise.cli.study_options import with_study_options
 from foldwise.errors import InputError
 
 Tries = Annotated[
@@ -23,7 +23,7 @@ Candidates = Annotated[
 Nested = Annotated[bool, Option("--nested", help="Repeat the choice inside each fold: four times the fits.")]
 
 
-@with_study_options
+@with_training_options
 def search(
     tries: Tries = None,
     candidates: Candidates = None,

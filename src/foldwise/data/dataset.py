@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldwise.data.copies import find_copies
+from foldwise.data.duplicates import find_copies
 from foldwise.data.features import (
     Features,
     as_array,
@@ -20,8 +20,8 @@ from foldwise.data.features import (
     is_sparse,
     take,
 )
-from foldwise.data.labels import read_target, without_placeholders
-from foldwise.data.pictures import Pictures
+from foldwise.data.images.loader import ImageLoader
+from foldwise.data.raw import RawData, column_named
 from foldwise.data.schema import Schema
 from foldwise.data.screening import (
     Unusable,
@@ -31,9 +31,9 @@ from foldwise.data.screening import (
     screen_columns,
     suspect_columns,
 )
-from foldwise.data.sources import Given, column_named
 from foldwise.data.tables import tidy
 from foldwise.data.target import Target
+from foldwise.data.target_inference import read_target, without_placeholders
 from foldwise.data.task import Predicts
 from foldwise.errors import InputError
 
@@ -70,7 +70,7 @@ class Dataset:
     """The column that `cv` names, with a value for each row of X."""
     from_file: bool = False
     notes: tuple[str, ...] = ()
-    pictures: Pictures | None = None
+    image_loader: ImageLoader | None = None
     paths: list[Path] | None = None
     """The image file of each row of X."""
     table: pd.DataFrame | None = None
@@ -85,22 +85,22 @@ class Dataset:
 
 
 def make_dataset(
-    given: Given,
+    raw: RawData,
     task: str | None,
     keep: Collection[Any] = (),
     predicts: Predicts = None,
     positive: Any = None,
 ) -> Dataset:
     """Columns in `keep` are used whatever they look like."""
-    rows = count_rows(given.features)
+    rows = count_rows(raw.features)
     if rows == 0:
         raise InputError("X has no rows.")
-    if (found := len(next(iter(given.targets.values())))) != rows:
+    if (found := len(next(iter(raw.targets.values())))) != rows:
         raise InputError(f"X has {rows:,} rows but y has {found:,}. Give one target for each row.")
-    given = without_placeholders(given, keep := _as_names(keep))
-    keep = [name for name in keep if name not in given.targets]
-    positions, target = read_target(given, task, predicts, positive)
-    features, notes = given.features, given.notes
+    raw = without_placeholders(raw, keep := _as_names(keep))
+    keep = [name for name in keep if name not in raw.targets]
+    positions, target = read_target(raw, task, predicts, positive)
+    features, notes = raw.features, raw.notes
     if len(positions) < rows:
         features = take(features, positions)
         notes += (f"{rows - len(positions):,} rows without a target were left out.",)
@@ -112,7 +112,7 @@ def make_dataset(
         cells = as_dense(features)
     if isinstance(cells, pd.DataFrame) or (isinstance(cells, np.ndarray) and cells.ndim <= 2):
         table = pd.DataFrame(cells, copy=False)
-        if not given.from_file and not is_numeric(table):
+        if not raw.from_file and not is_numeric(table):
             tidied = tidy(table.reset_index(drop=True))
             table, notes = tidied.frame, notes + tidied.notes
         is_frame = isinstance(features, pd.DataFrame)
@@ -129,10 +129,10 @@ def make_dataset(
         notes += ("The targets are the features themselves, so the task is to reconstruct them.",)
 
     groups = group_names = time = None
-    if given.groups is not None:
-        groups, group_names = pd.factorize(_per_row("groups", given.groups, rows, positions), sort=True)
-    if given.time is not None:
-        time = _ranks(_per_row("time", given.time, rows, positions))
+    if raw.groups is not None:
+        groups, group_names = pd.factorize(_per_row("groups", raw.groups, rows, positions), sort=True)
+    if raw.time is not None:
+        time = _ranks(_per_row("time", raw.time, rows, positions))
     return Dataset(
         features=features,
         target=target,
@@ -146,16 +146,16 @@ def make_dataset(
         group_names=group_names,
         time=time,
         weights=None
-        if given.weights is None
-        else as_weights("sample_weight", _per_row("sample_weight", given.weights, rows, positions)),
-        folds=given.folds,
-        from_file=given.from_file,
+        if raw.weights is None
+        else as_weights("sample_weight", _per_row("sample_weight", raw.weights, rows, positions)),
+        folds=raw.folds,
+        from_file=raw.from_file,
         notes=notes,
-        pictures=given.pictures,
-        paths=given.paths,
+        image_loader=raw.image_loader,
+        paths=raw.paths,
         table=table,
         reconstructs=columns.reconstructs,
-        placeholders=given.placeholders,
+        placeholders=raw.placeholders,
     )
 
 

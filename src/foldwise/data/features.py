@@ -2,6 +2,7 @@
 
 import math
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -199,3 +200,14 @@ def refuse_non_finite(features: Features, positions: np.ndarray | None, allow_na
             row = row if positions is None else positions[row]
             shown = "NaN" if np.isnan(value) else value
             raise InputError(f"X has {shown} in row {row}, column {column!r}. {remedy}")
+
+
+MOST_BYTES_IN_MEMORY = 1 << 30
+
+
+def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An empty array; a large one is mapped from a nameless file, which vanishes with it."""
+    if np.prod(shape, dtype=float) * np.dtype(dtype).itemsize <= MOST_BYTES_IN_MEMORY:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, dtype, "w+", shape=shape)

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.features import is_numeric, numbers_of
-from foldwise.data.likeness import likeness
 from foldwise.data.schema import Schema, kind_of
+from foldwise.data.similarity import likeness
 from foldwise.data.target import Target
 
 FEWEST_ROWS = 20

@@ -1,1 +1,1 @@
-"""Engines train fits and yield what came of them."""
+"""Engines train fits: the compiled one, and one for each framework."""

@@ -4,20 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from foldwise.data.preparation import Appetite
+from foldwise.data.preprocessing.preparation import InputSpec
 from foldwise.data.task import Predicts
-from foldwise.engines.choosing import ModelSource
 from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.protocol import Engine, Job, Predictor, Settings
+from foldwise.engines.source import ModelSource
 from foldwise.engines.tuning import TunedEngine
 from foldwise.errors import InputError
+from foldwise.graph.training import ModelSpec
 from foldwise.models.builtin import CNN, BuiltIn
-from foldwise.models.recipe import MOST_ROWS_TRIED, Problem
-from foldwise.models.training import Blueprint
+from foldwise.models.defaults import MOST_ROWS_TRIED, Problem
 
 
-def appetite(model: BuiltIn) -> Appetite:
-    return Appetite("encoded", sequences=isinstance(model, CNN) and model.dimensions == 1)
+def input_spec(model: BuiltIn) -> InputSpec:
+    return InputSpec("encoded", sequences=isinstance(model, CNN) and model.dimensions == 1)
 
 
 def predicts(model: BuiltIn) -> Predicts:
@@ -53,20 +53,20 @@ class _Designer:
     settings: Settings
     cautious: bool
 
-    def __call__(self, job: Job) -> Blueprint:
+    def __call__(self, job: Job) -> ModelSpec:
         model, data, settings = self.source.for_job(job), job.data, self.settings
         rows, plan = len(data.inputs), job.fit.plan
         distinct = rows if plan is None else plan.distinct_rows
         problem = Problem(data.inputs.shape, data.target.task, data.target.n_outputs, rows, distinct)
         rng = np.random.default_rng(settings.seed if model.same_init else job.fit.seed)
-        blueprint = model.design(
+        spec = model.design(
             problem, settings.epochs, settings.batch_size, settings.patience, rng, self.cautious
         )
-        training = replace(blueprint.training, shuffle=settings.shuffle)
+        training = replace(spec.training, shuffle=settings.shuffle)
         if data.weights is not None and (usual_weight := data.weights[job.fit.train].mean()):
             # The unit in which weights are given must not act as a learning rate.
             training = replace(training, loss=replace(training.loss, scale=1 / usual_weight))
-        return Blueprint(blueprint.network, training)
+        return ModelSpec(spec.network, training)
 
 
 def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:

@@ -6,9 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from foldwise.data.features import Features
-from foldwise.data.inputs import Inputs, Source
-from foldwise.data.samples import allocate
+from foldwise.data.features import Features, allocate
+from foldwise.data.preprocessing.inputs import Inputs, SharedRows
 from foldwise.engines.protocol import Engine, Job, Prediction, Predictor, Trained, Watcher
 
 ROWS_AT_ONCE = 32
@@ -31,7 +30,7 @@ def run_body(body: Body, inputs: Inputs, rows: np.ndarray) -> Inputs:
         if first == 0:
             outputs = allocate((len(rows), *batch.shape[1:]), batch.dtype)
         outputs[first : first + len(batch)] = batch
-    return Inputs(Source(outputs))
+    return Inputs(SharedRows(outputs))
 
 
 def for_head(job: Job, outputs: Inputs) -> Job:
@@ -61,10 +60,12 @@ class FrozenEngine:
         )
         self.model_bytes = head.model_bytes
         model, note = (
-            f"{body.description}, frozen, then {head.recipe.model}",
+            f"{body.description}, frozen, then {head.model_info.model}",
             "the frozen part ran once for all fits",
         )
-        self.recipe = replace(head.recipe, model=model, is_linear=False, notes=(*head.recipe.notes, note))
+        self.model_info = replace(
+            head.model_info, model=model, is_linear=False, notes=(*head.model_info.notes, note)
+        )
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
         for trained in self._head.train([for_head(job, self._outputs) for job in jobs], watcher):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from foldwise.data.preparation import FitData, Preparation
+from foldwise.data.preprocessing.preparation import FitData, Preparation
 from foldwise.engines.protocol import Job
 from foldwise.engines.seeding import seeded
 from foldwise.splits import Fit

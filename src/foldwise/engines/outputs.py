@@ -9,7 +9,7 @@ from foldwise.data.task import Task
 from foldwise.engines.protocol import Prediction
 from foldwise.errors import InputError
 
-Head = Literal["logits", "independent_logits", "probabilities", "log_probabilities"]
+OutputKind = Literal["logits", "independent_logits", "probabilities", "log_probabilities"]
 """What a classifier outputs. Independent logits each pass through a sigmoid, not through one softmax."""
 
 
@@ -24,17 +24,17 @@ def check_width(width: int, target: Target) -> None:
         )
 
 
-def interpret(outputs: np.ndarray, task: Task, head: Head) -> Prediction:
+def interpret(outputs: np.ndarray, task: Task, output_kind: OutputKind) -> Prediction:
     # Column by column in memory, because NumPy is slow to reduce short rows.
     values = np.array(outputs.reshape(len(outputs), -1), np.float64, order="F")
     if task == "regression":
         return Prediction(values)
-    if head == "log_probabilities":
+    if output_kind == "log_probabilities":
         values = np.exp(values)
-    elif head == "logits" and task == "classification" and values.shape[1] > 1:
+    elif output_kind == "logits" and task == "classification" and values.shape[1] > 1:
         values -= values.max(axis=1, keepdims=True)
         np.exp(values, out=values)
-    elif head != "probabilities":
+    elif output_kind != "probabilities":
         values = np.exp(-np.logaddexp(0, -values))
     if task == "multilabel":
         return Prediction((values > 0.5).astype(np.int64), values)

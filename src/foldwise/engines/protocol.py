@@ -6,8 +6,8 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from foldwise.data.inputs import Inputs
-from foldwise.data.preparation import FitData
+from foldwise.data.preprocessing.inputs import Inputs
+from foldwise.data.preprocessing.preparation import FitData
 from foldwise.splits import Fit
 
 HISTORY = ("loss", "accuracy", "val_loss", "val_accuracy", "stop_loss", "stop_accuracy")
@@ -64,7 +64,7 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelInfo:
     """What an engine trains and how, in words and flags for the result to show."""
 
     engine: Literal["compiled", "keras", "torch", "sklearn"]
@@ -101,7 +101,7 @@ class Watcher:
 class Engine(Protocol):
     """Holds a model and settings but no data, and can be sent to another process with cloudpickle."""
 
-    recipe: Recipe
+    model_info: ModelInfo
     stopping_share: float
     """The part of each fit's training rows that it wants set aside for early stopping."""
     concurrency: Literal["threads", "processes", "none"]
@@ -118,3 +118,7 @@ class Engine(Protocol):
     def identity(self) -> Mapping[str, Any]:
         """Named values that change if the model, its initial weights or its training do."""
         ...
+
+
+class Untranslatable(Exception):
+    """The compiled engine cannot train exactly this model. The message completes "..., because"."""

@@ -20,7 +20,7 @@ class TunedEngine:
         self._cautious, self._bold = cautious, bold
         self.stopping_share, self.concurrency, self.fits_at_once = 0.0, cautious.concurrency, 1
         self.model_bytes = cautious.model_bytes
-        self.recipe = replace(cautious.recipe, training=f"{cautious.recipe.training}; {note}")
+        self.model_info = replace(cautious.model_info, training=f"{cautious.model_info.training}; {note}")
 
     def identity(self) -> dict[str, Any]:
         return {**self._cautious.identity(), "other recipe": self._bold.identity()}

@@ -1,1 +1,1 @@
-"""What is to be trained, as plain data."""
+"""The models that foldwise offers: `MLP`, `CNN` and `Torch`."""

@@ -7,12 +7,12 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from foldwise.data.preparation import pixel_axes
+from foldwise.data.preprocessing.preparation import pixel_axes
 from foldwise.errors import InputError, require_choice, require_count, require_number
-from foldwise.models import network as net
-from foldwise.models.recipe import OPTIMIZERS, Choices, Problem, plain_choices, tuned_choices
-from foldwise.models.schedules import SCHEDULES
-from foldwise.models.training import Blueprint, Loss, Stopping, Training
+from foldwise.graph import network as net
+from foldwise.graph.schedules import SCHEDULES
+from foldwise.graph.training import Loss, ModelSpec, Stopping, Training
+from foldwise.models.defaults import OPTIMIZERS, Choices, Problem, plain_choices, tuned_choices
 
 MOST_WEIGHTS = 500_000_000
 LONGEST_SIDE = 32
@@ -78,7 +78,7 @@ class BuiltIn:
         patience: int | None,
         rng: np.random.Generator,
         cautious: bool,
-    ) -> Blueprint:
+    ) -> ModelSpec:
         """One fit's network, with weights drawn from `rng`, and its training."""
         if self.loss is not None and problem.task != "regression":
             raise InputError(f"loss={self.loss!r} is for regression, but the task is {problem.task}.")
@@ -117,7 +117,7 @@ class BuiltIn:
             Stopping(choices.patience) if choices.patience else None,
             join_last_row=self.batch_norm,
         )
-        return Blueprint(self._network(problem, _Parts(self, choices, rng)), training)
+        return ModelSpec(self._network(problem, _Parts(self, choices, rng)), training)
 
     def _network(self, problem: Problem, parts: "_Parts") -> net.Network:
         raise NotImplementedError

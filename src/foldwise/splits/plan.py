@@ -9,8 +9,8 @@ import numpy as np
 
 from foldwise.data.target import Target
 from foldwise.errors import InputError
-from foldwise.splits.dealing import deal_folds, hold_out, strata_of
-from foldwise.splits.forward import past_of, period_starts
+from foldwise.splits.stratified import assign_folds, hold_out, strata_of
+from foldwise.splits.temporal import past_of, period_starts
 
 NO_ROWS = np.empty(0, np.int64)
 INNER_FOLDS = 3
@@ -95,7 +95,7 @@ class Plan:
             return []
         if len(rows if clusters is None else np.unique(clusters)) < INNER_FOLDS:
             return []
-        folds = deal_folds(strata_of(self.target, rows), clusters, INNER_FOLDS, np.random.default_rng(seed))
+        folds = assign_folds(strata_of(self.target, rows), clusters, INNER_FOLDS, np.random.default_rng(seed))
         return [(rows[folds != fold], rows[folds == fold]) for fold in range(INNER_FOLDS)]
 
     def _split_again(self, rows: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from foldwise.data.dataset import Dataset
 from foldwise.errors import InputError, require_count
-from foldwise.splits.dealing import deal_folds, hold_out, strata_of
-from foldwise.splits.forward import past_of, period_starts
-from foldwise.splits.given import from_fold_labels, from_indices, from_splitter, refuse_leaks
+from foldwise.splits.custom import from_fold_labels, from_indices, from_splitter, refuse_leaks
 from foldwise.splits.plan import Plan, Split
+from foldwise.splits.stratified import assign_folds, hold_out, strata_of
+from foldwise.splits.temporal import past_of, period_starts
 
 DEFAULT_FOLDS = 10
 DEFAULT_REPEATS = 5
@@ -119,7 +119,7 @@ def _shuffled(plan: Plan, cv: Any, repeats: int) -> Plan:
         if isinstance(cv, float):
             tests = [np.flatnonzero(hold_out(strata, plan.clusters, cv, rng))]
         else:
-            tests = _rows_by(deal_folds(strata, plan.clusters, cv, rng))
+            tests = _rows_by(assign_folds(strata, plan.clusters, cv, rng))
         splits += [Split(repeat, fold, test) for fold, test in enumerate(tests)]
     kind = ("stratified " if strata.any() else "") + ("grouped " if plan.groups is not None else "")
     scheme = f"a {kind}{cv:.0%} hold-out" if isinstance(cv, float) else f"{cv} {kind}folds"

@@ -8,12 +8,11 @@ import numpy as np
 from scipy.special import stdtr
 
 from foldwise.errors import InputError
-from foldwise.stats.definition import Metric
+from foldwise.metrics.definition import Metric
+from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.stats.estimation import UNSEEN_EVENTS, check_level
-from foldwise.stats.inflation import for_few_units, for_rare_classes
 from foldwise.stats.measurement import Measurement, measure
-from foldwise.stats.out_of_fold import OutOfFold
-from foldwise.stats.variance import Spread, spread_of
+from foldwise.stats.variance import Spread, for_few_units, for_rare_classes, spread_of
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,21 @@ from math import inf, isnan, nan
 import numpy as np
 
 from foldwise.errors import InputError
-from foldwise.stats.baselines import constant_predictions
-from foldwise.stats.custom import Calls
-from foldwise.stats.definition import Metric
-from foldwise.stats.inflation import for_few_units, for_rare_classes
+from foldwise.metrics.baselines import constant_predictions
+from foldwise.metrics.custom import Calls
+from foldwise.metrics.definition import Metric, mean_of_defined
+from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.stats.intervals import clopper_pearson, loss_interval, proportion_interval, root_loss_interval
 from foldwise.stats.measurement import Measurement, measure, score
 from foldwise.stats.notes import notes_on
-from foldwise.stats.out_of_fold import OutOfFold
-from foldwise.stats.scorer import mean_of_defined
-from foldwise.stats.variance import Spread, sampling_floor, spread_of, sum_by_unit
+from foldwise.stats.variance import (
+    Spread,
+    for_few_units,
+    for_rare_classes,
+    sampling_floor,
+    spread_of,
+    sum_by_unit,
+)
 
 UNSEEN_EVENTS = 3.7
 """An event that was never seen in n trials may still have a rate of −log(0.025)/n."""

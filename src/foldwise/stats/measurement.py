@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.stats.areas import Area
-from foldwise.stats.definition import Metric
-from foldwise.stats.out_of_fold import OutOfFold
-from foldwise.stats.resampling import draw_counts
-from foldwise.stats.scorer import Scorer, divide, mean_of_defined
+from foldwise.metrics.definition import Metric, Scorer, divide, mean_of_defined
+from foldwise.metrics.out_of_fold import OutOfFold
+from foldwise.metrics.ranking import Area
+from foldwise.stats.bootstrap import draw_counts
 
 # With more fits in a repeat, their spread says little that the bootstrap does not.
 _MOST_FITS_FOR_JACKKNIFE = 100

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from foldwise.stats.definition import Metric
+from foldwise.metrics.definition import Metric
+from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.stats.measurement import Measurement
-from foldwise.stats.out_of_fold import OutOfFold
 
 # Normal errors have a kurtosis of 3, and Laplace's have 6.
 _HEAVY_KURTOSIS = 5

@@ -6,15 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from foldwise.errors import InputError
-from foldwise.stats.areas import Area
+from foldwise.metrics.definition import Metric, mean_of_defined
+from foldwise.metrics.out_of_fold import OutOfFold
+from foldwise.metrics.ranking import Area
+from foldwise.metrics.sums import Sums
+from foldwise.stats.bootstrap import draw_counts
 from foldwise.stats.comparison import check_paired
-from foldwise.stats.definition import Metric
 from foldwise.stats.estimation import Estimate, estimate
 from foldwise.stats.measurement import measure, score
-from foldwise.stats.out_of_fold import OutOfFold
-from foldwise.stats.resampling import draw_counts
-from foldwise.stats.scorer import mean_of_defined
-from foldwise.stats.sums import Sums
 
 _COUNTS_AT_ONCE = 2**24
 

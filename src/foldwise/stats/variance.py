@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from foldwise.metrics import trials
+from foldwise.metrics.definition import Metric, segment_ids
+from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.stats.measurement import Measurement
-from foldwise.stats.out_of_fold import OutOfFold
-from foldwise.stats.scorer import segment_ids
 
 
 class Spread(NamedTuple):
@@ -78,3 +79,16 @@ def sum_by_unit(influence: np.ndarray, oof: OutOfFold) -> np.ndarray:
 def _sum_of_squares(values: np.ndarray) -> float:
     # A dot product would wake BLAS's threads, which then spin on the cores that the next fits need.
     return float(np.einsum("i,i", values, values))
+
+
+def for_rare_classes(metric: Metric, oof: OutOfFold) -> float:
+    """From 1 for equal classes towards 2: a chance excess of a rare class makes every fit predict it more."""
+    if metric.trials is None or metric.needs != "predictions":
+        return 1.0
+    return 2 - min(1.0, trials.of_every_class(oof) / oof.n_tested)
+
+
+def for_few_units(metric: Metric, oof: OutOfFold) -> float:
+    """From 1 to 3: a chance pattern in few groups, or in a rare class, is both learned and confirmed."""
+    few = oof.n_units if metric.trials is None else min(oof.n_units, trials.of_rarest_class(oof))
+    return min(1 + 40 / few, 3.0)

@@ -1,5 +1,5 @@
-"""The compiled engine: it trains a `Blueprint`, one whole fit per thread, without the GIL."""
+"""The compiled engine: it trains a `ModelSpec`, one whole fit per thread, without the GIL."""
 
-from foldwise.engines.compiled.engine import CompiledEngine, TrainedNetwork
+from foldwise.engines.compiled.engine import CompiledEngine, CompiledPredictor
 
-__all__ = ["CompiledEngine", "TrainedNetwork"]
+__all__ = ["CompiledEngine", "CompiledPredictor"]

@@ -11,17 +11,16 @@ from typing import Any, Literal
 import numpy as np
 
 from foldwise.data.features import as_array, as_matrix
-from foldwise.data.inputs import Inputs, Source
+from foldwise.data.preprocessing.inputs import Inputs, SharedRows
 from foldwise.data.task import Task
-from foldwise.engines.choosing import Untranslatable
-from foldwise.engines.divergence import check_losses, check_weights
-from foldwise.engines.outputs import Head, check_width, interpret, loss_targets
-from foldwise.engines.protocol import Job, Prediction, Recipe, Trained, Watcher
+from foldwise.engines.history import check_losses, check_weights
+from foldwise.engines.outputs import OutputKind, check_width, interpret, loss_targets
+from foldwise.engines.protocol import Job, ModelInfo, Prediction, Trained, Untranslatable, Watcher
 from foldwise.engines.seeding import call_with, seeded
 from foldwise.errors import InputError
-from foldwise.models.network import Network
-from foldwise.models.training import Blueprint
-from foldwise.models.wording import describe_network, describe_training
+from foldwise.graph.description import describe_network, describe_training
+from foldwise.graph.network import Network
+from foldwise.graph.training import ModelSpec
 
 SECONDS_BETWEEN_REPORTS = 0.2
 FIRST_STINT_WORK = 1e9
@@ -35,15 +34,15 @@ def _workspaces() -> ModuleType:
 
 
 @dataclass(frozen=True, eq=False)
-class TrainedNetwork:
+class CompiledPredictor:
     network: Network
     task: Task
-    head: Head
+    output_kind: OutputKind
     labels: np.ndarray
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
         outputs, _ = _workspaces().Workspace(self.network, inputs).outputs(rows, Watcher().halt)
-        return interpret(outputs, self.task, self.head)
+        return interpret(outputs, self.task, self.output_kind)
 
 
 class CompiledEngine:
@@ -52,7 +51,7 @@ class CompiledEngine:
 
     def __init__(
         self,
-        design: Callable[[Job], Blueprint],
+        design: Callable[[Job], ModelSpec],
         sample: Job,
         name: str,
         shared_weights: bool,
@@ -60,22 +59,22 @@ class CompiledEngine:
     ) -> None:
         """`design` gives each fit's blueprint. It is called on the training threads."""
         self._design, self._augment = design, augment
-        self._example = blueprint = design(sample)
-        loss = blueprint.training.loss
+        self._example = spec = design(sample)
+        loss = spec.training.loss
         if sample.data.target.soft is not None and loss.name == "softmax" and loss.clip:
             raise Untranslatable("its loss clips the probability of each class of a soft label")
         _workspaces()  # Here, where Ctrl-C can stop a compilation, and not on a training thread.
-        self.model_bytes = sum(parameter.value.nbytes for parameter in blueprint.network.parameters())
-        stopping = blueprint.training.stopping
+        self.model_bytes = sum(parameter.value.nbytes for parameter in spec.network.parameters())
+        stopping = spec.training.stopping
         self.stopping_share = stopping.share if stopping and stopping.watch != "loss" else 0.0
-        self.recipe = Recipe(
+        self.model_info = ModelInfo(
             "compiled",
-            f"{name} {describe_network(blueprint.network)}",
-            describe_training(blueprint),
+            f"{name} {describe_network(spec.network)}",
+            describe_training(spec),
             shared_weights,
-            blueprint.network.is_linear,
+            spec.network.is_linear,
             None if sample.data.target.task == "regression" else "probabilities",
-            blueprint.training.epochs,
+            spec.training.epochs,
         )
 
     def identity(self) -> dict[str, Any]:
@@ -91,19 +90,19 @@ class CompiledEngine:
         return (self._train(job, watcher) for job in jobs)
 
     def _train(self, job: Job, watcher: Watcher) -> Trained:
-        fit, data, blueprint = job.fit, job.data, self._design(job)
-        network, training = blueprint.network, blueprint.training
+        fit, data, spec = job.fit, job.data, self._design(job)
+        network, training = spec.network, spec.training
         width = list(network.parameters())[-1].value.shape[-1]
         check_width(width, data.target)
         # Augmented rows are this fit's alone, so it needs its own copy of the data to write them in.
         inputs = (
-            Inputs(Source(_floats(data.inputs.take(np.arange(len(data.inputs))))))
+            Inputs(SharedRows(_floats(data.inputs.take(np.arange(len(data.inputs))))))
             if self._augment
             else data.inputs
         )
         as_codes = training.loss.name == "softmax" and data.target.soft is None
         targets = loss_targets(data.target, width, as_codes)
-        space = _workspaces().TrainingSpace(network, training, fit, inputs, targets, data.weights)
+        space = _workspaces().TrainingWorkspace(network, training, fit, inputs, targets, data.weights)
         spread_out = fit.train[:: max(1, len(fit.train) // ROWS_FOR_UNTRAINED_LOSS)]
         _, untrained_loss = space.outputs(spread_out, watcher.halt)
 
@@ -128,9 +127,11 @@ class CompiledEngine:
             watcher.stop_if_halted()
         trained = space.trained_network()
         check_weights(fit, len(space.history), _largest_weight(network), _largest_weight(trained))
-        head: Head = "logits" if training.loss.name == "softmax" else "independent_logits"
-        model = TrainedNetwork(trained, data.target.task, head, data.target.labels)
-        return Trained(model, interpret(outputs, model.task, model.head), space.history.copy(), kept_epoch)
+        output_kind: OutputKind = "logits" if training.loss.name == "softmax" else "independent_logits"
+        model = CompiledPredictor(trained, data.target.task, output_kind, data.target.labels)
+        return Trained(
+            model, interpret(outputs, model.task, model.output_kind), space.history.copy(), kept_epoch
+        )
 
 
 def _largest_weight(network: Network) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from foldwise.engines.compiled.kernels import records
 from foldwise.engines.compiled.kernels.records import ActivationKind, LayerKind
 from foldwise.engines.compiled.kernels.vectors import LANES, Address, address_of, padded
-from foldwise.models import network as net
+from foldwise.graph import network as net
 
 SLAB = 1 << 15
 """Small buffers are cut from blocks of this many floats."""

@@ -7,14 +7,14 @@ import math
 
 import numpy as np
 
-from foldwise.data.inputs import Inputs
+from foldwise.data.preprocessing.inputs import Inputs
 from foldwise.engines.compiled.kernels import records
 from foldwise.engines.compiled.kernels.loop import evaluate, train_epochs
 from foldwise.engines.compiled.kernels.vectors import address_of, padded
 from foldwise.engines.compiled.layout import Layout
 from foldwise.engines.protocol import HISTORY
-from foldwise.models.network import Network
-from foldwise.models.training import Training
+from foldwise.graph.network import Network
+from foldwise.graph.training import Training
 from foldwise.splits import Fit
 
 SCORING_BATCH = 32
@@ -102,7 +102,7 @@ class Workspace:
         return address_of(buffer)
 
 
-class TrainingSpace(Workspace):
+class TrainingWorkspace(Workspace):
     """Enough to train one fit."""
 
     def __init__(

@@ -19,11 +19,110 @@ import numpy as np
 
 from foldwise.engines.closures import enclosed, globals_used, reached_from, rebound
 from foldwise.engines.keras import internals
-from foldwise.engines.keras.attributes import attributes_of, restore_links
 from foldwise.errors import InputError
 
+# Wrappers that are bound to the original, and leftovers of running it.
+_LEFT_OUT = {"build", "quantize", "history", "_jax_state", "_eval_epoch_iterator", "_distribution_strategy"}
+_EMPTIED: dict[str, Any] = {
+    "_outbound_nodes": list,
+    "_losses": list,
+    "_losses_override": list,
+    "_loss_ids": set,
+    "train_function": type(None),
+    "test_function": type(None),
+    "predict_function": type(None),
+    "_distribute_strategy": type(None),
+    "_initial_epoch": type(None),
+}
+
+
+def attributes_of(part: Any, weights: list[Any]) -> dict[str, Any]:
+    if isinstance(part, keras.layers.TorchModuleWrapper):
+        raise InputError(
+            f"The layer {part.name!r} wraps a torch module, whose state Keras does not track in full. "
+            "Pass the whole model as a torch module, or write that part with Keras layers."
+        )
+    # TensorFlow rebuilds its checkpoint bookkeeping, which starts with _self_, when it is needed.
+    attributes = {
+        name: _EMPTIED[name]() if name in _EMPTIED else value
+        for name, value in vars(part).items()
+        if name not in _LEFT_OUT and not name.startswith("_self_")
+    }
+    if isinstance(part, keras.Variable):
+        attributes["_value"] = attributes["_initializer"] = None
+    elif isinstance(part, internals.Tracker):
+        del attributes["stored_ids"]
+    elif isinstance(part, keras.Optimizer):
+        attributes |= _before_first_step(part, weights)
+    if isinstance(part, keras.Function):
+        del attributes["_nodes"]
+    if "_modules" in attributes:
+        attributes["_modules"] = {k: v for k, v in part._modules.items() if k != "_torch_params"}
+    return attributes
+
+
+def _before_first_step(optimizer: Any, weights: list[Any]) -> dict[str, Any]:
+    """Without slots, which the optimiser makes anew when it is built."""
+    own = [
+        value
+        for value in (optimizer._iterations, optimizer._learning_rate)
+        if isinstance(value, keras.Variable)
+    ]
+    changes: dict[str, Any] = {
+        name: []
+        for name, value in vars(optimizer).items()
+        if optimizer.built
+        and isinstance(value, list)
+        and any(isinstance(item, keras.Variable) for item in value)
+    }
+    if optimizer.built:
+        changes |= {"built": False, "_variables": own, "_trainable_variables_indices": {}}
+        changes["_weight_decay_by_var_key"] = {}
+    excluded = getattr(optimizer, "_exclude_from_weight_decay", ())
+    changes["_exclude_from_weight_decay"] = [w for w in weights if optimizer._var_key(w) in excluded]
+    if hasattr(optimizer, "_exclude_from_weight_decay_cache"):  # Keras 3.13 keeps one, by address.
+        changes["_exclude_from_weight_decay_cache"] = {}
+    return changes | {"_tracker": None}
+
+
+def restore_links(parts: list[Any]) -> None:
+    """Keras knows objects by their addresses, which are new in a copy."""
+    for part in parts:
+        attributes = vars(part)
+        if isinstance(part, internals.Tracker):
+            part.stored_ids = {name: set(map(id, store)) for name, (_, store) in part.config.items()}
+        elif isinstance(part, keras.Function):
+            nodes = [node for level in part._nodes_by_depth.values() for node in level]
+            keys = (
+                internals.make_node_key(node.operation, node.operation._inbound_nodes.index(node))
+                for node in nodes
+            )
+            attributes["_nodes"] = set(keys)
+            for tensor in part._inputs:  # Keras 3.13 makes no model from an input that leads nowhere.
+                users = [node for node in nodes if any(used is tensor for used in node.input_tensors)]
+                tensor._keras_history.operation._outbound_nodes.extend(users)
+        elif isinstance(part, keras.Optimizer):
+            attributes["_tracker"] = internals.Tracker({"variables": (_is_variable, part._variables)})
+            part._tracker.stored_ids["variables"].update(map(id, part._variables))
+            attributes["_exclude_from_weight_decay"] = set(
+                map(part._var_key, part._exclude_from_weight_decay)
+            )
+        if keras.backend.backend() == "tensorflow" and isinstance(part, keras.Optimizer):
+            import tensorflow as tf
+
+            attributes["_distribution_strategy"] = tf.distribute.get_strategy()
+    if keras.backend.backend() == "torch":
+        for part in parts:
+            if isinstance(part, keras.Layer) and part.built:
+                part._track_variables()
+
+
+def _is_variable(value: Any) -> bool:
+    return isinstance(value, keras.Variable)
+
+
 Values = list[np.ndarray]
-"""What each variable of a `Mould` holds."""
+"""What each variable of a `Template` holds."""
 
 _PLAIN = {str, int, float, bool, bytes, type(None), list, dict, tuple, set}
 _TENSORFLOW_WRAPPERS = {"ListWrapper": list, "_DictWrapper": dict, "_TupleWrapper": tuple}
@@ -45,7 +144,7 @@ class Replica:
 
 
 @dataclass(frozen=True, eq=False)
-class Mould:
+class Template:
     """A model without the values of its variables, and with its optimiser as it was before any step."""
 
     structure: bytes
@@ -75,7 +174,7 @@ class Mould:
             values[place] = np.array([start, 0]).astype(values[place].dtype)
         return values
 
-    def matches(self, other: "Mould") -> bool:
+    def matches(self, other: "Template") -> bool:
         """True only if both compute the same from the same values."""
         return self is other or (
             self.structure == other.structure and all(map(_same, self.shared, other.shared))
@@ -85,7 +184,7 @@ class Mould:
         return _unpack, (keras.backend.backend(), self.structure, cloudpickle.dumps(self.shared), self.seeds)
 
 
-def take_mould(root: Any, detached: Sequence[Any] = ()) -> tuple[Mould, Values]:
+def make_template(root: Any, detached: Sequence[Any] = ()) -> tuple[Template, Values]:
     """`root` is a model or a container of Keras objects. Those `detached` forget where they were called."""
     writer = _written(root, detached, file := io.BytesIO())
     _refuse_ties_to_original(writer)
@@ -98,7 +197,7 @@ def take_mould(root: Any, detached: Sequence[Any] = ()) -> tuple[Mould, Values]:
             steps = place[id(optimizer._iterations)]
             values[steps] = np.zeros_like(values[steps])
     seeds = tuple((place[id(generator.state)], generator._initial_seed) for generator in writer.generators)
-    return Mould(file.getvalue(), tuple(writer.shared), seeds), values
+    return Template(file.getvalue(), tuple(writer.shared), seeds), values
 
 
 def _written(root: Any, detached: Sequence[Any], file: io.BytesIO) -> "_Writer":
@@ -137,8 +236,8 @@ def _refuse_ties_to_original(writer: "_Writer") -> None:
 
 
 def copy_of(root: Any, detached: Sequence[Any] = ()) -> Any:
-    mould, values = take_mould(root, detached)
-    return mould.cast(values).model
+    template, values = make_template(root, detached)
+    return template.cast(values).model
 
 
 def value_of(variable: Any) -> np.ndarray:
@@ -185,16 +284,16 @@ class _Writer(pickle.Pickler):
         elif isinstance(value, types.MethodType):
             return types.MethodType, (value.__func__, value.__self__)
         elif isinstance(value, types.FunctionType):
-            self._share(template := rebound(value, dict.fromkeys(_keras_objects(value))))
-            return rebound, (template, _keras_objects(value))
+            self._share(prototype := rebound(value, dict.fromkeys(_keras_objects(value))))
+            return rebound, (prototype, _keras_objects(value))
         return NotImplemented
 
 
 class _Reader(pickle.Unpickler):
-    def __init__(self, mould: Mould) -> None:
-        super().__init__(io.BytesIO(mould.structure))
+    def __init__(self, template: Template) -> None:
+        super().__init__(io.BytesIO(template.structure))
         self.linked: list[Any] = []
-        self._shared = mould.shared
+        self._shared = template.shared
 
     def persistent_load(self, name: tuple[int | None, int]) -> Any:
         index, shared = name[0], self._shared[name[1]]
@@ -262,10 +361,10 @@ def _same(one: Any, other: Any) -> bool:
     return _is_stock_initializer(one) and repr(one.get_config()) == repr(other.get_config())
 
 
-def _unpack(backend: str, structure: bytes, shared: bytes, seeds: Any) -> Mould:
+def _unpack(backend: str, structure: bytes, shared: bytes, seeds: Any) -> Template:
     if backend != keras.backend.backend():
         raise InputError(
             f"This model was made on Keras's {backend} backend, but {keras.backend.backend()} is in use. "
             f"Set the environment variable KERAS_BACKEND={backend}."
         )
-    return Mould(structure, pickle.loads(shared), seeds)
+    return Template(structure, pickle.loads(shared), seeds)

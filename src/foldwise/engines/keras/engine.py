@@ -8,26 +8,25 @@ from typing import Any, Literal
 import keras
 import numpy as np
 
-from foldwise.engines.choosing import ModelSource
-from foldwise.engines.divergence import check_losses, check_weights
-from foldwise.engines.epochs import EpochLog
+from foldwise.engines.history import EpochLog, check_losses, check_weights
 from foldwise.engines.keras import identity
-from foldwise.engines.keras.adapting import adapted_to, notes_on
-from foldwise.engines.keras.building import model_for, same_weights
+from foldwise.engines.keras.adaptation import adapted_to, notes_on
+from foldwise.engines.keras.batches import DEFAULT_BATCH_SIZE, Feed, arrays_of
 from foldwise.engines.keras.callbacks import wants_validation
-from foldwise.engines.keras.copying import Mould, Replica, Values, take_mould
-from foldwise.engines.keras.feeding import DEFAULT_BATCH_SIZE, Feed, arrays_of
-from foldwise.engines.keras.figures import add_accuracy
+from foldwise.engines.keras.copying import Replica, Template, Values, make_template
+from foldwise.engines.keras.environment import Environment, device_name, shortens_training
 from foldwise.engines.keras.fit_loop import FitLoop
 from foldwise.engines.keras.graph import is_stock
+from foldwise.engines.keras.history import add_accuracy
 from foldwise.engines.keras.losses import PAIRED_ROWS, Contract, is_row_mean, with_target_shape
-from foldwise.engines.keras.predicting import Runner, TrainedModel
-from foldwise.engines.keras.probing import find_contract, refuse_if_skilled
-from foldwise.engines.keras.scopes import Surroundings, device_name, shortens_training
-from foldwise.engines.protocol import Job, Recipe, Settings, Trained, Watcher
+from foldwise.engines.keras.model import model_for, same_weights
+from foldwise.engines.keras.predictor import KerasPredictor, Runner
+from foldwise.engines.keras.pretrained import find_contract, refuse_if_skilled
+from foldwise.engines.protocol import Job, ModelInfo, Settings, Trained, Watcher
+from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
-from foldwise.models.training import Stopping
-from foldwise.models.wording import describe_duration
+from foldwise.graph.description import describe_duration
+from foldwise.graph.training import Stopping
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +46,16 @@ class KerasEngine:
         assert settings.epochs is not None
         self._settings, self._epochs = settings, settings.epochs
         self._batch_size = settings.batch_size or DEFAULT_BATCH_SIZE
-        self._surroundings = surroundings = Surroundings(device_name(settings.device))
+        self._environment = environment = Environment(device_name(settings.device))
         self._needs_fit = bool(settings.callbacks) or shortens_training()
-        model = model_for(source, sample, settings, surroundings)
-        self._builder, self._start = source.builder, take_mould(model)
+        model = model_for(source, sample, settings, environment)
+        self._builder, self._start = source.builder, make_template(model)
         self._identity = self._identify(model)
         self.model_bytes = sum(value.nbytes for value in self._start[1])
         self._forget_compiled()
         contract = self._architecture(*self._start, sample, look_for_skill=not settings.pretrained).contract
 
-        with surroundings.seeded(settings.seed):
+        with environment.seeded(settings.seed):
             self._adapted = adapted_to(sample, model, settings)[1]
         if self._adapted:
             self._identity["adapted layers"] = ", ".join(self._adapted)
@@ -71,7 +70,7 @@ class KerasEngine:
                 f"callbacks see {Stopping.share:.0%} of the training rows, set aside, as validation data"
             )
         duration = describe_duration(self._epochs, self._batch_size, settings.patience)
-        self.recipe = Recipe(
+        self.model_info = ModelInfo(
             "keras",
             identity.describe_model(model),
             f"{identity.describe_objective(model)}, {duration}",
@@ -89,10 +88,10 @@ class KerasEngine:
 
     def _train(self, job: Job, watcher: Watcher) -> Trained:
         fit, data, settings = job.fit, job.data, self._settings
-        mould, values = self._start_of(job)
-        shared = self._architecture(mould, values, job)
-        values = mould.reseeded(values, fit.seed)
-        replica = self._ready_replica(mould, values, shared.contract, job)
+        template, values = self._start_of(job)
+        shared = self._architecture(template, values, job)
+        values = template.reseeded(values, fit.seed)
+        replica = self._ready_replica(template, values, shared.contract, job)
         trainable = set(map(id, replica.model.trainable_weights))
         untrained_losses = []
 
@@ -109,50 +108,50 @@ class KerasEngine:
         # A callback may have ended the fit before the log knew that it was the last epoch.
         check_losses(fit, log.history[:, 0], untrained_losses[0], finished=True)
         check_weights(fit, log.epochs, largest_weight(values), largest_weight(trained))
-        model = TrainedModel(
-            shared.runner, self._deduplicated(trained), data.target.task, shared.contract.head
+        model = KerasPredictor(
+            shared.runner, self._deduplicated(trained), data.target.task, shared.contract.output_kind
         )
         prediction = model.predict(data.inputs, fit.test)
         if shared is not self._latest:
             shared.runner.release()
         return Trained(model, prediction, log.history.copy(), log.kept_epoch)
 
-    def _start_of(self, job: Job) -> tuple[Mould, Values]:
+    def _start_of(self, job: Job) -> tuple[Template, Values]:
         if self._builder is None and not self._adapted:
             return self._start
-        with self._surroundings.seeded(job.fit.seed):
+        with self._environment.seeded(job.fit.seed):
             if self._builder is None:
                 model = self._start[0].cast(self._start[1]).model
             else:
-                model = model_for(ModelSource(None, self._builder), job, self._settings, self._surroundings)
-            return take_mould(adapted_to(job, model, self._settings)[0])
+                model = model_for(ModelSource(None, self._builder), job, self._settings, self._environment)
+            return make_template(adapted_to(job, model, self._settings)[0])
 
     def _architecture(
-        self, mould: Mould, values: Values, job: Job, look_for_skill: bool = False
+        self, template: Template, values: Values, job: Job, look_for_skill: bool = False
     ) -> _Architecture:
         """The latest one if it will do, as it does for a model and for nearly every function."""
-        with self._lock, self._surroundings.seeded(self._settings.seed):
+        with self._lock, self._environment.seeded(self._settings.seed):
             if self._latest is not None:
-                if self._latest.runner.mould.matches(mould):
+                if self._latest.runner.template.matches(template):
                     return self._latest
                 self._latest.runner.release()
-            runner = Runner(mould, self._batch_size, self._surroundings.device)
-            template = mould.cast(values)
-            contract = find_contract(runner, template, values, job)
+            runner = Runner(template, self._batch_size, self._environment.device)
+            prototype = template.cast(values)
+            contract = find_contract(runner, prototype, values, job)
             if look_for_skill:
-                refuse_if_skilled(runner, template, values, contract, job)
+                refuse_if_skilled(runner, prototype, values, contract, job)
             x = arrays_of(job.data.inputs.take(np.resize(job.fit.train, PAIRED_ROWS)))
-            contract = with_target_shape(contract, template.model, x, job.data.target)
-            self._prepare(template.model, contract, job)
+            contract = with_target_shape(contract, prototype.model, x, job.data.target)
+            self._prepare(prototype.model, contract, job)
             loop: Any = FitLoop
-            if self._drives_steps(template.model):
+            if self._drives_steps(prototype.model):
                 from foldwise.engines.keras.jax_loop import JaxLoop as loop
-            self._latest = _Architecture(runner, contract, loop(template, self._surroundings))
+            self._latest = _Architecture(runner, contract, loop(prototype, self._environment))
             return self._latest
 
-    def _ready_replica(self, mould: Mould, values: Values, contract: Contract, job: Job) -> Replica:
-        with self._surroundings.seeded(job.fit.seed):
-            replica = mould.cast(values)
+    def _ready_replica(self, template: Template, values: Values, contract: Contract, job: Job) -> Replica:
+        with self._environment.seeded(job.fit.seed):
+            replica = template.cast(values)
             if self._drives_steps(replica.model):
                 replica.model.optimizer.build(replica.model.trainable_variables)
             else:
@@ -160,7 +159,7 @@ class KerasEngine:
             return replica
 
     def _feed(self, model: Any, contract: Contract, job: Job) -> Feed:
-        with self._surroundings.seeded(job.fit.seed):
+        with self._environment.seeded(job.fit.seed):
             targets = contract.targets(job.data.target)
             return Feed(job, self._settings, targets, keras.config.floatx(), is_row_mean(model))
 
@@ -186,7 +185,7 @@ class KerasEngine:
         if self._drives_steps(model):
             return "threads"
         # Callbacks stay where their effects can be seen, and processes would crowd a GPU.
-        return "processes" if self._surroundings.on_cpu and not self._settings.callbacks else "none"
+        return "processes" if self._environment.on_cpu and not self._settings.callbacks else "none"
 
     def _deduplicated(self, trained: Values) -> Values:
         """Frozen weights are held once for all fits."""
@@ -198,7 +197,7 @@ class KerasEngine:
     def _identify(self, model: Any) -> dict[str, str]:
         return {
             "backend": keras.backend.backend(),
-            "keras.config": repr(self._surroundings.config),
+            "keras.config": repr(self._environment.config),
             "layers": identity.layers_digest(model),
             "initial weights": identity.weights_digest(model),
             "loss or optimiser": identity.objective_digest(model),

@@ -6,25 +6,25 @@ from typing import Any
 import keras
 import numpy as np
 
-from foldwise.engines.epochs import EpochLog
+from foldwise.engines.history import EpochLog
+from foldwise.engines.keras.batches import Feed, cut
 from foldwise.engines.keras.callbacks import callbacks_for, is_custom
 from foldwise.engines.keras.copying import Replica, Values, value_of
-from foldwise.engines.keras.feeding import Feed, cut
-from foldwise.engines.keras.figures import ACCURACY, figures_of
-from foldwise.engines.keras.scopes import Surroundings
+from foldwise.engines.keras.environment import Environment
+from foldwise.engines.keras.history import ACCURACY, figures_of
 from foldwise.engines.protocol import Watcher
 
 
 class FitLoop:
-    def __init__(self, template: Replica, surroundings: Surroundings) -> None:
+    def __init__(self, prototype: Replica, environment: Environment) -> None:
         """`template` is a copy of the model whose compiled functions serve every fit, where they can."""
-        self._template, self._surroundings = template, surroundings
+        self._prototype, self._environment = prototype, environment
 
     def train(
         self, replica: Replica, feed: Feed, watcher: Watcher, start_log: Callable[[float], EpochLog]
     ) -> tuple[EpochLog, Values]:
         fit = feed.job.fit
-        with self._surroundings.seeded(fit.seed):
+        with self._environment.seeded(fit.seed):
             replica = self._precompiled(replica, feed.settings.callbacks)
             log = start_log(_evaluate(replica.model, feed, feed.rows_for_untrained_loss())["loss"])
             batches = _TrainingBatches(feed)
@@ -44,7 +44,7 @@ class FitLoop:
 
     def _precompiled(self, replica: Replica, callbacks: tuple[Any, ...]) -> Replica:
         """Compiling can take longer than training, and TensorFlow never frees all of a graph."""
-        own, shared, backend = replica.model, self._template.model, keras.backend.backend()
+        own, shared, backend = replica.model, self._prototype.model, keras.backend.backend()
         custom = list(filter(is_custom, callbacks))
         if backend == "jax" and own.jit_compile and not any(map(_acts_before_training, custom)):
             shared.make_train_function()
@@ -52,10 +52,10 @@ class FitLoop:
             own.train_function, own.test_function = shared.train_function, shared.test_function
         elif backend == "tensorflow" and not own.run_eagerly and not custom:
             # Its functions are tied to their variables, so here the fit's values move to them.
-            self._template.assign(replica.values())
+            self._prototype.assign(replica.values())
             for ours, theirs in zip(own.optimizer.variables, shared.optimizer.variables, strict=True):
                 theirs.assign(ours)
-            return self._template
+            return self._prototype
         return replica
 
 

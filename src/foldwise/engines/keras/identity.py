@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from foldwise.engines.closures import instructions
-from foldwise.engines.fingerprints import behaviour_of, fingerprint
+from foldwise.engines.hashing import behaviour_of, fingerprint
 from foldwise.engines.keras import internals
 from foldwise.engines.keras.copying import value_of
 from foldwise.engines.keras.graph import calls_of

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from foldwise.engines.epochs import EpochLog
+from foldwise.engines.history import EpochLog
+from foldwise.engines.keras.batches import Feed, cut, row_size
 from foldwise.engines.keras.copying import Replica, Values
-from foldwise.engines.keras.feeding import Feed, cut, row_size
-from foldwise.engines.keras.figures import figures_of
-from foldwise.engines.keras.scopes import Surroundings
+from foldwise.engines.keras.environment import Environment
+from foldwise.engines.keras.history import figures_of
 from foldwise.engines.protocol import Watcher
 
 NUMBERS_PER_CALL = 1 << 22
@@ -25,13 +25,13 @@ State = tuple[list[Any], list[Any], list[Any], list[Any]]
 class _Program:
     """A function that is compiled once for each shape of its data, however many threads call it."""
 
-    def __init__(self, function: Callable[..., Any], surroundings: Surroundings) -> None:
-        self.function, self._surroundings = jax.jit(function), surroundings
+    def __init__(self, function: Callable[..., Any], environment: Environment) -> None:
+        self.function, self._environment = jax.jit(function), environment
         self._compiled: dict[Any, Any] = {}
         self._locks: dict[Any, threading.Lock] = {}
 
     def trace(self, state: Any, *data: Any) -> Any:
-        with self._surroundings.seeded(0):  # Tracing writes to the model, so threads take turns.
+        with self._environment.seeded(0):  # Tracing writes to the model, so threads take turns.
             return self.function.trace(state, *data)
 
     def __call__(self, state: Any, *data: Any) -> Any:
@@ -43,14 +43,14 @@ class _Program:
 
 
 class JaxLoop:
-    def __init__(self, template: Replica, surroundings: Surroundings) -> None:
+    def __init__(self, prototype: Replica, environment: Environment) -> None:
         """`template` is a copy of the model that is only ever traced."""
-        self._model, self._surroundings = template.model, surroundings
+        self._model, self._environment = prototype.model, environment
         self._model.reset_metrics()
         self._no_metrics = [variable.value for variable in self._model.metrics_variables]
-        self._step = _Program(self._model.train_step, surroundings)
-        self._steps = _Program(self._train_steps, surroundings)
-        self._test_step = _Program(self._model.test_step, surroundings)
+        self._step = _Program(self._model.train_step, environment)
+        self._steps = _Program(self._train_steps, environment)
+        self._test_step = _Program(self._model.test_step, environment)
         self._batches_per_call = 0
 
     def train(
@@ -60,7 +60,7 @@ class JaxLoop:
         groups = model.trainable_variables, model.non_trainable_variables, model.optimizer.variables
         state: Any = (*([variable.value for variable in group] for group in groups), self._no_metrics)
         best = None
-        with self._surroundings.placed():
+        with self._environment.placed():
             if not self._batches_per_call:
                 self._plan(state, feed)
             log = start_log(figures_of(self._evaluate(state, feed, feed.rows_for_untrained_loss()))["loss"])
@@ -72,7 +72,7 @@ class JaxLoop:
                         figures |= figures_of(self._evaluate(state, feed, rows), prefix)
                 if log.add(**figures):
                     best = state
-        with self._surroundings.seeded(fit.seed):
+        with self._environment.seeded(fit.seed):
             for group, values in zip(groups, best or state, strict=False):
                 for variable, value in zip(group, values, strict=True):
                     variable.assign(value)
@@ -112,14 +112,14 @@ class JaxLoop:
         limit = min(rows, NUMBERS_PER_CALL // row_size(batch[0]), int(WORK_PER_CALL // weights))
         capacity = max(limit // size, 1)
         # On a CPU, XLA runs a convolution inside a loop several times slower than outside.
-        if self._surroundings.on_cpu and "conv_general_dilated" in str(self._step.trace(state, batch).jaxpr):
+        if self._environment.on_cpu and "conv_general_dilated" in str(self._step.trace(state, batch).jaxpr):
             capacity = 1
         self._batches_per_call = capacity
 
     def _batch(self, feed: Feed, rows: np.ndarray, epoch: int) -> Any:
         if feed.settings.augment is None:
             return feed.batch(rows)
-        with self._surroundings.seeded(hash((feed.job.fit.seed, epoch, int(rows[0]))) % (1 << 31)):
+        with self._environment.seeded(hash((feed.job.fit.seed, epoch, int(rows[0]))) % (1 << 31)):
             return feed.training_batch(rows, epoch)
 
     def _stacked(self, feed: Feed, rows: np.ndarray, epoch: int, capacity: int) -> Any:

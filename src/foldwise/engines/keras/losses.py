@@ -11,7 +11,7 @@ import numpy as np
 from foldwise.data.target import Target
 from foldwise.data.task import Predicts
 from foldwise.engines.keras.graph import is_stock, last_activation, overridden
-from foldwise.engines.outputs import Head, check_width, loss_targets
+from foldwise.engines.outputs import OutputKind, check_width, loss_targets
 from foldwise.errors import InputError
 
 Ending = Literal["softmax", "sigmoid", "log_softmax", "scores"]
@@ -55,7 +55,7 @@ class Contract:
     """The form in which the loss takes targets, and the meaning of the outputs."""
 
     shape: tuple[int, ...]
-    head: Head
+    output_kind: OutputKind
     as_codes: bool
     gives_probabilities: bool = True
     as_column: bool | None = None
@@ -148,9 +148,9 @@ def contract_for(model: Any, shape: tuple[int, ...], ending: Ending, target: Tar
     if loss is not None and (misfit := _misfit(loss, ending, width, target)):
         raise InputError(f"The loss {loss.name} does not fit this model: {misfit}.")
     name = loss.name if loss else None
-    head: Head = "independent_logits" if name in _BINARY else "logits"
+    output_kind: OutputKind = "independent_logits" if name in _BINARY else "logits"
     if ending != "scores":
-        head = "log_probabilities" if ending == "log_softmax" else "probabilities"
+        output_kind = "log_probabilities" if ending == "log_softmax" else "probabilities"
     as_codes = name == "sparse_categorical_crossentropy"
     if loss is None and target.task == "classification" and width > 1:
         as_codes = _takes_codes(model, shape, ending)
@@ -158,7 +158,7 @@ def contract_for(model: Any, shape: tuple[int, ...], ending: Ending, target: Tar
         raise InputError(
             "y holds soft labels, but the loss takes one class for each row. Use categorical_crossentropy."
         )
-    return Contract(shape, head, as_codes, ending != "scores" or name not in _MARGINS)
+    return Contract(shape, output_kind, as_codes, ending != "scores" or name not in _MARGINS)
 
 
 def _misfit(loss: KnownLoss, ending: Ending, width: int, target: Target) -> str | None:

@@ -2,11 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from sklearn import config_context, get_config
+from sklearn import get_config
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.model_selection._split import GroupsConsumerMixin
 from sklearn.pipeline import Pipeline
@@ -14,14 +13,11 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from foldwise.data.features import take
-from foldwise.data.inputs import Inputs
+from foldwise.data.preprocessing.transformers import check_order, has_own_code
 from foldwise.data.target import Target
-from foldwise.data.task import Task
-from foldwise.data.transforming import check_order, has_own_code
-from foldwise.engines.choosing import ModelSource
-from foldwise.engines.divergence import check_losses, check_weights
-from foldwise.engines.fingerprints import fingerprint
-from foldwise.engines.protocol import HISTORY, Job, Prediction, Recipe, Trained, Watcher
+from foldwise.engines.hashing import fingerprint
+from foldwise.engines.history import check_losses, check_weights
+from foldwise.engines.protocol import HISTORY, Job, ModelInfo, Trained, Watcher
 from foldwise.engines.seeding import seeded
 from foldwise.engines.sklearn.copying import fitted_steps, fresh_copy
 from foldwise.engines.sklearn.inner_splits import set_inner_splits, splits_its_rows
@@ -33,12 +29,14 @@ from foldwise.engines.sklearn.parts import (
     last_step,
     placed_parts,
 )
+from foldwise.engines.sklearn.predictor import SklearnPredictor
 from foldwise.engines.sklearn.wrappers import (
     TensorForm,
     is_keras_wrapper,
     is_skorch_net,
     separate_checkpoints,
 )
+from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
 from foldwise.splits import Fit
 
@@ -78,101 +76,6 @@ def describe(model: Any) -> str:
     return " ".join(repr(model).split())
 
 
-@dataclass(frozen=True, eq=False)
-class TrainedEstimator:
-    estimator: Any
-    task: Task
-    labels: np.ndarray
-    """What the estimator calls each class."""
-    form: TensorForm | None = None
-    config: dict[str, Any] | None = None
-    """scikit-learn's settings during the fit."""
-
-    def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
-        X = inputs.take(rows)
-        if self.form:
-            X = self.form.features(X, is_skorch_net(self.estimator))
-        with config_context(**self.config or {}):
-            if self.task == "regression":
-                values = np.asarray(self.estimator.predict(X), np.float64).reshape(len(rows), -1)
-                return Prediction(self._with_width(values, len(self.labels)))
-            confidence = self._confidence(X)
-            if self.task == "multilabel":
-                # A skorch net's own `predict` picks one label.
-                chosen = (
-                    confidence > 0.5 if self.form and confidence is not None else self.estimator.predict(X)
-                )
-                return Prediction(self._with_width(_dense(chosen), len(self.labels)).astype(int), confidence)
-            predicted = np.asarray(self.estimator.predict(X)).ravel()
-        if self.form and confidence is not None and not np.isin(predicted, self.labels).all():
-            return Prediction(confidence.argmax(axis=1), confidence)  # The net has outputs to spare.
-        return Prediction(self._codes(predicted), confidence)
-
-    def _codes(self, labels: np.ndarray) -> np.ndarray:
-        code_of = {label: code for code, label in enumerate(self.labels.tolist())}
-        return np.array([code_of[label] for label in labels.tolist()], np.int64)
-
-    def _with_width(self, outputs: np.ndarray, width: int) -> np.ndarray:
-        if outputs.shape[1:] != (width,):
-            raise InputError(
-                f"{type(self.estimator).__name__} gives outputs of shape {outputs.shape[1:]} for each row, "
-                f"but the targets need {width}. Give it one output for each class, label or target."
-            )
-        return outputs
-
-    def _confidence(self, X: Any) -> np.ndarray | None:
-        """A column for every class or label, even one that this fit never saw."""
-        if hasattr(self.estimator, "predict_proba"):
-            known, lowest = self._probabilities(X), 0.0
-        elif hasattr(self.estimator, "decision_function"):
-            with _one_column_per_class(final_estimator(self.estimator)):
-                known = np.asarray(self.estimator.decision_function(X), np.float64)
-            known = np.column_stack([-known, known]) if known.size == len(known) else known
-            lowest = known.min() - 1
-        else:
-            return None
-        if self.task == "multilabel":
-            return self._with_width(known, len(self.labels))
-        if self.form and known.shape[1] > self.labels.max():  # A label is the number of its output.
-            known = known[:, self.labels.astype(int)]
-            return known / known.sum(axis=1, keepdims=True)
-        confidence, classes = np.full((len(known), len(self.labels)), lowest), self.estimator.classes_
-        # After a fit on one class, some estimators still give two columns.
-        known = known[:, :1] if len(classes) == 1 else self._with_width(known, len(classes))
-        confidence[:, self._codes(np.asarray(classes))] = known
-        return confidence
-
-    def _probabilities(self, X: Any) -> np.ndarray:
-        given = self.estimator.predict_proba(X)
-        if isinstance(given, list):
-            # A table for each label, with a column for each value that the fit saw it take.
-            tables = zip(given, self.estimator.classes_, strict=True)
-            return np.column_stack([table[:, values == 1].sum(axis=1) for table, values in tables])
-        probabilities = _dense(given).astype(np.float64)
-        if probabilities.ndim == 3:  # skorch gives both sides of each sigmoid.
-            probabilities = probabilities[:, 1]
-        if probabilities.min() < -1e-6 or probabilities.max() > 1 + 1e-6:
-            raise InputError(
-                f"The predict_proba of {type(self.estimator).__name__} gives values outside 0 to 1. "
-                "For a skorch net, set predict_nonlinearity to what turns its outputs into probabilities."
-            )
-        return probabilities
-
-
-def _dense(values: Any) -> np.ndarray:
-    return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
-
-
-@contextlib.contextmanager
-def _one_column_per_class(estimator: Any) -> Iterator[None]:
-    """A support vector machine may be set to give one for each pair of classes, which changes no fit."""
-    with contextlib.ExitStack() as restore:
-        if vars(estimator).get("decision_function_shape") == "ovo":
-            restore.callback(setattr, estimator, "decision_function_shape", "ovo")
-            estimator.decision_function_shape = "ovr"
-        yield
-
-
 class SklearnEngine:
     concurrency: Literal["threads", "processes", "none"] = "processes"
     stopping_share = 0.0
@@ -198,7 +101,7 @@ class SklearnEngine:
             "That can weaken the model, but does not flatter its score."
             for name in set_inner_splits(fresh_copy(model, 0), sample.fit)
         ]
-        self.recipe = Recipe(
+        self.model_info = ModelInfo(
             "sklearn", describe(model), "", is_linear=is_linear, confidence=confidence, notes=tuple(notes)
         )
 
@@ -237,12 +140,12 @@ class SklearnEngine:
             finally:
                 history = _checked_history(fit, last_step(estimator))
             config = {"transform_output": get_config()["transform_output"]}
-            model = TrainedEstimator(estimator, target.task, labels, self._form, config)
+            model = SklearnPredictor(estimator, target.task, labels, self._form, config)
             _check_transformers(model, job)
             return Trained(model, model.predict(data.inputs, fit.test), history)
 
 
-def _check_transformers(model: TrainedEstimator, job: Job) -> None:
+def _check_transformers(model: SklearnPredictor, job: Job) -> None:
     def predict(rows: np.ndarray) -> np.ndarray:
         prediction = model.predict(job.data.inputs, rows)
         return prediction.predicted if prediction.confidence is None else prediction.confidence

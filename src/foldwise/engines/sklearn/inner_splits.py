@@ -8,8 +8,8 @@ from sklearn.model_selection._split import GroupsConsumerMixin
 from foldwise.engines.sklearn.parts import all_parts, has_base, is_estimator, parts_on_all_rows
 from foldwise.engines.sklearn.wrappers import is_skorch_net
 from foldwise.splits import Fit, Plan
-from foldwise.splits.dealing import deal_folds, strata_of
-from foldwise.splits.forward import past_of, period_starts
+from foldwise.splits.stratified import assign_folds, strata_of
+from foldwise.splits.temporal import past_of, period_starts
 
 DEFAULT_FOLDS = 5
 _PREDICT_EVERY_ROW = "sklearn._BaseStacking", "sklearn.CalibratedClassifierCV"
@@ -78,7 +78,7 @@ def _splits(plan: Plan, fit: Fit, folds: int) -> Splits:
     else:
         assert clusters is not None
         folds = min(folds, len(np.unique(clusters)))
-        dealt = deal_folds(
+        dealt = assign_folds(
             strata_of(plan.target, fit.train), clusters, folds, np.random.default_rng(fit.seed)
         )
         sides = [(dealt != fold, dealt == fold) for fold in range(folds)]

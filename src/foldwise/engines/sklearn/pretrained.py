@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from foldwise.data.features import as_array
-from foldwise.engines.outputs import Head, interpret
-from foldwise.engines.pretraining import REMEDY, refuse_if_trained
+from foldwise.engines.outputs import OutputKind, interpret
+from foldwise.engines.pretrained import REMEDY, refuse_if_trained
 from foldwise.engines.protocol import Job, Prediction
 from foldwise.engines.seeding import seeded
 from foldwise.engines.sklearn.copying import fitted_steps, fresh_copy, is_prefit
@@ -122,7 +122,7 @@ def _refuse_if_skilled(wrapper: Any, before: Steps, sample: Job) -> None:
             raise _CannotRun from error
         if outputs[0].size != target.n_outputs and (outputs[0].size, target.n_outputs) != (1, 2):
             raise _CannotRun
-        head: Head = "probabilities" if 0 <= outputs.min() <= outputs.max() <= 1 else "logits"
+        head: OutputKind = "probabilities" if 0 <= outputs.min() <= outputs.max() <= 1 else "logits"
         return interpret(outputs, target.task, head)
 
     if matrices:

@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from foldwise.data.preparation import Appetite
+from foldwise.data.preprocessing.preparation import InputSpec
 from foldwise.data.task import Predicts
-from foldwise.engines.torch.checking import check
+from foldwise.engines.torch.checks import check
 from foldwise.engines.torch.copying import as_torch, refuse_own_recipe
 from foldwise.engines.torch.engine import TorchEngine as own_engine
-from foldwise.engines.torch.exporting import export
-from foldwise.engines.torch.objective import loss_predicts
-from foldwise.engines.torch.splitting import split_frozen
-from foldwise.engines.torch.translating import compiled_engine
+from foldwise.engines.torch.fold_model import export
+from foldwise.engines.torch.frozen import split_frozen
+from foldwise.engines.torch.losses import loss_predicts
+from foldwise.engines.torch.translation.model import compiled_engine
 
 __all__ = ["appetite", "check", "compiled_engine", "export", "own_engine", "predicts", "split_frozen"]
 
 
-def appetite(model: Any) -> Appetite:
-    return Appetite("numbers", images="torch")
+def input_spec(model: Any) -> InputSpec:
+    return InputSpec("numbers", images="torch")
 
 
 def predicts(model: Any) -> Predicts:

@@ -1,17 +1,27 @@
 """Private copies of the user's objects."""
 
+import copy
+import functools
+import io
+import operator
+import types
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import cloudpickle
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.optim import optimizer as optimizers
+from torch.optim.lr_scheduler import LRScheduler
 
-from foldwise.engines.choosing import ModelSource
-from foldwise.engines.closures import reached_from
+from foldwise.engines.closures import enclosed, globals_used, is_installed, reached_from, variables_read
 from foldwise.engines.protocol import Job
 from foldwise.engines.seeding import call_with
-from foldwise.engines.torch.references import Copier, reaches
+from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
 from foldwise.models.torch import Torch
 
@@ -96,3 +106,227 @@ def _refuse_uncopyable(model: Torch) -> None:
             "A global hook, or a method of the optimiser or scheduler, refers to your module, so it would "
             "not act on a fit's copy. Have it use its arguments, or the optimiser's param_groups."
         )
+
+
+MOST_ITEMS = 1 << 16
+_TENSOR_HOOKS = {
+    "_backward_hooks": Tensor.register_hook,
+    "_post_accumulate_grad_hooks": Tensor.register_post_accumulate_grad_hook,
+}
+_PLAIN = str | int | float | None
+
+
+def reachable(root: Any) -> Iterator[Any]:
+    """It and all that it holds or closes over, short of the insides of libraries."""
+    waiting, seen = [root], {id(root)}
+    for value in waiting:
+        yield value
+        for held in _held_by(value):
+            if not isinstance(held, _PLAIN) and id(held) not in seen:
+                seen.add(id(held))
+                waiting.append(held)
+
+
+def reaches(root: Any, module: nn.Module) -> bool:
+    parts = {id(part) for part in (*module.modules(), *module.parameters(), *module.buffers())}
+    return any(id(value) in parts for value in reachable(root))
+
+
+def _held_by(value: Any) -> Any:
+    match value:
+        case dict():
+            return [*value, *value.values()]
+        case list() | tuple() | set() | deque():
+            return value
+        case types.FunctionType():
+            defaults = value.__defaults__, value.__kwdefaults__
+            return [*enclosed(value).values(), *_own_globals(value).values(), *defaults]
+        case types.MethodType() | types.BuiltinMethodType():
+            return [value.__self__]
+        case functools.partial():
+            return value.func, value.args, value.keywords
+        case type() | types.ModuleType():
+            return ()
+    is_open = isinstance(value, nn.Module | Optimizer | LRScheduler | Torch | types.SimpleNamespace)
+    return getattr(value, "__dict__", {}).values() if is_open or not is_installed(type(value)) else ()
+
+
+def _own_globals(function: types.FunctionType) -> dict[str, Any]:
+    return {} if is_installed(function) else globals_used(function)
+
+
+class Copier:
+    """Makes one deep copy, in which functions refer to the copied objects and count for themselves."""
+
+    def __init__(self, shared: Any = None) -> None:
+        """What can be reached from `shared` is not copied."""
+        kept = list(reachable(shared))
+        self.memo: dict[Any, Any] = {id(each): each for each in kept if not isinstance(each, _PLAIN)}
+        self._originals = self.memo[id(self.memo)] = []  # Here deepcopy lists what it has copied.
+        self._twins: set[int] = set()
+        self._functions: dict[Any, Any] = {f: f for f in kept if isinstance(f, types.FunctionType)}
+        self._cells = {id(cell): cell for f in self._functions for cell in f.__closure__ or ()}
+
+    def copy(self, root: Any) -> Any:
+        self._fixed = _kept_outside(root)
+        copied = self._function(self._deep(root))
+        for original in self._originals:  # It grows meanwhile.
+            self._complete(original, self.memo[id(original)])
+        return copied
+
+    def _deep(self, root: Any) -> Any:
+        optimizers = []
+        for value in reachable(root):
+            if id(value) in self.memo:
+                continue
+            if isinstance(value, Tensor) and not value.is_leaf:  # As weight_norm leaves. deepcopy refuses it.
+                self._note(value, value.detach().clone())
+            elif isinstance(value, Optimizer):  # Its own way of copying drops hooks and other attributes.
+                optimizers.append((value, self._note(value, object.__new__(type(value)))))
+        for optimizer, twin in optimizers:
+            vars(twin).update(copy.deepcopy(_attributes(optimizer), self.memo))
+        return copy.deepcopy(root, self.memo)
+
+    def _note(self, original: Any, twin: Any) -> Any:
+        self.memo[id(original)] = twin
+        self._originals.append(original)
+        return twin
+
+    def _complete(self, original: Any, twin: Any) -> None:
+        """Add what deepcopy left out, and replace the functions that it shared."""
+        if isinstance(twin, Tensor):
+            if isinstance(twin, nn.Parameter):
+                vars(twin).update({name: self._own(value) for name, value in vars(original).items()})
+            for name, register in _TENSOR_HOOKS.items():
+                for hook in (getattr(original, name) or {}).values() if twin.requires_grad else ():
+                    register(twin, self._own(hook, is_hook=True))
+        elif isinstance(twin, functools.partial):
+            arguments = tuple(map(self._function, twin.args))
+            twin.__setstate__((self._function(twin.func), arguments, twin.keywords, vars(twin)))  # type: ignore[attr-defined]
+        elif isinstance(twin, list):
+            twin[:] = map(self._function, twin)
+        elif isinstance(held := twin if isinstance(twin, dict) else getattr(twin, "__dict__", None), dict):
+            for key in [key for key, value in held.items() if isinstance(value, types.FunctionType)]:
+                held[key] = self._function(held[key])
+
+    def _own(self, value: Any, is_hook: bool = False) -> Any:
+        """What a copied function finds in place of `value`."""
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, _PLAIN | type | types.ModuleType):
+            return value
+        found = list(reachable(value))
+        self._refuse_aliases([each for each in found if type(each) is Tensor and id(each) not in self.memo])
+        is_tied = any(id(each) in self.memo and getattr(each, "grad_fn", None) is None for each in found)
+        if isinstance(value, tuple):
+            owned = [self._own(item) for item in value]
+            return getattr(value, "_make", tuple)(owned) if any(map(operator.is_not, owned, value)) else value
+        if is_tied and isinstance(value, types.BuiltinMethodType):
+            return getattr(self._own(value.__self__), value.__name__)
+        is_private = is_tied or is_hook or (id(value) not in self._fixed and _is_state(value))
+        return self._deep(value) if is_private else value
+
+    def _refuse_aliases(self, tensors: list[Tensor]) -> None:
+        weights = (each for each in self._originals if type(each) is nn.Parameter)
+        if tensors and not _places(tensors).isdisjoint(_places(weights)):
+            raise InputError(
+                "A hook or function of the model holds a view of a weight, such as weight.data, which cannot "
+                "follow the weight into each fit's copy. Hold the parameter, and take the view at each call."
+            )
+
+    def _function(self, function: Any) -> Any:
+        if not isinstance(function, types.FunctionType):
+            return function
+        if function in self._functions:
+            return self._functions[function]
+        found = list(reachable(function))
+        self._twins.update(id(self.memo[id(each)]) for each in self._originals[len(self._twins) :])
+        if any(id(each) in self._twins for each in found):  # The copy made its own, as under torch.compile.
+            return function
+        is_local = function.__closure__ and not is_installed(function)
+        if not (is_local or any(id(each) in self.memo or _is_state(each) for each in found)):
+            return function
+        # Functions that share a variable, such as a count of steps, go on sharing its copy.
+        originals = function.__closure__ or ()
+        cells = tuple(self._cells.setdefault(id(cell), types.CellType()) for cell in originals)
+        scope = dict(function.__globals__)
+        twin = types.FunctionType(function.__code__, scope, function.__name__, None, cells)
+        self._functions[function] = self._functions[twin] = twin
+        for place, value in enclosed(function).items():
+            cells[place].cell_contents = self._own(value)
+        scope.update({name: self._own(value) for name, value in _own_globals(function).items()})
+        twin.__defaults__ = function.__defaults__ and tuple(map(self._own, function.__defaults__))
+        twin.__kwdefaults__ = {name: self._own(v) for name, v in (function.__kwdefaults__ or {}).items()}
+        vars(twin).update(vars(function))
+        twin.__module__, twin.__qualname__ = function.__module__, function.__qualname__
+        return twin
+
+
+def _kept_outside(root: Any) -> set[int]:
+    """Logs that its functions only add to, and what its methods use, since those are not copied."""
+    found = list(reachable(root))
+    functions = [each for each in found if isinstance(each, types.FunctionType) and not is_installed(each)]
+    taken = {id(value) for f in functions for value in (*enclosed(f).values(), *globals_used(f).values())}
+    read = {id(value) for function in functions for value in variables_read(function).values()}
+    return (taken - read) | {id(value) for value in reached_from({type(each) for each in found})}
+
+
+def _is_state(value: Any) -> bool:
+    """Whether a function could keep in it what must not pass from one fit to the next, such as an average."""
+    if isinstance(
+        value, _PLAIN | type | tuple | types.ModuleType | types.FunctionType | types.BuiltinFunctionType
+    ):
+        return False
+    return all(map(_is_copyable, reachable(value)))
+
+
+def _is_copyable(value: Any) -> bool:
+    """Files, loggers and the like are not, and data is not worth it."""
+    if isinstance(value, dict | list | tuple | set | deque):
+        return len(value) <= MOST_ITEMS
+    if isinstance(value, np.ndarray):
+        return value.size <= MOST_ITEMS
+    kinds = Tensor, nn.Module, Optimizer, torch.Generator, np.random.Generator, types.SimpleNamespace
+    return isinstance(value, (*kinds, np.generic)) or callable(value) or not is_installed(type(value))
+
+
+def _places(tensors: Any) -> set[int]:
+    dense = (tensor for tensor in tensors if not tensor.is_sparse and tensor.numel())
+    return {tensor.untyped_storage().data_ptr() for tensor in dense}
+
+
+def _attributes(optimizer: Optimizer) -> dict[str, Any]:
+    """A scheduler ties `step` to the original."""
+    if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
+        raise InputError("The optimiser's step was replaced. Pass a function that makes the optimiser.")
+    return {name: value for name, value in vars(optimizer).items() if name != "step"}
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Optimizer):
+            return object.__new__, (type(value),), _attributes(value), None, None, _restore_optimizer
+        if isinstance(value, nn.Parameter):
+            hooks = {name: list(each.values()) for name in _TENSOR_HOOKS if (each := getattr(value, name))}
+            if hooks:
+                return nn.Parameter, (value.data,), (hooks, vars(value)), None, None, _restore_parameter
+        return super().reducer_override(value)
+
+
+def _restore_optimizer(optimizer: Optimizer, attributes: dict[str, Any]) -> None:
+    vars(optimizer).update(attributes)
+    optimizer._patch_step_function()  # The wrapper that calls the hooks.
+
+
+def _restore_parameter(parameter: nn.Parameter, state: tuple[dict[str, list[Any]], dict[str, Any]]) -> None:
+    hooks, attributes = state
+    vars(parameter).update(attributes)
+    for name, each in hooks.items():
+        for hook in each:
+            _TENSOR_HOOKS[name](parameter, hook)
+
+
+def pickled(value: Any) -> bytes:
+    """With the hooks of optimisers and parameters, which torch leaves out of a pickle."""
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()

@@ -7,20 +7,24 @@ from typing import Any, Literal
 
 import torch
 
-from foldwise.engines.choosing import ModelSource
-from foldwise.engines.protocol import Job, Recipe, Settings, Trained, Watcher
-from foldwise.engines.torch import describing
-from foldwise.engines.torch.copying import as_torch, global_hooks, is_instance, private_copy
-from foldwise.engines.torch.fitting import tensors_of
-from foldwise.engines.torch.learner import Learner
-from foldwise.engines.torch.looping import train_alone
-from foldwise.engines.torch.machine import CPU, borrowed, choose_device
-from foldwise.engines.torch.pretraining import check_untrained
-from foldwise.engines.torch.references import pickled
-from foldwise.engines.torch.stackable import count_stackable
-from foldwise.engines.torch.stacking import train_stack
+from foldwise.engines.protocol import Job, ModelInfo, Settings, Trained, Watcher
+from foldwise.engines.source import ModelSource
+from foldwise.engines.torch.copying import as_torch, global_hooks, is_instance, pickled, private_copy
+from foldwise.engines.torch.environment import CPU, borrowed, choose_device
+from foldwise.engines.torch.fit_loop import train_alone
+from foldwise.engines.torch.history import tensors_of
+from foldwise.engines.torch.identity import (
+    describe_learning,
+    describe_module,
+    digest_module,
+    digest_tensors,
+    digest_training,
+)
+from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.pretrained import check_untrained
+from foldwise.engines.torch.stacking import count_stackable, train_stack
 from foldwise.errors import InputError
-from foldwise.models.training import Stopping
+from foldwise.graph.training import Stopping
 
 
 class TorchEngine:
@@ -29,12 +33,12 @@ class TorchEngine:
         with borrowed(sample.fit.seed, self._device):
             learner = self._learner(sample)
             check_untrained(learner, settings)
-            training = describing.describe_learning(learner, settings.patience)
+            training = describe_learning(learner, settings.patience)
             self._identity = {
-                "layers": describing.digest_module(learner.module),
-                "initial weights": describing.digest_tensors(tensors_of(learner.module).values()),
+                "layers": digest_module(learner.module),
+                "initial weights": digest_tensors(tensors_of(learner.module).values()),
                 "training": training + ("" if settings.shuffle else ", unshuffled"),
-                "loss, optimiser or scheduler": describing.digest_training(learner),
+                "loss, optimiser or scheduler": digest_training(learner),
             }
             self.model_bytes = sum(t.numel() * t.element_size() for t in tensors_of(learner.module).values())
             self.fits_at_once = 1 if settings.augment else count_stackable(learner)
@@ -48,9 +52,9 @@ class TorchEngine:
             f"up to {self.fits_at_once} fits stacked": self.fits_at_once > 1,
             "the frozen layers stay in evaluation mode": bool(learner.held),
         }
-        self.recipe = Recipe(
+        self.model_info = ModelInfo(
             "torch",
-            describing.describe_module(learner.module),
+            describe_module(learner.module),
             training,
             shared_weights=is_instance(source),
             confidence=None if sample.data.target.task == "regression" else "probabilities",
@@ -101,7 +105,7 @@ class TorchEngine:
                 learner = self._learner(job)
             except Exception:  # It will fail again when its turn comes, and be named.
                 continue
-            digests = describing.digest_module(learner.module), describing.digest_training(learner)
+            digests = digest_module(learner.module), digest_training(learner)
             alike[*digests, learner.steps_per_epoch][job] = learner
         return [stack for stack in alike.values() if len(stack) > 1]
 

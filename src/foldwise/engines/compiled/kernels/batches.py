@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.data.encoding import BEYOND_REACH
+from foldwise.data.preprocessing.encoding import BEYOND_REACH
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
 from foldwise.engines.compiled.kernels.maths import sign
 from foldwise.engines.compiled.kernels.matrices import clear_vectors, copy_exactly

@@ -1,0 +1,150 @@
+"""From every candidate's fits to a winner, and an honest score for the choice."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from foldwise.api.search_space import Params
+from foldwise.checks import Finding
+from foldwise.engines.protocol import Prediction
+from foldwise.errors import FitError, InputError
+from foldwise.execution.run import Run
+from foldwise.metrics.definition import Metric, mean_of_defined
+from foldwise.reporting.search import named
+from foldwise.results.search import Selection
+from foldwise.splits.plan import Plan, Split
+from foldwise.stats import Estimate, correct_selection, estimate, score
+
+MOST_CHOICES_PER_REPEAT = 10
+"""More folds than this share their choices, which keeps leave-one-out from costing rows²."""
+
+Runs = Mapping[int, Run]
+"""By candidate. Those that failed are left out."""
+
+
+def ranking(metric: Metric, scores: np.ndarray) -> np.ndarray:
+    """Places along axis 0, best first. Of equals the earlier wins, and one without a score comes last."""
+    return np.argsort(-scores if metric.higher_is_better else scores, axis=0, kind="stable")
+
+
+def inner_plan(plan: Plan) -> Plan:
+    """Splits of each fit's training rows, with the outer fit's index as their repeat."""
+    splits = []
+    for fit in map(plan.fit, range(len(plan))):
+        if not (folds := plan.inner_folds(fit.train, fit.seed)):
+            raise InputError(
+                f"The training rows of {fit} hold too few rows, groups or times to split again. "
+                "Use more folds, or leave nested out."
+            )
+        splits += [Split(fit.index, fold, test, train) for fold, (train, test) in enumerate(folds)]
+    return replace(plan, splits=tuple(splits), description=f"inner splits of {plan.description}")
+
+
+def picks_by_inner_folds(metric: Metric, inner: Runs) -> np.ndarray:
+    """Nested cross-validation: for each outer fit, the candidate that did best inside its training rows."""
+    scores = [[score(metric, part.out_of_fold) for part in _repeats(run)] for run in inner.values()]
+    return np.array(list(inner))[ranking(metric, np.array(scores))[0]]
+
+
+def _repeats(run: Run) -> list[Run]:
+    plan = run.metadata.plan
+    starts = [index for index, split in enumerate(plan.splits) if split.fold == 0]
+    parts = []
+    for start, end in zip(starts, [*starts[1:], len(plan)], strict=True):
+        splits = tuple(replace(split, repeat=0) for split in plan.splits[start:end])
+        parts.append(Run(replace(run.metadata, plan=replace(plan, splits=splits)), run.outcomes[start:end]))
+    return parts
+
+
+def picks_by_other_rows(metric: Metric, runs: Runs) -> np.ndarray | None:
+    """For each fit, the candidate that did best on the rows outside its test fold; None if there are none."""
+    first = next(iter(runs.values()))
+    splits = first.metadata.plan.splits
+    if len(runs) == 1:
+        return np.full(len(splits), next(iter(runs)))
+    keys = [split.repeat * MOST_CHOICES_PER_REPEAT + split.fold % MOST_CHOICES_PER_REPEAT for split in splits]
+    choice_of_fit = np.unique(keys, return_inverse=True)[1]
+    counts = np.zeros((choice_of_fit.max() + 1, len(first.out_of_fold.truth)))
+    counts[:, first.out_of_fold.rows] = 1
+    for choice, split in zip(choice_of_fit, splits, strict=True):
+        counts[choice, split.test] = 0
+    if not counts.any(axis=1).all():
+        return None
+    bounds = first.out_of_fold.repeat_bounds
+    scores = [
+        mean_of_defined(metric.scorer(run.out_of_fold).resample(bounds, counts)) for run in runs.values()
+    ]
+    return np.array(list(runs))[ranking(metric, np.array(scores))[0]][choice_of_fit]
+
+
+def picked_predictions(runs: Runs, picks: np.ndarray) -> Prediction:
+    """Each fit's predictions from its own pick, laid end to end."""
+    parts = [runs[pick].outcomes[index].prediction for index, pick in enumerate(picks.tolist())]
+    confidences = [part.confidence for part in parts if part.confidence is not None]
+    is_one_kind = len({run.metadata.model_info.confidence for run in runs.values()}) == 1
+    return Prediction(
+        np.concatenate([part.predicted for part in parts]),
+        np.concatenate(confidences) if confidences and is_one_kind else None,
+    )
+
+
+MOST_FAILURES_TOLD = 5
+
+
+def survivors(
+    candidates: Sequence[Params], outer: Sequence[Run | FitError], inner: Sequence[Run | FitError]
+) -> tuple[dict[int, Run], dict[int, Run], dict[int, str]]:
+    """By candidate: the outer and inner runs of those that finished every fit, and the others' errors."""
+    errors = {i: run for runs in (inner, outer) for i, run in enumerate(runs) if isinstance(run, FitError)}
+    if len(errors) == len(candidates):
+        first = errors[0]
+        raise type(first)(f"Every candidate failed. For {named(candidates[0])}: {first.args[0]}") from first
+
+    def finished(runs: Sequence[Run | FitError]) -> dict[int, Run]:
+        return {i: run for i, run in enumerate(runs) if isinstance(run, Run) and i not in errors}
+
+    # A failure's own advice on resuming, or on its `outcomes`, is for a single run.
+    return finished(outer), finished(inner), {i: errors[i].args[0] for i in sorted(errors)}
+
+
+def select(
+    metric: Metric,
+    candidates: Sequence[Params],
+    outer: Runs,
+    inner: Runs,
+    errors: dict[int, str],
+    is_random: bool,
+) -> Selection:
+    figures = np.full((len(candidates), 3), np.nan)
+    for index, run in outer.items():
+        own = estimate(metric, run.out_of_fold)
+        figures[index] = own.estimate, own.low, own.high
+    if np.isnan(figures[:, 0]).all():
+        raise InputError(
+            f"{metric.name} is not defined on the tested rows, so it cannot choose. "
+            "Put another metric first, or test rows of every class."
+        )
+    order = tuple(ranking(metric, figures[:, 0]).tolist())
+    picks = picks_by_inner_folds(metric, inner) if inner else picks_by_other_rows(metric, outer)
+    fair = None
+    if picks is not None:
+        picked = picked_predictions(outer, picks)
+        fair = picked.predicted, picked.confidence
+    return Selection(tuple(candidates), figures, errors, order, is_random, bool(inner), picks, fair)
+
+
+def unbiased_estimates(metrics: Sequence[Metric], selection: Selection, outer: Runs) -> dict[str, Estimate]:
+    winner = outer[selection.best]
+    if selection.nested and selection.fair is not None:
+        oof = replace(winner.out_of_fold, predicted=selection.fair[0], confidence=selection.fair[1])
+        return {metric.name: estimate(metric, oof) for metric in metrics}
+    predictions = [run.out_of_fold for run in outer.values()]
+    return correct_selection(metrics[0], metrics, predictions, winner.metadata.plan.seed)
+
+
+def failures(candidates: Sequence[Params], errors: Mapping[int, str]) -> Iterator[Finding]:
+    for index in list(errors)[:MOST_FAILURES_TOLD]:
+        yield Finding("failed-candidate", f"{named(candidates[index])} is ranked last. {errors[index]}")
+    if (others := len(errors) - MOST_FAILURES_TOLD) > 0:
+        yield Finding("failed-candidate", f"{others:,} more failed. The table of candidates names them.")

@@ -1,0 +1,1 @@
+"""Image files become arrays of pixels, or rows of features."""

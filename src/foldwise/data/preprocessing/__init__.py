@@ -1,0 +1,1 @@
+"""What each fit learns about its training rows before the model sees them."""

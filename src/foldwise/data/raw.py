@@ -1,0 +1,207 @@
+"""Whatever the user passed as data, taken apart into features, targets and per-row values."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from foldwise.data.features import Features, as_array, as_features, as_frame, holds_several_inputs
+from foldwise.data.images.loader import ImageLoader, image_paths, read_path
+from foldwise.data.tables import Table, cells, find_column
+from foldwise.data.torch_datasets import is_torch_dataset, read_samples
+from foldwise.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class RawData:
+    features: Features
+    targets: dict[Any, np.ndarray]
+    groups: Any = None
+    time: Any = None
+    weights: Any = None
+    from_file: bool = False
+    notes: tuple[str, ...] = ()
+    image_loader: ImageLoader | None = None
+    """How the features were made, if from image files."""
+    paths: list[Path] | None = None
+    target_is_guessed: bool = False
+    folds: pd.Series | None = None
+    target_is_column: bool = False
+    placeholders: dict[Any, float] = field(default_factory=dict)
+    """By target, the number that was taken to mean unknown."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """The part of a column's values that a regular expression's first group, or whole match, picks out."""
+
+    column: str
+    pattern: str
+
+    def of(self, values: pd.Series) -> pd.Series:
+        try:
+            pattern = re.compile(self.pattern)
+        except re.error as error:
+            raise InputError(f"{self.pattern!r} is not a regular expression: {error}.") from error
+        parts = {}
+        for value in values.dropna().unique():
+            if (match := pattern.search(str(value))) is None:
+                raise InputError(f"The pattern {self.pattern!r} does not match {value!r} in {self.column!r}.")
+            parts[value] = match[min(pattern.groups, 1)]
+        return values.map(parts)
+
+
+def gather(
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    time: Any = None,
+    weights: Any = None,
+    image_loader: ImageLoader | None = None,
+    fold_column: str | None = None,
+) -> RawData:
+    """With a table, each other argument may name columns, which then are not features."""
+    if isinstance(X, str | PathLike):
+        X = read_path(Path(X))
+    from_file, folder, image_loader = isinstance(X, Table), None, image_loader or ImageLoader()
+    notes: tuple[str, ...] = ()
+    is_guessed = from_file and y is None
+    if isinstance(X, Table):
+        X, notes, folder = X.frame, X.notes, X.folder
+        if y is None:
+            y = X.columns.drop([] if fold_column is None else [column_named(fold_column, X)])[-1]
+            notes += (
+                ()
+                if list(X.columns) == ["path", "class"]
+                else (f"No target was named, so it is the last column, {y}.",)
+            )
+    if is_torch_dataset(X):
+        X, labels = read_samples(X, y)
+        y = labels if y is None else y
+    if y is None:
+        raise InputError("y is missing. Give the targets, or the name of their column.")
+
+    notes += _note_on_order(X, {"y": y, "groups": groups, "time": time, "sample_weight": weights})
+    frame, used = as_frame(X), []
+
+    def resolve(value: Any) -> Any:
+        if not isinstance(value, str | int | Part):
+            return value
+        if frame is None:
+            raise InputError(f"{value!r} names a column, but X is not a table.")
+        used.append(column_named(value.column if isinstance(value, Part) else value, frame))
+        return value.of(frame[used[-1]]) if isinstance(value, Part) else frame[used[-1]]
+
+    is_column = tuple(getattr(y, "shape", ()))[1:] == (1,)
+    if isinstance(y, str | int):
+        y = resolve(y).to_frame()
+    elif frame is not None and _are_names(y, frame):
+        y = pd.concat(map(resolve, y), axis=1)
+    groups, time, weights, folds = map(resolve, (groups, time, weights, fold_column))
+    targets = _target_columns(y)
+    given = partial(RawData, time=time, weights=weights, folds=folds, target_is_column=is_column)
+    if frame is not None:
+        if not from_file:
+            groups = _tidy_labels(groups.to_numpy()) if isinstance(groups, pd.Series) else groups
+            targets = {name: _tidy_labels(column) for name, column in targets.items()}
+        X = frame.drop(columns=used)
+        if found := image_paths(frame.drop(columns=[name for name in targets if name in used]), folder):
+            name, paths = found
+            if others := [str(column) for column in X.columns if column != name]:
+                notes += (f"Only the images are used, not {', '.join(others)}.",)
+            image_loader = image_loader.settled_for(paths)
+            features = image_loader.read(paths)
+            if len(features) > 1 and all(np.array_equal(row, features[0]) for row in features):
+                raise InputError(
+                    "All the images look the same at 8 bits and on white. "
+                    "Brighten dim 16-bit images, and give white shapes an opaque background."
+                )
+            image_loader = image_loader.without_cache()
+            return given(
+                features, targets, groups, from_file=True, notes=notes, image_loader=image_loader, paths=paths
+            )
+    if image_loader.size or image_loader.backbone:
+        raise InputError(
+            "image_size and backbone need image files: a folder, or a table with a column of paths."
+        )
+    several = holds_several_inputs(X, len(next(iter(targets.values()))))
+    return given(
+        as_features(X, several),
+        targets,
+        groups,
+        from_file=from_file,
+        notes=notes,
+        target_is_guessed=is_guessed,
+    )
+
+
+def _target_columns(y: Any) -> dict[Any, Any]:
+    """The columns of `y` by name; nameless ones are numbered."""
+    if (frame := as_frame(y)) is not None:
+        return {name: _values_of(column) for name, column in frame.items()}
+    if isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype):
+        return {getattr(y, "name", None) or "y": _values_of(pd.Series(y))}
+    # NumPy would turn a list's NaN among words into the word "nan".
+    if isinstance(y, list) and y and np.ndim(y[0]) == 0:
+        y = np.array(y, object) if isinstance(y[0], str) else pd.Series(y).to_numpy()
+    array = as_array(y)
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise InputError(
+            f"y must hold a value or a row of values for each row of X, not shape {array.shape}."
+        )
+    if array.ndim == 1 or array.shape[1] == 1:
+        return {getattr(y, "name", None) or "y": array.ravel()}
+    return dict(enumerate(array.T))
+
+
+def _values_of(column: pd.Series) -> Any:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.array
+    # As objects, whole numbers with gaps do not turn into floats.
+    return column.to_numpy(object if column.dtype.kind in "iu" and column.hasnans else None)
+
+
+def _tidy_labels(column: Any) -> Any:
+    """Missing marks become missing, and labels that differ only by stray spaces become the first of them."""
+    if not isinstance(column, np.ndarray) or pd.api.types.infer_dtype(column) != "string":
+        return column
+    codes, labels = pd.factorize(column)
+    words = [cells.cleaned(label) for label in labels]
+    spellings: dict[str, Any] = dict.fromkeys(cells.marks_among_words(words))
+    tidied = [spellings.setdefault(word, label) for word, label in zip(words, labels, strict=True)]
+    return np.array([*tidied, None], object)[codes]
+
+
+def _note_on_order(X: Any, others: dict[str, Any]) -> tuple[str, ...]:
+    """Those who know pandas may expect rows to be matched by their index."""
+    if not isinstance(X, pd.DataFrame | pd.Series):
+        return ()
+    return tuple(
+        f"The index of {name} has the labels of X's in another order; rows are matched by position."
+        for name, other in others.items()
+        if isinstance(other, pd.DataFrame | pd.Series)
+        and len(other) == len(X)
+        and not other.index.equals(X.index)
+        and other.index.nlevels == X.index.nlevels
+        and other.index.isin(X.index).all()
+    )
+
+
+def column_named(name: Any, frame: pd.DataFrame) -> Any:
+    if name in frame.columns and not isinstance(frame.columns.get_loc(name), slice | np.ndarray):
+        return name
+    by_text = {str(column): column for column in frame.columns}
+    return by_text[find_column(str(name), list(by_text))]
+
+
+def _are_names(y: Any, frame: pd.DataFrame) -> bool:
+    if not isinstance(y, Sequence) or not y or not all(isinstance(name, str) for name in y):
+        return False
+    # A list of the wrong length that names nothing is a list of labels, and is reported as that.
+    return len(y) != len(frame) and len(y) < frame.shape[1] and len(set(y)) == len(y)

@@ -1,0 +1,41 @@
+"""How alike the targets of neighbouring rows are: the one measure behind the leak checks."""
+
+import numpy as np
+
+from foldwise.data.target import Target
+
+ENOUGH_CHANGES = 20
+"""With fewer changes of class to be expected, a lack of them is no evidence."""
+
+
+def likeness(
+    before: np.ndarray, after: np.ndarray, population: np.ndarray, forced: bool = False
+) -> np.ndarray:
+    """1 if paired targets, along the last axis, are always equal, and 0 if no more alike than random pairs.
+
+    Floats are quantities and integers are classes. `forced` excuses the changes of class that any chain
+    through all the rows must make.
+    """
+    if population.dtype.kind == "f":
+        by_chance = 2 * population.var()
+        return (
+            1 - ((before - after) ** 2).mean(axis=-1) / by_chance
+            if by_chance
+            else np.zeros(before.shape[:-1])
+        )
+    shares = np.bincount(population) / len(population)
+    excused = np.count_nonzero(shares) - 1 if forced else 0
+    by_chance = (1 - shares @ shares) * before.shape[-1] - excused
+    if by_chance < ENOUGH_CHANGES:
+        return np.zeros(before.shape[:-1])
+    return 1 - ((before != after).sum(axis=-1) - excused) / by_chance
+
+
+def sample_rows(rows: int, most: int) -> np.ndarray:
+    """In random order, so that the order of the file cannot pass for a pattern."""
+    return np.random.default_rng(0).choice(rows, min(rows, most), replace=False)
+
+
+def target_series(target: Target) -> list[np.ndarray]:
+    """Each target as one column."""
+    return list(target.values.reshape(len(target.values), -1).T)

@@ -1,0 +1,244 @@
+"""`y` becomes a `Target`: its task, its classes in their order, and the positive one."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from foldwise.data.placeholders import find_unknown_mark
+from foldwise.data.raw import RawData
+from foldwise.data.tables import tidy
+from foldwise.data.target import Target
+from foldwise.data.task import Predicts, Task, UnclearTask
+from foldwise.data.whole_numbers import FEW_VALUES, GRADES, is_quantity
+from foldwise.errors import InputError, require_choice
+
+MOST_INCOMPLETE = 0.1
+"""The share of rows that may be left out for lacking only some of their targets."""
+ROUNDING = 0.011
+"""How far from 1 the probabilities of a soft label may sum."""
+
+_POSITIVE_WORDS = {"1", "+1", "true", "yes", "y", "positive", "pos"}
+
+
+def without_placeholders(raw: RawData, keep: Collection[Any]) -> RawData:
+    """With the targets that are marked as unknown made missing, unless their name is in `keep`."""
+    marks = {
+        name: mark
+        for name, column in raw.targets.items()
+        if name not in keep and column.dtype.kind in "if" and len(column)
+        if (mark := find_unknown_mark(column)) is not None
+    }
+    known = {
+        name: np.where(raw.targets[name] == mark, np.array(None), raw.targets[name])
+        for name, mark in marks.items()
+    }
+    return replace(raw, targets=raw.targets | known, placeholders=marks)
+
+
+def read_target(
+    raw: RawData, task: str | None, predicts: Predicts, positive: Any
+) -> tuple[np.ndarray, Target]:
+    """The rows that have a target, and their target."""
+    if task is not None:
+        require_choice("task", task, get_args(Task))
+    try:
+        rows = _rows_with_targets(raw.targets)
+        columns = {name: column[rows] for name, column in raw.targets.items()}
+        if len(columns) > 1:
+            target = _from_columns(columns, task, predicts)
+        else:
+            ((name, column),) = columns.items()
+            target = _from_column(name, column, task, predicts, raw.features, rows)
+    except InputError as error:
+        if not raw.target_is_guessed:
+            raise
+        raise type(error)(
+            f"{error} The last column was taken for the target; name another as y (--target)."
+        ) from None
+    is_ordered = any(getattr(column, "ordered", False) for column in columns.values())
+    code = _positive_code(target, positive, is_ordered or target.soft is not None)
+    return rows, replace(target, positive=code, is_column=raw.target_is_column)
+
+
+def _rows_with_targets(columns: dict[Any, Any]) -> np.ndarray:
+    missing = np.array([pd.isna(column) for column in columns.values()])
+    rows = np.flatnonzero(~missing.any(axis=0))
+    incomplete = np.count_nonzero(~missing.all(axis=0)) - len(rows)
+    if incomplete > MOST_INCOMPLETE * (incomplete + len(rows)):
+        raise InputError(
+            f"{incomplete:,} of {missing.shape[1]:,} rows have some of their targets but not all, so a score "
+            "on the complete rows would not stand for the data. Cross-validate each target on its own, or "
+            "fill in or drop those rows."
+        )
+    if len(rows) < 2:
+        raise InputError(
+            f"Only {len(rows)} of the {missing.shape[1]:,} rows has a target. At least two are needed."
+        )
+    return rows
+
+
+def _from_column(
+    key: Any, column: Any, task: str | None, predicts: Predicts, features: Any, rows: np.ndarray
+) -> Target:
+    name, is_named = str(key), task is not None
+    task = task or {"classes": "classification", "values": "regression", None: None}[predicts]
+    if task in (None, "classification") and getattr(column, "ordered", False):
+        codes, labels = pd.factorize(column, sort=True)
+        return _classes(codes, _inferred(labels), name)
+    values = _inferred(column)
+    if task is None and isinstance(column, pd.Categorical):
+        task, is_named = "classification", True
+    if task in (None, "classification"):
+        is_text, has_fractions = values.dtype.kind not in "biuf", _has_fractions(values)
+        if task and has_fractions and _are_shares(values) and not (is_named and _are_few(values)):
+            return _soft_classes(np.column_stack([1 - values, values]), np.arange(2), name)
+        if task or not has_fractions:
+            codes, labels = pd.factorize(values, sort=True)
+            numbers = None if task else _numbers_in(labels) if is_text else labels
+            if numbers is None or not is_quantity(name, numbers[codes], features, rows):
+                if not is_named:
+                    _refuse_unknown_class(name, labels)
+                return _classes(codes, labels, name)
+    return _from_columns({key: values}, task or "regression", predicts)
+
+
+def _from_columns(columns: dict[Any, Any], task: str | None, predicts: Predicts) -> Target:
+    """Quantities, or a column for each class or label."""
+    names = np.array(list(columns))
+    name = "y" if len(names) > 1 and names.dtype.kind == "i" else ", ".join(map(str, names))
+    task = task or ("regression" if predicts == "values" else None)
+    values = np.stack([_as_numbers(name, _inferred(column), len(names)) for column in columns.values()], 1)
+    if (values == values[0]).all():
+        raise InputError(f"The target {name} is the same in every row, so there is nothing to predict.")
+    if task == "regression":
+        return Target("regression", values, names, name)
+    wants_classes = task is not None or predicts == "classes"
+    if len(names) > 1 and _are_shares(values):
+        is_soft = _has_fractions(values)
+        if task != "multilabel" and (np.abs(values.sum(axis=1) - 1) <= ROUNDING).all():
+            if not is_soft:
+                return _classes(values.argmax(axis=1), names, name)
+            if wants_classes:
+                return _soft_classes(values / values.sum(axis=1, keepdims=True), names, name)
+            raise UnclearTask(
+                f"Each row of the target {name} sums to 1. If these are soft labels, pass "
+                'task="classification"; if they are shares to predict, task="regression" (--task).'
+            )
+        if task != "classification" and (wants_classes or not is_soft):
+            soft = values if is_soft else None
+            return Target("multilabel", (values > 0.5).astype(np.int64), names, name, soft=soft)
+    others = values[(values != 0) & (values != 1)]
+    if len(others) and others.min() == others.max() < 0 and len(names) > 1:
+        raise (InputError if task else UnclearTask)(
+            f"The target {name} holds {others[0]:g} among labels of 0 and 1. If it means absent, write 0. If "
+            "it means unknown, empty those cells and cross-validate each label on its own. For quantities, "
+            'pass task="regression" (--task).'
+        )
+    if wants_classes:
+        raise InputError(
+            f"The target {name} cannot be used for {task or 'classification'}. Give one column of classes, "
+            "one-hot rows or soft labels, or two or more columns of 0 and 1 for several labels."
+        )
+    return Target("regression", values, names, name)
+
+
+def _inferred(column: Any) -> np.ndarray:
+    """Numbers that are held as objects become numbers."""
+    array = np.asarray(column)
+    if array.dtype.kind in "OU":
+        if not pd.api.types.is_hashable(array[0]):
+            raise InputError(
+                "y holds lists or records. For several labels, give a column of 0 and 1 for each."
+            )
+        array = array.astype(object)
+        if pd.api.types.infer_dtype(array) != "string":
+            array = pd.Series(array).infer_objects().to_numpy()
+    if array.dtype.kind == "f" and np.isinf(array).any():
+        raise InputError("y holds infinity. Correct those rows or leave them out.")
+    return array
+
+
+def _numbers_in(texts: np.ndarray, least: int = GRADES + 1) -> np.ndarray | None:
+    """The numbers that these texts spell, if they all do."""
+    if len(texts) < least or texts.dtype.kind != "O":
+        return None
+    try:
+        typed = tidy(pd.DataFrame({"y": texts})).frame["y"]
+    except InputError:
+        if len(texts) > FEW_VALUES:
+            raise
+        return None
+    return typed.to_numpy(float) if typed.dtype.kind in "iuf" and not typed.hasnans else None
+
+
+def _as_numbers(name: str, values: np.ndarray, columns: int) -> np.ndarray:
+    numbers = values if values.dtype.kind in "biuf" else _numbers_in(values, least=1)
+    if numbers is None:
+        raise InputError(
+            f"The target {name} is not numeric, so it cannot be "
+            + ("a regression target." if columns == 1 else "several targets. Code each label as 0 or 1.")
+        )
+    return numbers.astype(np.float64)
+
+
+def _has_fractions(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f" and bool((values != np.round(values)).any())
+
+
+def _are_shares(values: np.ndarray) -> bool:
+    return bool(values.min() >= 0 and values.max() <= 1)
+
+
+def _are_few(values: np.ndarray) -> bool:
+    return len(np.unique(values)) <= min(FEW_VALUES, len(values) / 2)
+
+
+def _refuse_unknown_class(name: str, labels: np.ndarray) -> None:
+    """Among codes from 0 or 1 upwards, −1 often marks a row without a label. −1, 0 and 1 are a scale."""
+    if labels.dtype.kind in "if" and len(labels) > 2 and labels[0] == -1 and labels[-1] > 1:
+        raise InputError(
+            f"The target {name} holds -1 among its class codes. If it means unknown, make it NaN or empty "
+            'those cells; if it is a class, pass task="classification" (--task).'
+        )
+
+
+def _classes(codes: np.ndarray, labels: np.ndarray, name: str) -> Target:
+    if (codes == codes[0]).all():
+        raise InputError(
+            f"The target {name} has only one class, {labels[codes[0]]}, so there is nothing to tell apart."
+        )
+    if len(labels) > max(len(codes) / 2, FEW_VALUES) or len(labels) == len(codes):
+        raise InputError(
+            f"The target {name} has {len(labels):,} different values in {len(codes):,} rows, too many to be "
+            "classes. Choose another target or, for a quantity, set the task to regression."
+        )
+    return Target("classification", codes.astype(np.int64), labels, name)
+
+
+def _soft_classes(probabilities: np.ndarray, labels: np.ndarray, name: str) -> Target:
+    return replace(_classes(probabilities.argmax(axis=1), labels, name), soft=probabilities)
+
+
+def _positive_code(target: Target, positive: Any, is_ordered: bool) -> int:
+    if target.task != "classification" or target.n_outputs != 2:
+        if positive is not None:
+            raise InputError(f"positive applies to two classes, but the task is {target.describe()}.")
+        return 1
+    labels = target.labels.tolist()
+    if positive is not None:
+        # The command line gives every label as text.
+        for spell in (lambda value: value, _spelled):
+            if spell(positive) in (spellings := [spell(label) for label in labels]):
+                return spellings.index(spell(positive))
+        raise InputError(f"positive must be one of the classes {labels}, not {positive!r}.")
+    says_yes = [_spelled(label).strip("'\"") in _POSITIVE_WORDS for label in labels]
+    if says_yes.count(True) == 1:
+        return says_yes.index(True)
+    return int(is_ordered or target.values.mean() <= 0.5)
+
+
+def _spelled(label: Any) -> str:
+    return str(label).strip().lower().removesuffix(".0")

@@ -1,0 +1,49 @@
+"""The frameworks that foldwise knows, and what the package for each must offer."""
+
+import importlib
+from typing import Any, Protocol
+
+from foldwise.data.preprocessing.preparation import InputSpec
+from foldwise.data.task import Predicts
+from foldwise.engines.frozen import Body
+from foldwise.engines.protocol import Engine, Job, Predictor, Settings
+from foldwise.engines.source import ModelSource
+
+# Going by the names of a model's base classes spares importing frameworks that are not in use.
+_FRAMEWORKS = {
+    "foldwise.models.builtin.BuiltIn": "builtin",
+    "keras.src.models.model.Model": "keras",  # On the torch backend it is a torch module too.
+    "foldwise.models.torch.Torch": "torch",
+    "torch.nn.modules.module.Module": "torch",
+    "sklearn.base.BaseEstimator": "sklearn",
+}
+
+
+class Framework(Protocol):
+    """A module of `foldwise.engines` that knows one family of models."""
+
+    def input_spec(self, model: Any) -> InputSpec: ...
+
+    def predicts(self, model: Any) -> Predicts: ...
+
+    def check(self, source: ModelSource, sample: Job, settings: Settings) -> None:
+        """Raise InputError for whatever is wrong whichever engine runs it."""
+
+    def split_frozen(
+        self, source: ModelSource, sample: Job, settings: Settings
+    ) -> tuple[Body, ModelSource] | None:
+        """The model's frozen beginning, if it has one, and the rest as a model of the same family."""
+
+    def compiled_engine(self, source: ModelSource, sample: Job, settings: Settings) -> Engine:
+        """Or raise Untranslatable."""
+
+    def own_engine(self, source: ModelSource, sample: Job, settings: Settings) -> Engine: ...
+
+    def export(self, model: Any, trained: Predictor) -> Any:
+        """A copy of the user's `model`, holding the weights that a fit ended with on any engine."""
+
+
+def framework_of(model: Any) -> Framework | None:
+    bases = {f"{base.__module__}.{base.__qualname__}" for base in type(model).__mro__}
+    name = next((name for base, name in _FRAMEWORKS.items() if base in bases), None)
+    return None if name is None else importlib.import_module(f"foldwise.engines.{name}")

@@ -1,0 +1,62 @@
+"""The loss and accuracy of an epoch, whatever metrics the model was compiled with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from foldwise.data.task import Task
+from foldwise.engines.keras import internals
+from foldwise.engines.keras.losses import Contract
+from foldwise.errors import InputError
+
+ACCURACY = "foldwise_accuracy"
+
+
+class _Accuracy(keras.metrics.Mean):
+    def __init__(self, task: Task, contract: Contract) -> None:
+        super().__init__(name=ACCURACY)
+        self._task, self._contract = task, contract
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        width = int(np.prod(self._contract.shape))
+        outputs = ops.reshape(y_pred, (-1, width))
+        truth = ops.reshape(y_true, (-1,) if self._contract.as_codes else (-1, width))
+        if self._task == "classification" and width > 1:
+            truth = truth if self._contract.as_codes else ops.argmax(truth, axis=1)
+            right = ops.equal(ops.argmax(outputs, axis=1), ops.cast(truth, "int32"))
+        else:
+            threshold = 0.5 if self._contract.output_kind == "probabilities" else 0.0
+            right = ops.all(ops.equal(outputs > threshold, truth > 0.5), axis=1)
+        super().update_state(ops.cast(right, self.dtype), sample_weight)
+
+    def result(self) -> Any:
+        """NaN if a custom training step never updates it."""
+        return ops.divide(self.total, self.count)
+
+
+def add_accuracy(model: Any, task: Task, contract: Contract) -> None:
+    """Beside the compiled metrics. The configuration that a checkpoint saves stays the user's."""
+    if task == "regression":
+        return
+    given = model._compile_metrics
+    plain, weighted = (given._user_metrics, given._user_weighted_metrics) if given else (None, None)
+    with internals.DotNotTrackScope():
+        model._compile_metrics = internals.CompileMetrics(
+            plain,
+            [*keras.tree.flatten(weighted or []), _Accuracy(task, contract)],
+            output_names=getattr(model, "output_names", None),
+        )
+
+
+def figures_of(logs: Mapping[str, Any], prefix: str = "", logged_as: str = "") -> dict[str, float]:
+    """Keras's logs, those that start with `logged_as`, under the names of `HISTORY`."""
+    losses = [name for name in logs if name.startswith(logged_as) and name.endswith("loss")]
+    if not losses:
+        raise InputError(
+            'The model\'s train_step and test_step must report their loss, under the name "loss".'
+        )
+    loss = logs.get(f"{logged_as}loss", logs[losses[0]])
+    return {f"{prefix}loss": float(loss), f"{prefix}accuracy": float(logs.get(logged_as + ACCURACY, np.nan))}

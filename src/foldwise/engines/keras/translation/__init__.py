@@ -1,0 +1,1 @@
+"""Keras models as networks for the compiled engine."""

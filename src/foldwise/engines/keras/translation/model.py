@@ -1,0 +1,129 @@
+"""A Keras model's way to the compiled engine. Whatever is not known to train the same way is turned back."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.compiled import CompiledEngine
+from foldwise.engines.compiled.engine import CompiledPredictor
+from foldwise.engines.keras.adaptation import adapted_to, notes_on
+from foldwise.engines.keras.batches import DEFAULT_BATCH_SIZE
+from foldwise.engines.keras.copying import Template, Values, make_template
+from foldwise.engines.keras.environment import Environment, device_name, shortens_training
+from foldwise.engines.keras.losses import Ending, contract_for, known_loss
+from foldwise.engines.keras.model import model_for, same_weights
+from foldwise.engines.keras.translation.layers import Translation
+from foldwise.engines.keras.translation.training import translate_loss, translate_optimizer, weight_decay
+from foldwise.engines.outputs import OutputKind
+from foldwise.engines.pretrained import refuse_if_trained
+from foldwise.engines.protocol import Engine, Job, Prediction, Settings, Untranslatable
+from foldwise.engines.source import ModelSource
+from foldwise.errors import InputError
+from foldwise.graph import network as net
+from foldwise.graph.training import ModelSpec, Stopping, Training
+
+_SIGMOID = net.Activation("sigmoid")
+
+
+def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
+    if settings.callbacks:
+        raise Untranslatable("callbacks need Keras")
+    if shortens_training():
+        raise Untranslatable("keras.config limits the epochs or steps")
+    environment = Environment(device_name(settings.device))
+    if settings.device is not None and not environment.on_cpu:
+        raise Untranslatable(f"it is to run on {settings.device}")
+    model = model_for(source, sample, settings, environment)
+    spec = translate(model, sample, settings)
+    if not settings.pretrained:
+        _refuse_if_skilled(spec, sample)
+    with environment.seeded(settings.seed):
+        adapted, kinds = adapted_to(sample, model, settings)
+    builder = None if source.builder is None else ModelSource(None, source.builder)
+    start = make_template(model) if kinds and builder is None else None
+    spec = translate(adapted, sample, settings) if kinds else spec
+    designer = _Designer(spec, sample.fit.seed, builder, start, bool(kinds), settings, environment)
+    shared_weights = builder is None or same_weights(model, source.example)
+    name = f"Keras {type(model).__name__}"
+    engine = CompiledEngine(designer, sample, name, shared_weights, settings.augment)
+    engine.model_info = replace(engine.model_info, notes=(*engine.model_info.notes, *notes_on(kinds)))
+    return engine
+
+
+def translate(model: Any, job: Job, settings: Settings) -> ModelSpec:
+    assert settings.epochs is not None
+    target, given_shape = job.data.target, job.data.inputs.shape
+    translation = Translation(model, partial(weight_decay, model.optimizer))
+    network = translation.network
+    if not isinstance(given_shape, tuple):
+        raise Untranslatable("X holds several inputs")
+    ending: Ending = "sigmoid" if network.layers[-1] == _SIGMOID else "scores"
+    ending = "softmax" if translation.ends_in_softmax else ending
+    if translation.output_shape != list(network.parameters())[-1].value.shape[-1:]:
+        raise Untranslatable(f"its output, of shape {translation.output_shape}, is not one layer's units")
+    loss = translate_loss(model, target.task)
+    contract_for(model, translation.output_shape, ending, target)
+    if target.task != "regression" and not getattr(known_loss(model), "from_logits", False):
+        if ending != loss.name:
+            raise Untranslatable(f"its {ending} does not pair with its loss")
+        if ending == "sigmoid":  # It belongs to the loss.
+            network = replace(network, layers=network.layers[:-1])
+    elif ending == "softmax":
+        raise Untranslatable("it ends in a softmax but has no cross-entropy")
+    optimizer, schedule = translate_optimizer(model.optimizer)
+    stopping = None if settings.patience is None else Stopping(settings.patience)
+    batch_size = settings.batch_size or DEFAULT_BATCH_SIZE
+    training = Training(loss, optimizer, settings.epochs, batch_size, schedule, stopping, settings.shuffle)
+    return ModelSpec(network, training)
+
+
+@dataclass(frozen=True, eq=False)
+class _Designer:
+    """A model is translated once, and one that a function builds or that is adapted in every fit."""
+
+    first: ModelSpec
+    first_seed: int
+    builder: ModelSource | None
+    start: tuple[Template, Values] | None
+    """The user's model, if it is to be adapted."""
+    adapts: bool
+    settings: Settings
+    environment: Environment
+
+    def __call__(self, job: Job) -> ModelSpec:
+        # A fit's preprocessing may give it a width of its own.
+        is_same_width = np.prod(job.data.inputs.shape) == np.prod(self.first.network.input_shape)
+        if self.builder is None and not is_same_width:
+            raise InputError(
+                f"In {job.fit} the preprocessed rows have the shape {job.data.inputs.shape}, which the "
+                "model cannot take. Pass a function that takes input_shape and builds the model."
+            )
+        is_same_model = self.builder is None or (job.fit.seed == self.first_seed and is_same_width)
+        if is_same_model and not self.adapts:
+            return self.first
+        try:
+            with self.environment.seeded(job.fit.seed):
+                source = self.builder or ModelSource(self.start[0].cast(self.start[1]).model)  # type: ignore[index]
+                model = model_for(source, job, self.settings, self.environment)
+                return translate(adapted_to(job, model, self.settings)[0], job, self.settings)
+        except Untranslatable as obstacle:
+            raise InputError(
+                f"The function's first model suited the compiled engine, but the one for {job.fit} does not, "
+                f'because {obstacle}. Pass engine="framework".'
+            ) from None
+
+
+def _refuse_if_skilled(spec: ModelSpec, job: Job) -> None:
+    network, target = spec.network, job.data.target
+    matrices = [layer.weights for layer in network.layers if isinstance(layer, net.Dense | net.Conv)]
+    matrices = [matrix for matrix in matrices if matrix.trainable] or matrices
+    head: OutputKind = "logits" if spec.training.loss.name == "softmax" else "independent_logits"
+
+    def predict(rows: np.ndarray, drawn: dict[int, np.ndarray]) -> Prediction:
+        values = {matrices[index]: value for index, value in drawn.items()}
+        varied = network.with_values(lambda parameter: values.get(parameter, parameter.value))
+        return CompiledPredictor(varied, target.task, head, target.labels).predict(job.data.inputs, rows)
+
+    refuse_if_trained(predict, [matrix.value for matrix in matrices], job)

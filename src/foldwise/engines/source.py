@@ -1,0 +1,29 @@
+"""The user's model, or the function that builds one for each fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from foldwise.data.target import Target
+from foldwise.engines.protocol import Job
+from foldwise.engines.seeding import call_with, seeded
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSource:
+    """The user's model, or the function that builds it."""
+
+    example: Any
+    """To look at only. It may be the user's own object."""
+    builder: Callable[..., Any] | None = None
+
+    def for_job(self, job: Job) -> Any:
+        """A newly built model, or else the user's own, which the caller must copy before training it."""
+        if self.builder is None:
+            return self.example
+        return build(self.builder, job.data.inputs.shape, job.data.target, job.fit.seed)
+
+
+def build(builder: Callable[..., Any], input_shape: Any, target: Target, seed: int) -> Any:
+    with seeded(seed):
+        return call_with(builder, input_shape=input_shape, n_outputs=target.n_outputs, task=target.task)

@@ -1,0 +1,110 @@
+"""The training loop of a fit on its own."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from foldwise.engines.protocol import Settings, Trained, Watcher
+from foldwise.engines.torch.batches import Batch, Feed, augmented
+from foldwise.engines.torch.calls import main_output
+from foldwise.engines.torch.environment import CPU
+from foldwise.engines.torch.history import BatchTotals, FitState, first_rows, score, tensors_of
+from foldwise.engines.torch.losses import Objective
+from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.optimizers import FUSABLE, fuse
+from foldwise.engines.torch.translation.tracing import find_hook
+
+
+def train_alone(learner: Learner, settings: Settings, watcher: Watcher) -> Trained:
+    module, convention, fit = learner.module, learner.convention, learner.job.fit
+    feed, rng = Feed([learner]), np.random.default_rng([fit.seed, 1])
+    _speed_up(learner)
+
+    def forward(
+        objective: Objective, inputs: Any, targets: Tensor, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        watcher.stop_if_halted()
+        returned = convention.call(module, inputs)
+        return objective(returned, targets, weights), main_output(returned, targets.shape[0])
+
+    def backward(batch: Batch) -> tuple[Tensor, Tensor]:
+        for parameter in learner.parameters:
+            parameter.grad = None
+        loss, outputs = forward(learner.objective, *batch)
+        loss.backward()
+        return loss, outputs
+
+    def scored(rows: np.ndarray) -> tuple[np.ndarray, Tensor]:
+        objective = learner.objective.for_scoring(module)
+        return score(
+            learner, feed, lambda numbers: forward(objective, *feed.batch(numbers)), feed.numbers(rows)
+        )
+
+    course, step = (
+        FitState(learner, settings, watcher, scored(first_rows(learner))[0][0]),
+        _stepper(learner, backward),
+    )
+    sizes = [learner.batch_size] * (learner.steps_per_epoch - 1)
+    sizes.append(len(fit.train) - sum(sizes))
+    while not course.log.finished:
+        learner.set_training(True)
+        order, tally = feed.numbers(course.next_order()), BatchTotals(learner, feed)
+        for batch in feed.batches(order, sizes):
+            if settings.augment:
+                batch = augmented(settings.augment, convention, batch[0], rng), *batch[1:]
+            tally.add(*step(batch))
+            learner.pace.after_batch()
+        scores = {"": tally.figures(order)}
+        scores["val_"], outputs = scored(fit.test)
+        if len(fit.stop):
+            scores["stop_"], _ = scored(fit.stop)
+        learner.pace.after_epoch(course.end_epoch(scores, outputs, lambda: tensors_of(module)))
+    return course.finish()
+
+
+def _stepper(learner: Learner, backward: Callable[[Batch], tuple[Tensor, Tensor]]) -> Callable[[Batch], Any]:
+    """A function that trains on a batch, and returns its loss and outputs before the step."""
+    optimizer: Any = learner.optimizer
+    step, method = optimizer.step, type(optimizer).step
+    if type(optimizer) in FUSABLE and not find_hook(learner) and getattr(method, "hooked", False):
+        # The outer wrapper only runs hooks and labels profiles, and takes a tenth of a small model's time.
+        step = functools.partial(method.__wrapped__, optimizer)
+    closure = inspect.signature(method).parameters.get("closure")
+    needs_closure = closure is not None and closure.default is closure.empty
+
+    def train(batch: Batch) -> tuple[Tensor, Tensor]:
+        # L-BFGS makes its own first pass, and another would move BatchNorm's statistics again.
+        passes = [] if isinstance(optimizer, torch.optim.LBFGS) else [backward(batch)]
+
+        def evaluate() -> Tensor:
+            passes.append(backward(batch))
+            return passes[-1][0]
+
+        step(*[evaluate] * needs_closure)
+        return passes[0]
+
+    return train
+
+
+def _speed_up(learner: Learner) -> None:
+    module, convention = learner.module, learner.convention
+    if not any(getattr(part, "sparse", False) for part in module.modules()):
+        fuse(learner.optimizer)
+    kernels = [part.weight for part in module.modules() if type(part) is nn.Conv2d]
+    if learner.device != CPU or not kernels or learner.optimizer.state:
+        return
+    # A CPU convolves faster with the channels last in memory, but a module that uses `view` cannot have that.
+    for layout in torch.channels_last, torch.contiguous_format:
+        for kernel in kernels:
+            kernel.data = kernel.data.to(memory_format=layout)
+        try:
+            returned = convention.call(module, convention.tensors(learner.features, CPU))
+            torch.autograd.grad(main_output(returned, 1).sum(), learner.used, allow_unused=True)
+            return
+        except RuntimeError:
+            continue

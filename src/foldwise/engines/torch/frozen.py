@@ -1,0 +1,317 @@
+"""Splitting a module into a frozen body, which runs once, and a head that trains."""
+
+import contextlib
+import copy
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from foldwise.data.features import Features
+from foldwise.engines.protocol import Job, Settings
+from foldwise.engines.source import ModelSource
+from foldwise.engines.torch.calls import CallingConvention, main_output
+from foldwise.engines.torch.copying import fresh_model, is_instance, offer_for, private_copy, reaches
+from foldwise.engines.torch.environment import CPU, borrowed, choose_device
+from foldwise.engines.torch.history import tensors_of
+from foldwise.engines.torch.identity import digest_module, digest_tensors
+from foldwise.engines.torch.losses import as_loss
+from foldwise.engines.torch.model import FEW_ROWS, Learner, few_rows, held_parts
+from foldwise.engines.torch.optimizers import all_parameters, make_optimizer, parameters_in
+from foldwise.engines.torch.translation.layers import is_known
+from foldwise.engines.torch.translation.tracing import QUERIES, find_hook, python_state
+from foldwise.models.torch import Torch
+
+Stage = str | tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+"""A submodule by name, or a function with its arguments after the input."""
+
+
+class Apply(nn.Module):
+    def __init__(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> None:
+        super().__init__()
+        self.function, self.arguments, self.options = function, arguments, options
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.function(features, *self.arguments, **self.options)
+
+
+def head_of(module: nn.Module, stages: tuple[Stage, ...]) -> nn.Sequential:
+    """It shares its layers with the module."""
+
+    def part(stage: Stage) -> nn.Module:
+        if isinstance(stage, str):
+            return module.get_submodule(stage)
+        return nn.Dropout(stage[2]["p"]) if stage[0] is F.dropout else Apply(*stage)
+
+    return nn.Sequential(*map(part, stages))
+
+
+def _blocks(module: nn.Module, trainable: set[Tensor], prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """The largest parts that are not frozen in one place and trained in another."""
+    for name, child in module.named_children():
+        is_mixed = len({parameter in trainable for parameter in child.parameters()}) > 1
+        is_list = type(child) in (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+        if is_list or (is_mixed and any(True for _ in child.children())):
+            yield from _blocks(child, trainable, f"{prefix}{name}.")
+        else:
+            yield prefix + name, child
+
+
+@dataclass
+class _Event:
+    stage: Stage
+    is_fixed: bool = False
+    """Whether it and all before it trained nothing, drew nothing and changed no buffer."""
+    has_weights: bool = False
+
+
+class _Observer(TorchFunctionMode):
+    """Notes the blocks that are called, and the functions that are called between them."""
+
+    def __init__(self, learner: Learner) -> None:
+        super().__init__()
+        self._learner, self._depth, self._chance = learner, 0, _chance(learner.device)
+        self.events: list[_Event] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not self._depth and func not in QUERIES:
+            is_fixed = self._chance == _chance(self._learner.device)
+            self.events.append(_Event((func, tuple(args[1:]), kwargs or {}), is_fixed))
+        return result
+
+    def watch(self, name: str, block: nn.Module, hooks: contextlib.ExitStack) -> None:
+        buffers, parameters = digest_tensors(block.buffers()), list(block.parameters())
+
+        def enter(*_: Any) -> None:
+            self._depth += 1
+
+        def leave(*_: Any) -> None:
+            if self._depth == 1:
+                is_fixed = (
+                    self._learner.trainable.isdisjoint(parameters)
+                    and self._chance == _chance(self._learner.device)
+                    and buffers == digest_tensors(block.buffers())
+                )
+                self.events.append(_Event(name, is_fixed, bool(parameters)))
+            self._depth -= 1
+
+        hooks.enter_context(block.register_forward_pre_hook(enter))
+        hooks.enter_context(block.register_forward_hook(leave))
+
+
+def _chance(device: torch.device) -> str:
+    states = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
+    return digest_tensors([torch.get_rng_state(), *states])
+
+
+def head_stages(learner: Learner) -> tuple[Stage, ...]:
+    """From the first block that changes to the end, if frozen weights come before. It is only a proposal."""
+    learner.set_training(True)
+    batch, observer = learner.convention.tensors(learner.features, learner.device), _Observer(learner)
+    own_buffers = digest_tensors(learner.module.buffers(recurse=False))
+    with contextlib.ExitStack() as hooks:
+        for name, block in _blocks(learner.module, learner.trainable):
+            observer.watch(name, block, hooks)
+        with observer:
+            learner.convention.call(learner.module, batch)
+    events = observer.events
+    cut = next((place for place, event in enumerate(events) if not event.is_fixed), len(events))
+    stages = tuple(event.stage for event in events[cut:])
+    is_worth_it = any(event.has_weights for event in events[:cut])
+    is_steady = own_buffers == digest_tensors(learner.module.buffers(recurse=False))
+    if (
+        is_worth_it
+        and is_steady
+        and stages
+        and isinstance(stages[0], str)
+        and all(map(_is_replayable, stages))
+    ):
+        return stages
+    return ()
+
+
+def _is_replayable(stage: Stage) -> bool:
+    if isinstance(stage, str):
+        return True
+    function, arguments, options = stage
+    is_constant = all(
+        isinstance(value, str | float | int | None) for value in (*arguments, *options.values())
+    )
+    # The arguments of these may hold the size of the batch.
+    return is_known(function) and is_constant and function not in (Tensor.view, Tensor.reshape)
+
+
+class _Reached(BaseException):
+    """Carries the head's input out of the module's forward method."""
+
+
+class _Tap(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        raise _Reached(features)
+
+
+@dataclass(eq=False)
+class FrozenBody:
+    """The whole module, run only as far as its head."""
+
+    module: nn.Module
+    """With a tap in place of each stage of the head."""
+    stages: tuple[Stage, ...]
+    head: nn.Sequential
+    convention: CallingConvention
+    device: torch.device
+    description: str
+    fingerprint: str
+    _on_device: nn.Module | None = field(default=None, repr=False)
+
+    def __call__(self, batch: Features) -> np.ndarray:
+        if self._on_device is None:
+            self._on_device = (
+                self.module if self.device == CPU else copy.deepcopy(self.module).to(self.device)
+            )
+        with torch.no_grad():
+            return _run_to_tap(self._on_device, self.convention, batch, self.device).cpu().numpy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Where it is loaded there may be no GPU."""
+        return vars(self) | {"_on_device": None, "device": CPU}
+
+    def joined_with(self, head: nn.Sequential) -> nn.Module:
+        return _put(copy.deepcopy(self.module), self.stages, list(head))
+
+
+def _run_to_tap(
+    module: nn.Module, convention: CallingConvention, batch: Features, device: torch.device
+) -> Tensor:
+    try:
+        convention.call(module, convention.tensors(batch, device))
+    except _Reached as reached:
+        return reached.args[0]
+    raise ValueError("The module did not reach its head.")
+
+
+def _put(module: nn.Module, stages: tuple[Stage, ...], parts: list[nn.Module]) -> nn.Module:
+    for stage, part in zip(stages, parts, strict=True):
+        if isinstance(stage, str):
+            module.set_submodule(stage, part)
+    return module
+
+
+def _behead(model: Torch, stages: tuple[Stage, ...]) -> Torch:
+    """Take the head out of a private model, which is left as the body."""
+    # The optimiser is made for the whole module, since it may pick parameters by name or place.
+    loss = as_loss(model.loss)
+    if reaches(loss, model.module):
+        raise ValueError("the loss reads the module's weights.")
+    optimizer = make_optimizer(model, all_parameters(model.module, loss))
+    head = head_of(model.module, stages)
+    if held_parts(head) != held_parts(model.module) & set(head.modules()):
+        raise ValueError("part of the head is held in evaluation mode by a part outside it.")
+    _put(model.module, stages, [_Tap() for _ in stages])
+    left_behind = set(model.module.parameters()) - set(head.parameters())
+    for group in optimizer.param_groups:
+        kept = [parameter not in left_behind for parameter in group["params"]]
+        for key in {"params", "param_names"} & set(group):
+            group[key] = list(itertools.compress(group[key], kept))
+    for parameter in left_behind:
+        optimizer.state.pop(parameter, None)
+    return replace(model, module=head, loss=loss, optimizer=optimizer)
+
+
+def _fingerprint(body: nn.Module) -> str:
+    modes = [part.training for part in body.modules()]
+    return digest_module(body, modes, digest_tensors(tensors_of(body).values()))
+
+
+def _build_head(source: ModelSource, offered: dict[str, Any], stages: tuple[Stage, ...], body: str) -> Torch:
+    head = _behead(model := fresh_model(source, offered), stages)
+    if _fingerprint(model.module) != body:
+        raise ValueError('the function built a different frozen part this time. Pass engine="framework".')
+    return head
+
+
+def split_frozen(
+    source: ModelSource, sample: Job, settings: Settings
+) -> tuple[FrozenBody, ModelSource] | None:
+    device, offered = choose_device(settings.device), offer_for(sample)
+    with borrowed(sample.fit.seed, device):
+        model = fresh_model(source, offered)
+        if not _may_have_body(model):
+            return None
+        learner = Learner(ModelSource(model), sample, settings, device)
+        if find_hook(learner) or not (stages := head_stages(learner)) or not _is_sound(learner, stages):
+            return None
+    try:
+        head, fingerprint = _behead(model, stages), _fingerprint(model.module)
+        build_head = functools.partial(_build_head, source, offered, stages, fingerprint)
+        if not is_instance(source):
+            with borrowed(sample.fit.seed + 1):
+                build_head()
+    except (ValueError, RuntimeError, AttributeError):  # The body is lazy, or differs at each building.
+        return None
+    weights = sum(parameter.numel() for parameter in model.module.parameters())
+    description = f"{weights:,} weights of {type(model.module).__name__}"
+    module, template = model.module.to(CPU).eval(), private_copy(head).module.to(CPU)
+    body = FrozenBody(module, stages, template, learner.convention, device, description, fingerprint)
+    return body, ModelSource(head, None if is_instance(source) else build_head)
+
+
+def _may_have_body(model: Torch) -> bool:
+    """A quick look, to spare most modules the search."""
+    parameters, optimizer = list(model.module.parameters()), model.optimizer
+    if isinstance(optimizer, torch.optim.Optimizer) and len(parameters_in(optimizer)) < len(parameters):
+        return True
+    return not all(parameter.requires_grad for parameter in parameters)
+
+
+def _is_sound(learner: Learner, stages: tuple[Stage, ...]) -> bool:
+    """Whether the head after the body is the module, in both modes, and the body never varies."""
+    module, convention, device = learner.module, learner.convention, learner.device
+    head, inputs = head_of(module, stages), learner.job.data.inputs
+    trained = [parameter for parameter in learner.used if parameter in learner.trainable]
+    if not set(trained) <= set(head.parameters()):
+        return False
+
+    def outcome(function: Any, batch: Any) -> list[Tensor]:
+        with borrowed(0, device):
+            outputs = main_output(function(batch), FEW_ROWS)
+            slopes = torch.autograd.grad(outputs, trained, torch.randn_like(outputs), materialize_grads=True)
+        return [outputs, *slopes]
+
+    def body(features: Features) -> Tensor:
+        _put(module, stages, [_Tap() for _ in stages])
+        try:
+            return _run_to_tap(module, convention, features, device).detach()
+        finally:
+            _put(module, stages, list(head))
+
+    try:
+        learner.set_training(False)
+        state, rows = python_state(module), few_rows(learner.job)
+        cached = body(inputs.take(rows))
+        # A body that looks at the other rows of a batch would depend on how they are batched.
+        alone = body(inputs.take(rows[[0, 0]]))[0].double()
+        if len(cached) != FEW_ROWS or (alone - cached[0]).abs().max() > 2e-3 * alone.abs().max():
+            return False
+        for training in False, True:
+            head.train(training)
+            learner.set_training(training)
+            whole = outcome(
+                functools.partial(convention.call, module), convention.tensors(inputs.take(rows), device)
+            )
+            pairs = zip(whole, outcome(head, cached.clone()), strict=True)
+            if any((a - b).abs().max() > 1e-4 * a.abs().max() + 1e-7 for a, b in pairs):
+                return False
+        return cached.dtype == learner.floats != torch.bfloat16 and python_state(module) == state
+    except Exception:  # The stages do not make a chain, or the forward method looks into the head.
+        return False

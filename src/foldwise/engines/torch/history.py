@@ -1,0 +1,118 @@
+"""Keeping track of a fit: its figures, the weights to keep, and the model that comes of it."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from foldwise.engines.history import EpochLog, check_weights
+from foldwise.engines.protocol import Settings, Trained, Watcher
+from foldwise.engines.torch.batches import Feed
+from foldwise.engines.torch.environment import CPU
+from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.predictor import SCORING_BATCHES, predictor_of
+
+Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""Row numbers → the loss and the outputs. For a stack of fits, each has the fits as an extra first axis."""
+
+
+class BatchTotals:
+    """Gathers the batches of one pass over some rows, without waiting for the device."""
+
+    def __init__(self, learner: Learner, feed: Feed) -> None:
+        self._objective, self._feed = learner.objective, feed
+        self._losses: list[Tensor] = []
+        self._outputs: list[Tensor] = []
+
+    def add(self, loss: Tensor, outputs: Tensor) -> None:
+        self._losses.append(loss.detach())
+        self._outputs.append(outputs.detach())
+
+    def outputs(self) -> Tensor:
+        return torch.cat(self._outputs, -2)
+
+    def only(self, fits: Tensor) -> "BatchTotals":
+        """For these fits of a stack, whose batches so far were all of one size."""
+        part = copy.copy(self)
+        part._losses, part._outputs = [], []
+        if self._losses:
+            losses = torch.stack(self._losses, -1)[fits]
+            part.add(losses.sum(-1) if self._objective.is_summed else losses.mean(-1), self.outputs()[fits])
+        return part
+
+    def figures(self, numbers: Tensor) -> np.ndarray:
+        """The loss per row and the accuracy, along the last axis."""
+        sizes = [1 if self._objective.is_summed else outputs.shape[-2] for outputs in self._outputs]
+        loss = torch.stack(self._losses, -1).cpu().double().numpy() @ sizes / numbers.shape[-1]
+        if self._objective.task == "regression":
+            return np.stack([loss, loss * np.nan], -1)
+        right = self._objective.are_right(self.outputs(), self._feed.targets(numbers)).cpu().numpy()
+        weights = self._feed.weights(numbers)
+        counts = np.ones(right.shape) if weights is None else weights.cpu().double().numpy()
+        return np.stack([loss, (right * counts).sum(-1) / np.maximum(counts.sum(-1), 1e-300)], -1)
+
+
+def score(learner: Learner, feed: Feed, forward: Forward, numbers: Tensor) -> tuple[np.ndarray, Tensor]:
+    """The figures and the outputs for these rows, in evaluation mode."""
+    learner.set_training(False)
+    tally = BatchTotals(learner, feed)
+    with torch.no_grad():
+        for some in numbers.split(SCORING_BATCHES * learner.batch_size, -1):
+            tally.add(*forward(some))
+    return tally.figures(numbers), tally.outputs()
+
+
+class FitState:
+    """One fit's way through its epochs."""
+
+    def __init__(self, learner: Learner, settings: Settings, watcher: Watcher, untrained_loss: float) -> None:
+        self.learner, self.fit, self._shuffle = learner, learner.job.fit, settings.shuffle
+        self.log = EpochLog(self.fit, watcher, untrained_loss, learner.epochs, settings.patience)
+        self._rng = np.random.default_rng(self.fit.seed)
+        self._largest_before = _largest_weight(learner)
+        self._outputs = torch.empty(0)
+        self._kept: dict[str, Tensor] = {}
+
+    def next_order(self) -> np.ndarray:
+        return self._rng.permutation(self.fit.train) if self._shuffle else self.fit.train
+
+    def end_epoch(
+        self, scores: dict[str, np.ndarray], outputs: Tensor, state: Callable[[], dict[str, Tensor]]
+    ) -> dict[str, float]:
+        """`scores` has the figures of each set of rows, under its prefix in the history."""
+        figures = {
+            prefix + name: float(value)
+            for prefix, pair in scores.items()
+            for name, value in zip(("loss", "accuracy"), pair, strict=True)
+        }
+        if self.log.add(**figures) or (self.log.finished and self.log.kept_epoch is None):
+            self._outputs, self._kept = outputs, {name: t.detach().clone() for name, t in state().items()}
+        return figures
+
+    def finish(self) -> Trained:
+        module = self.learner.module
+        with torch.no_grad():
+            for name, tensor in tensors_of(module).items():
+                tensor.copy_(self._kept[name])
+        module.zero_grad()
+        module.to(CPU)
+        check_weights(self.fit, self.log.epochs, self._largest_before, _largest_weight(self.learner))
+        model = predictor_of(self.learner)
+        return Trained(model, model.interpret(self._outputs), self.log.history.copy(), self.log.kept_epoch)
+
+
+def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+    return dict(module.named_parameters()) | dict(module.named_buffers())
+
+
+def _largest_weight(learner: Learner) -> float:
+    weights = [p.detach() for p in learner.module.parameters() if p.requires_grad and p.numel()]
+    return float(torch.stack([p.abs().max().float() for p in weights]).max())
+
+
+def first_rows(learner: Learner) -> np.ndarray:
+    """A batch of training rows from all over the data, to take the untrained loss on."""
+    train = learner.job.fit.train
+    return train[np.linspace(0, len(train) - 1, 2 * learner.batch_size, dtype=int)]

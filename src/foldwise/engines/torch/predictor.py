@@ -1,0 +1,57 @@
+"""A trained module, and its predictions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from foldwise.data.preprocessing.inputs import Inputs
+from foldwise.data.task import Task
+from foldwise.engines.outputs import OutputKind, interpret
+from foldwise.engines.protocol import Prediction
+from foldwise.engines.torch.calls import CallingConvention, main_output
+from foldwise.engines.torch.environment import borrowed
+from foldwise.engines.torch.model import Learner
+
+SCORING_BATCHES = 8
+"""Without gradients to keep, this many batches' rows fit where one did."""
+
+
+@dataclass(frozen=True, eq=False)
+class TorchPredictor:
+    module: nn.Module
+    convention: CallingConvention
+    task: Task
+    output_kind: OutputKind
+    rows_at_once: int
+    is_flipped: bool = False
+    """Whether its one output stands for the first of two classes."""
+
+    def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
+        outputs, device = [], next(self.module.parameters()).device
+        with borrowed(0, device), torch.no_grad():
+            for first in range(0, len(rows), self.rows_at_once):
+                some = rows[first : first + self.rows_at_once]
+                batch = self.convention.tensors(inputs.take(some), device)
+                outputs.append(main_output(self.convention.call(self.module, batch), len(some)).cpu())
+        return self.interpret(torch.cat(outputs))
+
+    def interpret(self, outputs: Tensor) -> Prediction:
+        values = outputs.cpu().double().numpy()
+        if self.is_flipped:
+            values = 1 - values if self.output_kind == "probabilities" else -values
+        return interpret(values, self.task, self.output_kind)
+
+
+def predictor_of(learner: Learner) -> TorchPredictor:
+    learner.set_training(False)
+    objective, rows_at_once = learner.objective, SCORING_BATCHES * learner.batch_size
+    return TorchPredictor(
+        learner.module,
+        learner.convention,
+        objective.task,
+        objective.output_kind,
+        rows_at_once,
+        objective.is_flipped,
+    )

@@ -1,0 +1,1 @@
+"""Torch modules as networks for the compiled engine."""

@@ -1,0 +1,164 @@
+"""A module's way to the compiled engine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from foldwise.data.features import as_array
+from foldwise.engines.compiled import CompiledEngine
+from foldwise.engines.protocol import Engine, Job, Settings, Untranslatable
+from foldwise.engines.source import ModelSource
+from foldwise.engines.torch.batches import augmented
+from foldwise.engines.torch.calls import CallingConvention
+from foldwise.engines.torch.copying import is_instance, offer_for
+from foldwise.engines.torch.environment import CPU, borrowed, choose_device
+from foldwise.engines.torch.identity import attributes_of, describe_learning
+from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.pretrained import check_untrained
+from foldwise.engines.torch.translation.layers import Translation, is_known
+from foldwise.engines.torch.translation.tracing import find_hidden_state, find_hook, python_state, trace
+from foldwise.engines.torch.translation.training import check_optimizer, translate_training
+from foldwise.engines.torch.translation.verification import prove
+from foldwise.engines.torch.translation.weights import TranslatedNetwork
+from foldwise.errors import InputError
+from foldwise.graph import network as net
+from foldwise.graph.training import ModelSpec
+
+_CONTAINERS = (nn.Module, nn.Sequential, nn.ModuleList, nn.ModuleDict)
+
+
+def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
+    if settings.device is not None and choose_device(settings.device) != CPU:
+        raise Untranslatable(f"it runs on the CPU, and device={settings.device!r}")
+    with borrowed(sample.fit.seed):
+        try:
+            learner = Learner(source, sample, settings)
+        except InputError as error:
+            raise Untranslatable("the module does not run on the CPU") from error
+        spec = _translate(learner, settings)
+        check_untrained(learner, settings)
+        prove(learner, spec)
+    engine = CompiledEngine(
+        _Designer(source, settings, _outline(spec.network.layers)),
+        sample,
+        type(learner.module).__name__,
+        is_instance(source),
+        _OnTensors(settings.augment, learner.convention) if settings.augment else None,
+    )
+    engine.model_info = replace(engine.model_info, training=describe_learning(learner, settings.patience))
+    return engine
+
+
+@dataclass(frozen=True, eq=False)
+class _Designer:
+    source: ModelSource
+    settings: Settings
+    proven: list[Any]
+    """The outline of the network that passed its trial."""
+
+    def __call__(self, job: Job) -> ModelSpec:
+        settings = self.settings
+        try:
+            with borrowed(job.fit.seed):
+                learner = Learner(self.source, job, settings)
+                spec = _translate(learner, settings)
+                if _outline(spec.network.layers) != self.proven:
+                    prove(learner, spec)
+                return spec
+        except Untranslatable as obstacle:
+            raise ValueError(
+                f"the compiled engine took the first fit's model but not this one, because {obstacle}. "
+                'Pass engine="framework".'
+            ) from None
+        except InputError as error:
+            raise ValueError(str(error)) from error
+
+
+@dataclass(frozen=True, eq=False)
+class _OnTensors:
+    augment: Callable[..., Any]
+    convention: CallingConvention
+
+    def __call__(self, batch: Any, rng: np.random.Generator) -> np.ndarray:
+        with borrowed(torch.initial_seed()):
+            return as_array(
+                augmented(self.augment, self.convention, self.convention.tensors(batch, CPU), rng)
+            )
+
+
+def _translate(learner: Learner, settings: Settings) -> ModelSpec:
+    _check_plain(learner)
+    state, (training, *others) = python_state(learner.module), _traces(learner)
+    if name := find_hidden_state(learner.module):
+        raise Untranslatable(f"the module's code can reach {name}, which may change between batches")
+    if python_state(learner.module) != state:
+        raise Untranslatable("the module changes or draws on state outside its tensors")
+    expected = [_outline(training.layers), *[_outline(_in_evaluation(training.layers))] * 2]
+    if [_outline(other.layers) for other in others] != expected:
+        raise Untranslatable("the module's layers depend on its mode or on the size of the batch")
+    layers, objective = training.layers, learner.objective
+    if objective.task == "regression":
+        if training.ends_in_softmax:
+            raise Untranslatable("the module ends in a softmax for regression")
+    elif objective.ending == "sigmoid" and layers[-1] == net.Activation("sigmoid"):
+        layers = layers[:-1]
+    elif objective.ending == "sigmoid" or training.ends_in_softmax != ("softmax" in objective.ending):
+        raise Untranslatable("the module has layers after its last sigmoid, or an unclear last layer")
+    encoding = learner.job.data.inputs.encoding
+    if training.channels_first and encoding and len(encoding.slots):
+        raise Untranslatable("the module makes channels out of encoded categories")
+    shape, offered = training.input_shape, offer_for(learner.job)
+    network = TranslatedNetwork(shape, tuple(layers), training.channels_first, offered)
+    return ModelSpec(network, translate_training(learner, settings.patience, settings.shuffle))
+
+
+def _check_plain(learner: Learner) -> None:
+    if isinstance(learner.features, list | dict):
+        raise Untranslatable("the module takes several inputs")
+    if learner.floats != torch.float32:
+        raise Untranslatable(f"the module has {learner.floats} weights")
+    if holder := find_hook(learner):
+        raise Untranslatable(f"{holder} has a hook")
+    check_optimizer(learner.optimizer)
+    for part in learner.module.modules():
+        base = next(kind for kind in type(part).__mro__ if kind.__module__.startswith("torch.nn."))
+        if base is not type(part) and base not in _CONTAINERS:
+            raise Untranslatable(f"{type(part).__name__} is a subclass of {base.__name__}")
+        if "forward" in attributes_of(part):
+            raise Untranslatable(f"the forward method of {type(part).__name__} was replaced")
+    places = [parameter.untyped_storage().data_ptr() for parameter in learner.used]
+    if len(set(places)) < len(places):
+        raise Untranslatable("some of the module's weights share memory")
+
+
+def _traces(learner: Learner) -> list[Translation]:
+    """In training mode and then in evaluation mode, each with a full batch and a small one."""
+    job, translations = learner.job, []
+    full = max(min(learner.batch_size, len(job.fit.train)), 3)
+    batch = learner.convention.tensors(job.data.inputs.take(np.resize(job.fit.train, full)), CPU)
+    for training in True, False:
+        for rows in full, 2:
+            steps = trace(learner, batch[:rows].clone(), training, is_known)
+            translations.append(Translation(learner, tuple(batch.shape[1:]), steps))
+    forms = {(each.input_shape, each.channels_first, each.ends_in_softmax) for each in translations}
+    if len(forms) > 1 or len(translations[0].input_shape) > 3:
+        raise Untranslatable("the module's input or output depends on its mode or on the size of the batch")
+    return translations
+
+
+def _in_evaluation(layers: Sequence[net.Layer]) -> list[net.Layer]:
+    kept = [layer for layer in layers if not isinstance(layer, net.Dropout)]
+    return [replace(layer, frozen=True) if isinstance(layer, net.BatchNorm) else layer for layer in kept]
+
+
+def _outline(layers: Sequence[net.Layer]) -> list[Any]:
+    """All about the layers but the values of their weights."""
+
+    def outline(value: Any) -> Any:
+        return vars(value) | {"value": value.value.shape} if isinstance(value, net.Parameter) else value
+
+    return [(type(layer), [outline(value) for value in vars(layer).values()]) for layer in layers]

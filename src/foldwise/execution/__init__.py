@@ -1,0 +1,1 @@
+"""Running a plan's fits on threads, processes or a Dask cluster."""

@@ -1,0 +1,162 @@
+"""How a trial reaches another process, and how its outcomes come back."""
+
+import functools
+import inspect
+import io
+import mmap
+import pickle
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from foldwise.engines.protocol import Halted, Watcher
+from foldwise.errors import FitError, InputError
+from foldwise.execution.library_settings import LibrarySettings
+from foldwise.execution.trainer import Outcome, Trainer
+from foldwise.execution.user_modules import differing, imported_values
+
+LARGE_BYTES = 1 << 16
+ALIGNMENT = 64
+
+
+class SerializationError(Exception):
+    """The model or its preprocessing cannot be pickled here, or unpickled there."""
+
+
+class CodeDiffers(SerializationError):
+    """Importing one of the user's modules there gives something other than it holds here."""
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # NumPy would copy these two kinds of array into the pickle.
+        if type(value) in (np.ndarray, np.memmap) and value.nbytes >= LARGE_BYTES:
+            if not value.flags.forc:
+                return np.ascontiguousarray(value).__reduce_ex__(5)
+            return np.asarray(value).__reduce_ex__(5)
+        return super().reducer_override(value)
+
+
+class _HomeUnpickler(pickle.Unpickler):
+    """cloudpickle would give a script's class the returning copies of its methods, with stale globals."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if (module.partition(".")[0], name) != ("cloudpickle", "_class_setstate"):
+            return found
+        return lambda kind, state: (
+            kind if any(map(inspect.isfunction, vars(kind).values())) else found(kind, state)
+        )
+
+
+def loads(data: Any) -> Any:
+    """Unpickle, and leave the classes that this process already has as they are."""
+    return _HomeUnpickler(io.BytesIO(data)).load()
+
+
+def pack(value: Any) -> list[np.ndarray]:
+    """What it expects of the user's modules, a pickle, and the bytes of each large array, not copied."""
+    stream, large = io.BytesIO(), []
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < LARGE_BYTES:
+            return True
+        large.append(buffer.raw())
+        return False
+
+    try:
+        _Pickler(stream, 5, buffer_callback=stays_inside).dump(value)
+        imported = pickle.dumps(imported_values(value))
+    except Exception as error:
+        raise SerializationError(f"{type(error).__name__}: {error}") from error
+    return [np.frombuffer(piece, np.uint8) for piece in (memoryview(imported), stream.getbuffer(), *large)]
+
+
+def unpack(pieces: Sequence[np.ndarray]) -> Any:
+    try:
+        value = pickle.loads(pieces[1].data, buffers=[piece.data for piece in pieces[2:]])
+        changed = differing(pickle.loads(pieces[0].data))
+    except Exception as error:
+        raise SerializationError(f"{type(error).__name__}: {error}") from error
+    if changed:
+        raise CodeDiffers(f"{changed[0]}, or a value that it uses, is not what importing it there gives")
+    return value
+
+
+@dataclass(frozen=True)
+class MappedPayload:
+    """A packed object in a file. All the processes that open it share the memory of its arrays."""
+
+    path: Path
+    spans: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def write(cls, pieces: Sequence[np.ndarray], path: Path) -> "MappedPayload":
+        spans = []
+        with path.open("wb") as file:
+            for piece in pieces:
+                file.write(bytes(-file.tell() % ALIGNMENT))
+                spans.append((file.tell(), file.tell() + len(piece)))
+                file.write(piece.data)
+        return cls(path, tuple(spans))
+
+    def open(self) -> Any:
+        with self.path.open("rb") as file:
+            # Copy-on-write, since torch and Numba treat read-only arrays differently.
+            content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+        return unpack([content[start:stop] for start, stop in self.spans])
+
+
+@dataclass(frozen=True, eq=False)
+class Payload:
+    """A packed object that a cluster can move between its workers, each of which unpacks it once."""
+
+    pieces: list[np.ndarray]
+
+    @functools.cached_property
+    def content(self) -> Any:
+        for index, piece in enumerate(self.pieces):
+            if piece.ctypes.data % 16 or not piece.flags.writeable:
+                self.pieces[index] = piece.copy()
+        return unpack(self.pieces)
+
+    def __reduce__(self) -> tuple:
+        return Payload, (self.pieces,)
+
+    def __sizeof__(self) -> int:
+        return sum(map(len, self.pieces))
+
+
+def parts_of(trainer: Trainer) -> tuple[Any, ...]:
+    """They travel separately, because several trials may have some of them in common."""
+    return trainer.plan, trainer.preparation, trainer.engine
+
+
+def perform(
+    trainer: Trainer, batch: Sequence[int], watcher: Watcher, settings: LibrarySettings
+) -> Iterator[bytes | Exception]:
+    """On a worker: each outcome, pickled, and then the error if there was one."""
+    try:
+        with settings.applied():
+            for outcome in trainer.run(batch, watcher):
+                try:
+                    yield cloudpickle.dumps(replace(outcome, model=outcome.model.without_body()))
+                except Exception as error:
+                    raise SerializationError(f"{type(error).__name__}: {error}") from error
+    except (Halted, SerializationError, FitError, InputError) as error:
+        if error.__cause__ is not None:  # Pickling drops the cause.
+            error.add_note("In the worker:\n" + "".join(traceback.format_exception(error.__cause__)))
+        yield error
+
+
+def receive(trainer: Trainer, news: bytes | Exception) -> Outcome:
+    """Back home: what `perform` yielded."""
+    if isinstance(news, Exception):
+        raise news
+    outcome = loads(news)
+    return replace(outcome, model=outcome.model.with_body(trainer.body))

@@ -1,0 +1,110 @@
+"""One model on one plan: the unit of work that a thread, process or cluster worker is handed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from foldwise.data.preprocessing.inputs import Preprocessor, SharedRows
+from foldwise.data.preprocessing.preparation import Preparation
+from foldwise.engines.frozen import Body, BodyAndHead, FrozenEngine
+from foldwise.engines.jobs import make_job
+from foldwise.engines.protocol import Engine, Halted, Job, Prediction, Predictor, Watcher
+from foldwise.errors import DivergenceError, FitError, InputError
+from foldwise.splits import Fit, Plan
+
+
+@dataclass(frozen=True, eq=False)
+class FoldModel:
+    """A fit's model together with its preprocessing."""
+
+    preprocessor: Preprocessor
+    predictor: Predictor
+
+    def predict(self, source: SharedRows) -> Prediction:
+        inputs = self.preprocessor.inputs(source)
+        prediction = self.predictor.predict(inputs, np.arange(len(inputs)))
+        _check_shape(prediction.predicted, (len(inputs), *prediction.predicted.shape[1:]), "The model")
+        return self.in_own_units(prediction)
+
+    def in_own_units(self, prediction: Prediction) -> Prediction:
+        return Prediction(self.preprocessor.unscale(prediction.predicted), prediction.confidence)
+
+    def without_body(self) -> "FoldModel":
+        """A frozen body is large and the same in every fit, so it is neither sent nor stored with each."""
+        return self.with_body(None)
+
+    def with_body(self, body: Any) -> "FoldModel":
+        if not isinstance(self.predictor, BodyAndHead):
+            return self
+        return FoldModel(self.preprocessor, replace(self.predictor, body=body))
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What is kept of a finished fit."""
+
+    index: int
+    model: FoldModel
+    prediction: Prediction
+    history: np.ndarray
+    kept_epoch: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    plan: Plan
+    preparation: Preparation
+    engine: Engine
+
+    @property
+    def body(self) -> Body | None:
+        """The frozen part that all the fits' models share."""
+        return self.engine.body if isinstance(self.engine, FrozenEngine) else None
+
+    def run(self, indices: Sequence[int], watcher: Watcher) -> Iterator[Outcome]:
+        """Train these fits of the plan. Whatever goes wrong, the error names the fit."""
+        fits = [self.plan.fit(index, self.engine.stopping_share) for index in indices]
+        done = 0
+        try:
+            jobs = [make_job(self.preparation, fit) for fit in fits]
+            # Fits that train as one stack must have the same rows and targets.
+            batches = [[job] for job in jobs] if self.preparation.resamplers else [jobs]
+            results = (trained for batch in batches for trained in self.engine.train(batch, watcher))
+            for job, trained in zip(jobs, results, strict=True):
+                _check_prediction(job, trained.prediction)
+                model = FoldModel(job.data.preprocessor, trained.model)
+                prediction = model.in_own_units(trained.prediction)
+                _refuse_non_finite(job.fit, prediction, len(trained.history))
+                yield Outcome(job.fit.index, model, prediction, trained.history, trained.kept_epoch)
+                done += 1
+        except (Halted, FitError, InputError):
+            raise
+        except Exception as error:
+            raise FitError(f"The fit for {fits[done]} failed with {type(error).__name__}: {error}") from error
+
+
+def _check_prediction(job: Job, prediction: Prediction) -> None:
+    rows, target, who = len(job.fit.test), job.data.target, f"The fit for {job.fit}"
+    _check_shape(prediction.predicted, (rows, *target.values.shape[1:]), who)
+    if prediction.confidence is not None:
+        _check_shape(prediction.confidence, (rows, target.n_outputs), who)
+
+
+def _check_shape(values: np.ndarray, shape: tuple[int, ...], who: str) -> None:
+    if values.shape != shape:
+        raise InputError(
+            f"{who} gives predictions of shape {values.shape} for {shape[0]:,} rows, not {shape}. "
+            "Each row must get one prediction, with a value for each target or class."
+        )
+
+
+def _refuse_non_finite(fit: Fit, prediction: Prediction, epochs: int) -> None:
+    if not np.isfinite(
+        prediction.predicted if prediction.confidence is None else prediction.confidence
+    ).all():
+        when = f" after epoch {epochs}" if epochs else ""
+        raise DivergenceError(
+            f"The fit for {fit} predicts NaN or infinity{when}. Lower the learning rate or scale X."
+        )

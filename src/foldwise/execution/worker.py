@@ -1,0 +1,81 @@
+"""What a worker process does. It trains what it is sent, and ends when its parent does."""
+
+import os
+import queue
+import signal
+import threading
+import warnings
+from multiprocessing.connection import Connection
+from typing import Any
+
+IDLE_SECONDS = 300
+
+_KNOWN_TO_PARENT = ("builtins", "sklearn.", "numpy.", "scipy.", "pandas.")
+"""Where a warning's class may come from. Any other is passed on as its nearest base from these."""
+
+
+def serve(parent: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which decides.
+    orders: queue.SimpleQueue = queue.SimpleQueue()
+    halt = bytearray(1)
+    threading.Thread(target=_listen, args=(parent, orders, halt), daemon=True).start()
+
+    # Imported only now, so that the lines above already hold during these slow imports.
+    import joblib
+    import numpy as np
+
+    from foldwise.engines.protocol import Watcher
+    from foldwise.execution.serialization import SerializationError, perform
+    from foldwise.execution.trainer import Trainer
+
+    sending = threading.Lock()
+
+    def tell(*message: Any) -> None:
+        with sending:
+            parent.send(message)
+
+    class Reporter(Watcher):
+        def epochs_done(self, fit: Any, history: np.ndarray) -> None:
+            tell("epochs", (fit.index, history))
+
+    def pass_on(message: Any, category: type, filename: str, lineno: int, *_: Any) -> None:
+        importable = next(base for base in category.__mro__ if base.__module__.startswith(_KNOWN_TO_PARENT))
+        tell("warning", (str(message), importable, filename, lineno))
+
+    warnings.showwarning = pass_on  # type: ignore[assignment]
+    opened: dict[Any, Any] = {}
+    watcher = Reporter()
+    watcher.halt = np.frombuffer(halt, bool)
+    while True:
+        try:
+            kind, content = orders.get(timeout=IDLE_SECONDS)
+        except queue.Empty:
+            return
+        if kind == "forget":
+            opened.clear()
+            continue
+        payloads, batch, settings = content
+        try:
+            opened |= {payload: payload.open() for payload in payloads if payload not in opened}
+        except SerializationError as error:
+            tell("news", error)
+        else:
+            # A model's own n_jobs must not start processes that could outlive this one.
+            # Every warning is passed on, for the caller's filters to judge.
+            with joblib.parallel_config(backend="threading"), warnings.catch_warnings(action="default"):
+                for news in perform(
+                    Trainer(*(opened[payload] for payload in payloads)), batch, watcher, settings
+                ):
+                    tell("news", news)
+        tell("done", None)
+
+
+def _listen(parent: Connection, orders: queue.SimpleQueue, halt: bytearray) -> None:
+    try:
+        while True:
+            kind, content = parent.recv()
+            halt[0] = kind == "halt"
+            if kind != "halt":
+                orders.put((kind, content))
+    finally:
+        os._exit(0)  # The pipe closes however the parent ends.

@@ -1,0 +1,49 @@
+"""A network and its training in a few words."""
+
+from foldwise.graph import network as net
+from foldwise.graph.training import ModelSpec
+
+_LOSSES = {"softmax": "cross-entropy", "sigmoid": "binary cross-entropy", "huber": "Huber loss"}
+
+
+def describe_network(network: net.Network) -> str:
+    """Such as "64-128-10, relu, dropout 0.1"."""
+    widths = ["×".join(map(str, network.input_shape))]
+    extras: list[str] = []
+    for layer in network.layers:
+        match layer:
+            case net.Dense() | net.Conv():
+                widths.append(
+                    ("conv" if isinstance(layer, net.Conv) else "") + str(layer.weights.value.shape[-1])
+                )
+            case net.Activation():
+                extras.append(layer.name)
+            case net.Dropout():
+                extras.append(f"{'input ' * (len(widths) == 1)}dropout {layer.rate:g}")
+            case net.BatchNorm():
+                extras.append("batch norm")
+    return ", ".join(["-".join(widths), *dict.fromkeys(extras)])
+
+
+def describe_training(spec: ModelSpec) -> str:
+    training, optimizer = spec.training, spec.training.optimizer
+    name = {"sgd": "SGD", "adam": "Adam", "rmsprop": "RMSprop"}[optimizer.name]
+    words = [
+        _LOSSES.get(training.loss.name, f"{training.loss.name} error"),
+        f"{name} at {optimizer.learning_rate:g}",
+    ]
+    if optimizer.momentum and optimizer.name != "adam":
+        words.append(f"{'Nesterov ' * optimizer.nesterov}momentum {optimizer.momentum:g}")
+    if training.schedule:
+        words.append(f"{getattr(training.schedule, '__name__', 'custom').replace('_', ' ')} schedule")
+    for label, field in ("L1", "l1"), ("L2", "l2"), ("weight decay", "decay"):
+        if strength := max(getattr(parameter, field) for parameter in spec.network.parameters()):
+            words.append(f"{label} {strength:.3g}")
+    patience = training.stopping.patience if training.stopping else None
+    return ", ".join([*words, describe_duration(training.epochs, training.batch_size, patience)])
+
+
+def describe_duration(epochs: int, batch_size: int, patience: int | None) -> str:
+    if patience:
+        return f"batches of {batch_size}, up to {epochs} epochs with patience {patience}"
+    return f"batches of {batch_size}, {epochs} epoch{'s' * (epochs > 1)}"

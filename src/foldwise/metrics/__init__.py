@@ -1,0 +1,1 @@
+"""Scores of out-of-fold predictions: the built-in metrics, and users' functions."""

@@ -1,0 +1,140 @@
+"""From what the user asked for to the metrics that will be reported."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from math import inf
+
+import numpy as np
+
+from foldwise.data.target import Target
+from foldwise.data.task import Task
+from foldwise.errors import InputError
+from foldwise.metrics.builtin import BUILT_IN, DEFAULTS, NAMED
+from foldwise.metrics.custom import Calls, Declaration
+from foldwise.metrics.definition import Metric, Needs
+from foldwise.metrics.inference import infer_metric
+from foldwise.metrics.probes import make_probes
+from foldwise.metrics.sklearn_scorers import scorers_by_name, without_scorer
+
+MetricLike = str | Metric | Declaration | Callable[..., float]
+WantedMetrics = MetricLike | Sequence[MetricLike] | Mapping[str, MetricLike] | None
+
+# Names from other libraries that spelling alone would not lead to the right metric.
+_KNOWN_AS = {
+    "auc": "roc_auc",
+    "auroc": "roc_auc",
+    "pr_auc": "average_precision",
+    "acc": "accuracy",
+    "cross_entropy": "log_loss",
+    "loss": "log_loss",
+    "mean_absolute_error": "mae",
+    "mean_squared_error": "neg_mean_squared_error",
+    "mse": "neg_mean_squared_error",
+    "root_mean_squared_error": "rmse",
+}
+
+
+def default_metrics(task: Task, *, has_confidence: bool, is_probability: bool) -> tuple[Metric, ...]:
+    """Those of the task's defaults that the model can give."""
+    offered = _offered(has_confidence, is_probability)
+    return tuple(BUILT_IN[name] for name in DEFAULTS[task] if offered[BUILT_IN[name].needs])
+
+
+def choose_metrics(
+    wanted: WantedMetrics,
+    target: Target,
+    *,
+    weights: np.ndarray | None,
+    has_confidence: bool,
+    is_probability: bool,
+) -> tuple[Metric, ...]:
+    """The metrics in `wanted`, in order, or the defaults for None. Functions are tried on the target."""
+    task, offered = target.task, _offered(has_confidence, is_probability)
+    if wanted is None:
+        return default_metrics(task, has_confidence=has_confidence, is_probability=is_probability)
+    if isinstance(wanted, Mapping):
+        known = [_resolve(each, target, name) for name, each in wanted.items()]
+    elif isinstance(wanted, Sequence) and not isinstance(wanted, str):
+        known = [_resolve(each, target) for each in wanted]
+    else:
+        known = [_resolve(wanted, target)]
+    weighted = weights is not None and bool(np.ptp(weights))
+    chosen = [
+        each if isinstance(each, Metric) else infer_metric(each, target, weighted, offered["decision values"])
+        for each in known
+    ]
+
+    if not chosen:
+        raise InputError("No metrics were given. Name at least one, or leave `metrics` out for the defaults.")
+    names = [each.name for each in chosen]
+    for each in chosen:
+        if names.count(each.name) > 1:
+            raise InputError(
+                f"Two metrics are named {each.name!r}. Drop one, or pass a dict that names them."
+            )
+        if task not in each.tasks:
+            raise InputError(f"The metric {each.name!r} does not suit {task}. Choose from {_suitable(task)}.")
+        if not offered[each.needs]:
+            raise InputError(
+                f"The metric {each.name!r} needs {each.needs} for each class, which this model does not "
+                "give. Use a model that does, or a metric such as 'accuracy' or 'f1'."
+            )
+    return tuple(chosen)
+
+
+def _offered(has_confidence: bool, is_probability: bool) -> dict[Needs, bool]:
+    return {
+        "predictions": True,
+        "confidence": has_confidence,
+        "probabilities": has_confidence and is_probability,
+        "decision values": has_confidence and not is_probability,
+    }
+
+
+def _resolve(wanted: object, target: Target, name: str | None = None) -> Metric | Declaration:
+    if isinstance(wanted, str):
+        wanted = _look_up(wanted, target.task)
+    elif isinstance(wanted, Metric) and wanted.scale == "plain":
+        wanted = _declaration_of(wanted, target)
+    elif callable(wanted):
+        wanted = Declaration(wanted)
+    if not isinstance(wanted, Metric | Declaration):
+        raise InputError(f"A metric is a name, a scorer or a function f(y_true, y_pred), not {wanted!r}.")
+    named = wanted if name is None else replace(wanted, name=name)
+    return named if isinstance(named, Metric) else without_scorer(named)
+
+
+def _declaration_of(metric: Metric, target: Target) -> Declaration:
+    """An earlier result's function is tried again, as its classes may have had another order there."""
+    calls = metric.scorer(make_probes(target, weighted=False).fair[0])
+    assert isinstance(calls, Calls)
+    declared = Declaration(
+        calls.function, metric.name, range=metric.range, needs=metric.needs, sign=calls.sign
+    )
+    if calls.was_tried:
+        return replace(declared, higher_is_better=metric.higher_is_better)
+    return replace(
+        declared,
+        range=None if metric.range == (-inf, inf) else metric.range,
+        needs=None if metric.needs == "predictions" else metric.needs,
+        presumed_higher=metric.higher_is_better,
+    )
+
+
+def _look_up(name: str, task: Task) -> Metric | Declaration:
+    if name in BUILT_IN or (name in NAMED and task in NAMED[name].tasks):
+        return NAMED[name]
+    if (scorer := (scorers := scorers_by_name()).get(name)) is not None:
+        return Declaration(scorer, name, higher_is_better=True)
+    plain = name.lower().removesuffix("_score")
+    close = get_close_matches(_KNOWN_AS.get(plain, plain), [*BUILT_IN, *scorers], n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise InputError(
+        f"There is no metric {name!r}.{hint} Choose from {_suitable(task)} or scikit-learn's scorer names, "
+        "or pass a function."
+    )
+
+
+def _suitable(task: Task) -> str:
+    return ", ".join(name for name, each in BUILT_IN.items() if task in each.tasks)

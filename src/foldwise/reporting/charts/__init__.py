@@ -1,0 +1,41 @@
+"""Every table and picture of a run, by name. Reports and `Result.plot` both draw on these."""
+
+from collections.abc import Callable
+
+from foldwise.errors import InputError, require_choice
+from foldwise.reporting.charts import classes, confidence, overview, regression, rows, training
+from foldwise.reporting.charts.chart import Chart
+from foldwise.reporting.protocols import Evaluated
+from foldwise.reporting.text import with_any_text
+
+__all__ = ["MAKERS", "Exhibit", "exhibit"]
+
+MAKERS: dict[str, Callable[[Evaluated], Chart | None]] = {
+    "estimates": overview.estimates,
+    "curves": training.loss_curves,
+    "accuracy_curves": training.accuracy_curves,
+    "folds": overview.folds,
+    "split": overview.split,
+    "confusion": classes.confusion,
+    "classes": classes.classes,
+    "roc": confidence.roc,
+    "precision_recall": confidence.precision_recall,
+    "calibration": confidence.calibration,
+    "predicted": regression.predicted,
+    "residuals": regression.residuals,
+    "targets": regression.targets,
+    "groups": rows.groups,
+    "mistakes": rows.mistakes,
+}
+"""Each gives None for a run that has nothing of its kind to show."""
+
+
+@with_any_text
+def chart(result: Evaluated, name: str) -> Chart:
+    require_choice("name", name, MAKERS)
+    if (found := MAKERS[name](result)) is None:
+        others = ", ".join(other for other, make in MAKERS.items() if make(result))
+        raise InputError(
+            f"{name!r} does not apply to this run's task, model or splits. Choose from {others}."
+        )
+    return found

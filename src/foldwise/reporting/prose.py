@@ -1,0 +1,179 @@
+"""A result in prose: its conclusion, and a methods paragraph for a paper."""
+
+import numpy as np
+
+from foldwise.checks.finding import listed
+from foldwise.execution.run import Metadata
+from foldwise.metrics.definition import Metric
+from foldwise.reporting.protocols import Evaluated
+from foldwise.reporting.text import counted, interval_texts
+
+INTERVAL_MEANING = (
+    "Intervals are for the training recipe, not for one set of weights: they cover its expected score on new "
+    "rows when trained on as many rows as a fit had. "
+    "The baseline is a constant: the commonest class or the average."
+)
+_SPOKEN = {
+    "balanced_accuracy": "balanced accuracy",
+    "f1": "F1",
+    "mcc": "MCC",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+    "log_loss": "log loss",
+    "brier": "Brier score",
+    "r2": "R²",
+    "mae": "MAE",
+    "rmse": "RMSE",
+}
+_ENGINES = {
+    "compiled": "its compiled engine",
+    "keras": "Keras {keras}",
+    "torch": "PyTorch {torch}",
+    "sklearn": "scikit-learn {sklearn}",
+}
+
+
+def spoken(metric: str) -> str:
+    return _SPOKEN.get(metric, metric)
+
+
+def small_print(result: Evaluated) -> str:
+    """What the intervals mean, and what limits them in this run."""
+    notes = dict.fromkeys(note for estimate in result.estimates.values() for note in estimate.notes)
+    return " ".join([INTERVAL_MEANING, *notes])
+
+
+def conclusion(result: Evaluated) -> str:
+    metric = result.metrics[0]
+    found = result.estimates[metric.name]
+    if np.isnan(found.estimate):
+        return f"The tested rows give no {spoken(metric.name)}."
+    value, interval, baseline = interval_texts(found.estimate, found.low, found.high, found.baseline)
+    claim = f"Expected {spoken(metric.name)} on new rows is {value} (95% interval {interval})"
+    if np.isnan(found.baseline):
+        return f"{claim}."
+    above, below = found.low > found.baseline, found.high < found.baseline
+    verdict = "not clearly different from"
+    if above or below:
+        verdict = "better than" if above == metric.higher_is_better else "worse than"
+    return f"{claim}, {verdict} the baseline of {baseline}."
+
+
+def methods(result: Evaluated) -> str:
+    metadata = result.run.metadata
+    parts = [*_data(metadata), *_splits(metadata), *_training(result), *_intervals(result), *_outcome(result)]
+    return " ".join(parts)
+
+
+def _data(metadata: Metadata) -> list[str]:
+    account, target, reader = dict(metadata.account), metadata.plan.target, metadata.reader
+    aside = f" No target was named, so it is the last column, {target.name}."
+    sentences = [
+        f"The data were {account['Data'].replace('; ', ' with ', 1).replace(aside, '')}",
+        f"The target was {target.name}, and the task {target.describe()}.",
+    ]
+    if "Left out" in account:
+        sentences.append(f"These columns were left out: {account['Left out']}.")
+    if reader.encoded:
+        has_categories = reader.schema is not None and reader.schema.categories
+        steps = (
+            "Imputation, scaling and the encoding of categories"
+            if has_categories
+            else "Imputation and scaling"
+        )
+        sentences.append(f"{steps} were learned from the training rows of each fit only.")
+    if metadata.weights is not None:
+        sentences.append("Rows were weighted, in training and in the scores.")
+    return sentences
+
+
+def _splits(metadata: Metadata) -> list[str]:
+    plan = metadata.plan
+    sentences = [
+        f"The model was evaluated with {plan.description} ({counted(len(plan), 'fit')}, seed {plan.seed})."
+    ]
+    if plan.time is not None:
+        sentences.append("Each fit was trained only on rows from before its test rows.")
+    if plan.groups is not None:
+        groups = counted(int(plan.groups.max()) + 1, "group")
+        sentences.append(f"The rows formed {groups}, and no group was on both sides of a split.")
+    elif plan.clusters is not None:
+        copies = len(plan.clusters) - len(np.unique(plan.clusters))
+        kept = "and every split kept them on the same side as their originals"
+        fate = (
+            kept
+            if _keeps_clusters_together(metadata)
+            else "and the given splits parted some from their originals"
+        )
+        sentences.append(
+            f"{counted(copies, 'row')} {'was a copy' if copies == 1 else 'were copies'}, {fate}."
+        )
+    return sentences
+
+
+def _keeps_clusters_together(metadata: Metadata) -> bool:
+    """Splits that the user gave are used as they are, and may part copies."""
+    plan = metadata.plan
+    assert plan.clusters is not None
+    return not any(
+        np.isin(plan.clusters[split.test], plan.clusters[plan.train_rows(split)], kind="table").any()
+        for split in plan.splits
+    )
+
+
+def _training(result: Evaluated) -> list[str]:
+    model_info = result.run.metadata.model_info
+    sentences = [f"The model was {model_info.model}."]
+    if model_info.training:
+        sentences.append(f"Training used {model_info.training}.")
+    if model_info.shared_weights:
+        sentences.append("Every fit started from the same weights.")
+    if any(outcome.kept_epoch is not None for outcome in result.run.outcomes):
+        sentences.append("Early stopping was decided on an inner split of the training rows.")
+    return sentences
+
+
+def _intervals(result: Evaluated) -> list[str]:
+    oof = result.run.out_of_fold
+    units = (
+        "blocks of time" if oof.forward_in_time else "rows" if oof.clusters is None else "clusters of rows"
+    )
+    variance = f"the sampling variance over test {units}"
+    if len(oof.repeats) > 1:
+        variance = (
+            "the larger of the variance over fits, corrected for overlapping training sets "
+            f"(Nadeau and Bengio, 2003), and {variance}"
+        )
+    else:
+        variance += ", enlarged to allow for other training rows"
+    by_shape: dict[str, list[str]] = {}
+    for metric in result.metrics:
+        by_shape.setdefault(_shape(metric), []).append(spoken(metric.name))
+    shapes = ", and ".join(f"{shape} for {listed(names)}" for shape, names in by_shape.items())
+    return [
+        "The 95% intervals describe the expected score of the training recipe, not of one set of weights.",
+        f"They rest on {variance}.",
+        f"We used {shapes}.",
+    ]
+
+
+def _shape(metric: Metric) -> str:
+    if metric.scale == "proportion":
+        return "Clopper-Pearson intervals at the effective sample size (Korn and Graubard, 1998)"
+    return "t intervals" if metric.scale == "plain" else "gamma intervals (after Fay and Feuer, 1997)"
+
+
+def _outcome(result: Evaluated) -> list[str]:
+    scores = []
+    for name, found in result.estimates.items():
+        value, interval, baseline = interval_texts(found.estimate, found.low, found.high, found.baseline)
+        against = "" if np.isnan(found.baseline) else f"; baseline {baseline}"
+        scores.append(f"{spoken(name)} {value} ({interval}{against})")
+    metadata, codes = result.run.metadata, dict.fromkeys(finding.code for finding in result.findings)
+    engine = _ENGINES[metadata.model_info.engine].format_map(metadata.versions)
+    return [
+        f"The estimates were {', '.join(scores)}, where the baseline is a constant prediction.",
+        *dict.fromkeys(note for found in result.estimates.values() for note in found.notes),
+        *([f"Automatic checks reported: {', '.join(codes)}."] if codes else []),
+        f"The analysis used foldwise {metadata.versions['foldwise']} with {engine}.",
+    ]

@@ -1,0 +1,122 @@
+"""`compare`: whether one recipe beats another on the same folds."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import pandas as pd
+
+from foldwise.checks import Finding
+from foldwise.errors import InputError, require_number
+from foldwise.metrics.definition import Metric
+from foldwise.metrics.resolution import MetricLike, choose_metrics
+from foldwise.reporting.comparison import document, methods, verdict
+from foldwise.reporting.document import Document
+from foldwise.reporting.terminal import Prose
+from foldwise.results.pairing import Entry, entries_of, paired
+from foldwise.results.presentation import Presentable, plain_records
+from foldwise.results.tables import summary_table
+from foldwise.stats import difference, estimate, holm
+
+
+def compare(
+    results: Mapping[str, Any] | Sequence[Any], metric: MetricLike | None = None, tie: float | None = None
+) -> "Comparison":
+    """Set results against each other, fit by fit. Nothing is trained.
+
+    Args:
+        results: Two or more results, searches or their folders; in a dict, to name them.
+        metric: A name or a function. By default the first result's first metric.
+        tie: The largest difference that does not matter. By default 0.01 for a score between 0 and 1,
+            and otherwise 1% of the better score.
+
+    Raises:
+        InputError: If the results differ in their targets, groups, weights or folds.
+    """
+    if tie is not None:
+        require_number("tie", tie, 0)
+    entries = paired(entries_of(results))
+    return Comparison(entries, _metric_for(entries, metric), tie)
+
+
+def _metric_for(entries: Mapping[str, Entry], wanted: MetricLike | None) -> Metric:
+    known = [metric for entry in entries.values() for metric in entry.metrics]
+    if wanted is None:
+        wanted = known[0]
+    elif isinstance(wanted, str):
+        wanted = next((metric for metric in known if metric.name == wanted), wanted)
+    for name, entry in entries.items():
+        oof = entry.out_of_fold
+        try:
+            (chosen,) = choose_metrics(
+                [wanted],
+                entry.metadata.plan.target,
+                weights=oof.weights,
+                has_confidence=oof.confidence is not None,
+                is_probability=oof.is_probability,
+            )
+        except InputError as error:
+            raise InputError(f"{name} cannot be scored. {error}") from None
+    return chosen
+
+
+class Comparison(Presentable):
+    """Results side by side, and the difference between each two."""
+
+    def __init__(self, entries: Mapping[str, Entry], metric: Metric, tie: float | None) -> None:
+        self.entries, self.metric = entries, metric
+        estimates = {name: estimate(metric, entry.out_of_fold) for name, entry in entries.items()}
+        self.summary = summary_table(estimates).rename_axis("result")
+        """For each result, best first: `estimate`, `low`, `high` and `baseline` on the compared metric."""
+        self.summary = self.summary.sort_values(
+            "estimate", ascending=not metric.higher_is_better, kind="stable"
+        )
+        self.pairs = self._pairs(tie)
+        """For each pair: the `difference` a − b with `low` and `high`; its `p_value`, Holm-adjusted; and the
+        probabilities that a is `worse`, in a `tie` or `better`, where a tie is within ±`margin`."""
+
+    def _pairs(self, tie: float | None) -> pd.DataFrame:
+        rows = []
+        for (a, first), (b, second) in combinations(self.entries.items(), 2):
+            found = difference(self.metric, first.out_of_fold, second.out_of_fold, tie)
+            rows.append({"a": a, "b": b, **vars(found)})
+        pairs = pd.DataFrame(rows).rename(columns={"equal": "tie", "tie": "margin"})
+        return pairs.assign(p_value=holm(pairs["p_value"].to_numpy()))
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Those of all the results. One that not all of them share says whose it is."""
+        owners: dict[Finding, list[str]] = {}
+        for name, entry in self.entries.items():
+            for finding in entry.findings:
+                owners.setdefault(finding, []).append(name)
+        return [
+            finding
+            if len(names) == len(self.entries)
+            else Finding(finding.code, f"({', '.join(names)}) {finding.message}")
+            for finding, names in owners.items()
+        ]
+
+    @property
+    def verdict(self) -> str:
+        """The answer, in one sentence."""
+        return Prose(verdict(self))
+
+    @property
+    def methods(self) -> str:
+        """A paragraph for a paper, written from what was run."""
+        return Prose(methods(self))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The headline facts, ready for JSON."""
+        return {
+            "metric": self.metric.name,
+            "verdict": self.verdict,
+            "summary": dict(zip(self.summary.index, plain_records(self.summary), strict=True)),
+            "pairs": plain_records(self.pairs),
+            "findings": [vars(finding) for finding in self.findings],
+        }
+
+    def document(self) -> Document:
+        return document(self)

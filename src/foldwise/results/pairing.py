@@ -1,0 +1,182 @@
+"""Lining results up so that their fits can be paired, or saying why they cannot be."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foldwise.api.loading import load
+from foldwise.checks import Finding
+from foldwise.data.target import Target
+from foldwise.errors import InputError
+from foldwise.execution.run import Metadata
+from foldwise.metrics.definition import Metric
+from foldwise.metrics.out_of_fold import OutOfFold
+from foldwise.reporting.text import well_formed
+from foldwise.results.result import Result
+from foldwise.results.search import Search
+from foldwise.splits import Plan
+
+_REUSE = "Run one again on the other's folds, with cv=earlier_result (--folds-from RUN)."
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """What a comparison needs of a result or a search."""
+
+    metadata: Metadata
+    out_of_fold: OutOfFold
+    metrics: Sequence[Metric]
+    findings: Sequence[Finding]
+    model_info: str
+    """The model and its training, in words."""
+    notes: tuple[str, ...] = ()
+    """Why its score here is not the one in its own summary."""
+
+
+def entries_of(results: Mapping[str, Any] | Sequence[Any]) -> dict[str, Entry]:
+    if isinstance(results, str) or not isinstance(results, Mapping | Sequence) or len(results) < 2:
+        raise InputError('compare takes two or more results in a list or dict, such as {"a": a, "b": b}.')
+    given = list(results.values() if isinstance(results, Mapping) else results)
+    entries = [_entry(load(each) if isinstance(each, str | PathLike) else each) for each in given]
+    names = list(map(well_formed, results if isinstance(results, Mapping) else default_names(given)))
+    if len(set(names)) < len(names):
+        raise InputError(f"Two of the names {names} read the same. Give each result its own.")
+    return dict(zip(names, entries, strict=True))
+
+
+def default_names(results: Sequence[Any]) -> list[str]:
+    """Folders by their names, or their paths if need be; anything else by its place in the list."""
+    folders = {place: Path(each) for place, each in enumerate(results) if isinstance(each, str | PathLike)}
+    names = [f"result {place}" for place in range(len(results))]
+    uses = Counter(folder.resolve().name for folder in folders.values())
+    for place, folder in folders.items():
+        names[place] = name if uses[name := folder.resolve().name] == 1 else str(folder)
+    return [name if names.count(name) == 1 else f"{name} ({place})" for place, name in enumerate(names)]
+
+
+def _entry(result: Any) -> Entry:
+    if isinstance(result, Search):
+        return _search_entry(result)
+    if not isinstance(result, Result):
+        raise InputError(
+            f"compare takes results, searches or their folders, not a {type(result).__name__}. "
+            "Pass each model to cross_validate first."
+        )
+    metadata = result.run.metadata
+    model_info = "; ".join(filter(None, [metadata.model_info.model, metadata.model_info.training]))
+    return Entry(metadata, result.run.out_of_fold, result.metrics, result.findings, model_info)
+
+
+def _search_entry(search: Search) -> Entry:
+    """The winner's own predictions helped it to win, so they would flatter it."""
+    selection = search.selection
+    if selection.fair is None:
+        raise InputError(
+            "This search chose its winner on its only test rows, which leaves none to compare it on. "
+            "Search again with nested=True (--nested), or with several folds."
+        )
+    predicted, confidence = selection.fair
+    oof = replace(search.run.out_of_fold, predicted=predicted, confidence=confidence)
+    if selection.nested:
+        chooser = "inner folds of its training rows, so that choosing gains nothing"
+    else:
+        chooser = "the other folds' rows, which removes most of the luck of choosing; nesting removes it all"
+    note = f"each fold is scored with the candidate that did best on {chooser}"
+    model_info = (
+        f"a search over {len(selection.params):,} candidates, won by {search.run.metadata.model_info.model}"
+    )
+    return Entry(search.run.metadata, oof, search.metrics, search.findings, model_info, (note,))
+
+
+def paired(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """All on the same fits and classes. A result with more repeats than another gives up the extra ones."""
+    target = next(iter(entries.values())).metadata.plan.target
+    entries = {name: _with_classes_of(target, entry) for name, entry in entries.items()}
+    shortest = min(entries, key=lambda name: len(entries[name].metadata.plan))
+    reference = entries[shortest].metadata
+    for name, entry in entries.items():
+        if name != shortest and (obstacle := _obstacle(reference, entry.metadata)):
+            raise InputError(f"{shortest} and {name} cannot be compared: {obstacle}")
+    # Dropping a column can reveal more copies. The most cautious view of which rows are alike holds for all.
+    clusters = min((each.out_of_fold for each in entries.values()), key=lambda oof: oof.n_units).clusters
+    return {name: _cut(entry, reference.plan, clusters) for name, entry in entries.items()}
+
+
+def _with_classes_of(target: Target, entry: Entry) -> Entry:
+    """The entrant with its classes named and ordered as the target's, and with the same one positive."""
+    oof, notes = entry.out_of_fold, entry.notes
+    if {oof.task, target.task} != {"classification"} or len(oof.labels) != len(target.labels):
+        return entry
+    code_of = {label: code for code, label in enumerate(target.labels.tolist())}
+    codes = np.arange(len(code_of))
+    if code_of.keys() == set(oof.labels.tolist()):
+        codes = np.array([code_of[label] for label in oof.labels.tolist()])
+    if oof.is_binary and codes[oof.positive] != target.positive:
+        notes += (f"the positive class is {target.labels[target.positive]} here, as in the first result",)
+    own = replace(
+        entry.metadata.plan.target, values=codes[oof.truth], labels=target.labels, positive=target.positive
+    )
+    oof = replace(
+        oof,
+        truth=own.values,
+        labels=own.labels,
+        positive=own.positive,
+        predicted=codes[oof.predicted],
+        confidence=None if oof.confidence is None else oof.confidence[:, codes.argsort()],
+    )
+    metadata = replace(entry.metadata, plan=replace(entry.metadata.plan, target=own))
+    return replace(entry, metadata=metadata, out_of_fold=oof, notes=notes)
+
+
+def _obstacle(first: Metadata, second: Metadata) -> str | None:
+    a, b = first.plan, second.plan
+    if len(first.positions) != len(second.positions):
+        return (
+            f"they have {len(first.positions):,} and {len(second.positions):,} rows. Give both the same rows."
+        )
+    if a.target.task != b.target.task:
+        return f"their tasks are {a.target.task} and {b.target.task}. Give both the same task."
+    if not np.array_equal(a.target.values, b.target.values):
+        return "their targets differ. Give both the same y, in the same order."
+    if a.data_fingerprint != b.data_fingerprint:
+        return f"their groups differ. Give both the same groups. {_REUSE}"
+    if not np.array_equal(np.asarray(first.weights), np.asarray(second.weights)):
+        return "their rows are weighted differently in the scores. Give both the same sample_weight."
+    ends_a_repeat = len(a) == len(b) or b.splits[len(a)].repeat != b.splits[len(a) - 1].repeat
+    if ends_a_repeat and replace(b, splits=b.splits[: len(a)]).fingerprint == a.fingerprint:
+        return None
+    return f"their folds differ, {_why_folds_differ(a, b)}. {_REUSE}"
+
+
+def _why_folds_differ(a: Plan, b: Plan) -> str:
+    if a.description != b.description:
+        return f"as one has {a.description} and the other {b.description}"
+    if a.seed != b.seed:
+        return f"as their seeds are {a.seed} and {b.seed}"
+    if not np.array_equal(np.asarray(a.clusters), np.asarray(b.clusters)):
+        return "as other rows are copies of each other in their columns, and copies share a fold"
+    return f"though both have {a.description}"
+
+
+def _cut(entry: Entry, plan: Plan, clusters: np.ndarray | None) -> Entry:
+    oof, fits = entry.out_of_fold, len(plan)
+    kept = slice(oof.bounds[fits])
+    shared = replace(
+        oof,
+        rows=oof.rows[kept],
+        predicted=oof.predicted[kept],
+        confidence=None if oof.confidence is None else oof.confidence[kept],
+        bounds=oof.bounds[: fits + 1],
+        repeats=oof.repeats[:fits],
+        train_sizes=oof.train_sizes[:fits],
+        clusters=clusters,
+    )
+    notes = entry.notes
+    if fits < len(oof.repeats):
+        notes += (f"only the {fits:,} of its {len(oof.repeats):,} fits that all the results share are used",)
+    return replace(entry, metadata=replace(entry.metadata, plan=plan), out_of_fold=shared, notes=notes)

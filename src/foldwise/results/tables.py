@@ -1,0 +1,69 @@
+"""A run as data frames."""
+from foldwise.reporting.text import with_any_text
+from foldwise.reporting.text import _Arguments
+from foldwise.reporting.text import _Made
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import ParamSpec, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from foldwise.engines.protocol import HISTORY
+from foldwise.execution.run import Run
+from foldwise.stats import Estimate
+
+
+
+
+
+@with_any_text
+def summary_table(estimates: Mapping[str, Estimate]) -> pd.DataFrame:
+    rows = np.array([[e.estimate, e.low, e.high, e.baseline] for e in estimates.values()], float)
+    return pd.DataFrame(
+        rows, pd.Index(list(estimates), name="metric"), ["estimate", "low", "high", "baseline"]
+    )
+
+
+def scores_table(run: Run, estimates: Mapping[str, Estimate]) -> pd.DataFrame:
+    return pd.DataFrame(
+        _fit_columns(run, 1) | {name: estimate.scores for name, estimate in estimates.items()}
+    )
+
+
+def history_table(run: Run) -> pd.DataFrame:
+    lengths = [len(outcome.history) for outcome in run.outcomes]
+    figures = dict(zip(HISTORY, np.concatenate([outcome.history for outcome in run.outcomes]).T, strict=True))
+    names = ["loss", "val_loss", *(["stop_loss"] if not np.isnan(figures["stop_loss"]).all() else [])]
+    if run.metadata.plan.target.task != "regression":
+        names += [name.replace("loss", "accuracy") for name in names]
+    epochs = np.concatenate([np.arange(1, length + 1) for length in lengths])
+    return pd.DataFrame(
+        _fit_columns(run, lengths) | {"epoch": epochs} | {name: figures[name] for name in names}
+    )
+
+
+@with_any_text
+def predictions_table(run: Run) -> pd.DataFrame:
+    oof, target = run.out_of_fold, run.metadata.plan.target
+    columns = {"row": run.metadata.positions[oof.rows]} | _fit_columns(run, np.diff(oof.bounds))
+    for name, values in ("y_true", target.values[oof.rows]), ("y_pred", oof.predicted):
+        decoded = target.decode(values)
+        columns |= {name: decoded} if decoded.ndim == 1 else labelled_columns(name, target.labels, decoded)
+    if oof.confidence is not None:
+        columns |= labelled_columns("proba" if oof.is_probability else "score", target.labels, oof.confidence)
+    order = np.lexsort((oof.rows, columns["repeat"]))
+    return pd.DataFrame({name: values[order] for name, values in columns.items()}, copy=False)
+
+
+def labelled_columns(prefix: str, labels: np.ndarray, values: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"{prefix}_{label}": column for label, column in zip(labels, values.T, strict=True)}
+
+
+def _fit_columns(run: Run, rows_per_fit: int | list[int] | np.ndarray) -> dict[str, np.ndarray]:
+    splits = run.metadata.plan.splits
+    return {
+        name: np.repeat([getattr(split, name) for split in splits], rows_per_fit)
+        for name in ("repeat", "fold")
+    }

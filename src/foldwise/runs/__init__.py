@@ -1,1 +1,0 @@
-"""Carrying out a `Plan`, and keeping what came of it."""

@@ -1,1 +1,0 @@
-"""Trying many settings on shared folds, and scoring the choice fairly."""

@@ -1,1 +1,0 @@
-"""Terminal, HTML and TensorBoard, drawn from tables."""

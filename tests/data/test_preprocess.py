@@ -1,0 +1,212 @@
+"""Transformers keep each row in its place, and resamplers see training rows only."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from engine_cases import ENGINE_CASES
+from imblearn import FunctionSampler
+from imblearn.over_sampling import SMOTE, SMOTENC, RandomOverSampler
+from imblearn.pipeline import make_pipeline as resampling_pipeline
+from imblearn.under_sampling import RandomUnderSampler
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.decomposition import NMF, PCA
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder, scale
+from sklearn.random_projection import GaussianRandomProjection
+
+import foldwise as fw
+
+
+def run(model, X, y, **options):
+    return fw.cross_validate(model, X, y, **{"cv": 3, "n_jobs": 1} | options)
+
+
+def probabilities(result):
+    return result.predictions.sort_values("row").filter(like="proba").to_numpy()
+
+
+@pytest.fixture
+def rare():
+    rng, y = np.random.default_rng(0), np.arange(200) % 8 == 0
+    return rng.normal(size=(200, 4)) + 0.8 * y[:, None], np.where(y, "rare", "usual")
+
+
+class OnlyInFit(TransformerMixin, BaseEstimator):
+    def __init__(self, change):
+        self.change = change
+
+    def fit(self, X, y):
+        self.fitted_ = True
+        return self
+
+    def fit_transform(self, X, y):
+        self.fit(X, y)
+        return self.change(X)
+
+    def transform(self, X):
+        return X
+
+
+CHANGES = {
+    "drops": lambda X: X[X[:, 0] < 1],
+    "adds": lambda X: np.vstack([X, X[:1]]),
+    "sorts": lambda X: X[X[:, 0].argsort()],
+    "reverses": lambda X: X[::-1],
+    "shuffles": lambda X: X[np.random.permutation(len(X))],
+    "draws": lambda X: X[np.random.randint(len(X), size=len(X))],
+    "moves a few": lambda X: X[(X[:, 0] > 2).argsort(kind="stable")],
+}
+FAULTY = {
+    **{name: FunctionTransformer(change) for name, change in CHANGES.items()},
+    **{f"{name} in fit": OnlyInFit(change) for name, change in CHANGES.items()},
+    "scales by the batch": FunctionTransformer(scale),
+}
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_transformer_that_does_not_work_row_by_row_is_refused(rare, name):
+    with pytest.raises(fw.InputError, match="rows"):
+        run(LogisticRegression(), *rare, preprocess=FAULTY[name])
+    with pytest.raises(fw.InputError, match="rows"):
+        run(make_pipeline(FAULTY[name], MLPClassifier(max_iter=2)), *rare)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda X: X[X[:, 0] < 50], lambda X: X[(X[:, 0] > 50).argsort(kind="stable")]]
+)
+def test_new_rows_must_keep_their_places_too(rare, change):
+    new = rare[0][:6].copy()
+    new[1, 0] = 99
+    for result in (
+        run(LogisticRegression(), *rare, preprocess=FunctionTransformer(change)),
+        run(make_pipeline(FunctionTransformer(change), MLPClassifier(max_iter=2)), *rare),
+    ):
+        assert len(result.predict(rare[0][:6])) == 6
+        with pytest.raises(fw.InputError, match="rows"):
+            result.predict(new)
+
+
+@pytest.mark.parametrize("name", ["sorts", "reverses", "shuffles", "moves a few"])
+def test_any_pipeline_that_reorders_rows_is_refused(rare, name):
+    with pytest.raises(fw.InputError, match="reorders rows"):
+        run(make_pipeline(FAULTY[name], LogisticRegression()), *rare)
+
+
+def test_columns_that_depend_on_the_batch_are_refused(rare):
+    frame = pd.DataFrame({"town": np.arange(200) % 90}).astype("str").radd("t")
+    with pytest.raises(fw.InputError, match="rows"):
+        run(LogisticRegression(), frame, rare[1], preprocess=FunctionTransformer(pd.get_dummies))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "step", [TargetEncoder(random_state=0), PCA(3), NMF(2, init="nndsvda", random_state=0)], ids=str
+)
+def test_sound_transformers_give_what_they_give_in_scikit_learn(rare, step):
+    steps = make_pipeline(FunctionTransformer(lambda X: np.abs(4 * X).round()), step)
+    result = run(LogisticRegression(), *rare, preprocess=steps)
+    model = make_pipeline(steps, LogisticRegression())
+    expected = cross_val_predict(model, *rare, cv=result.folds, method="predict_proba")
+    np.testing.assert_allclose(probabilities(result), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("preprocess", [GaussianRandomProjection(2), SMOTE()], ids=str)
+def test_the_seed_reaches_preprocess(rare, preprocess):
+    once, again = (run(LogisticRegression(), *rare, preprocess=preprocess) for _ in range(2))
+    assert once.predictions.equals(again.predictions)
+    other = run(LogisticRegression(), *rare, preprocess=preprocess, cv=once.folds, seed=1)
+    assert not np.allclose(probabilities(once), probabilities(other))
+
+
+def test_a_model_must_give_a_value_for_each_target(rare):
+    class FirstOnly(LinearRegression):
+        def predict(self, X):
+            return super().predict(X)[:, 0]
+
+    with pytest.raises(fw.InputError, match="shape"):
+        run(FirstOnly(), rare[0][:, :2], rare[0][:, 2:])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [SMOTE(random_state=0)],
+        [RandomUnderSampler(sampling_strategy=0.5, random_state=0)],
+        [StandardScaler(), SMOTE(random_state=0), PCA(3)],
+        [StandardScaler(), RandomOverSampler(random_state=0)],
+    ],
+    ids=str,
+)
+def test_resampling_gives_what_imbalanced_learn_gives(rare, steps, tmp_path):
+    preprocess = resampling_pipeline(*steps) if len(steps) > 1 else steps[0]
+    result = run(LogisticRegression(), *rare, preprocess=preprocess, refit=True, out=tmp_path / "run")
+    model = resampling_pipeline(*steps, LogisticRegression())
+    expected = cross_val_predict(model, *rare, cv=result.folds, method="predict_proba")
+    np.testing.assert_allclose(probabilities(result), expected, atol=1e-6)
+    np.testing.assert_allclose(
+        fw.load(tmp_path / "run", trust=True).predict_proba(rare[0]),
+        model.fit(*rare).predict_proba(rare[0]),
+        atol=1e-6,
+    )
+
+
+@pytest.mark.parametrize("case", ENGINE_CASES, ids=str)
+def test_every_engine_trains_on_the_resampled_rows_and_tests_on_real_ones(case):
+    X = np.random.default_rng(0).normal(size=(120, 3))
+    y = X[:, 0] > 0
+    flip = FunctionSampler(func=lambda X, y: (np.vstack([X, X[y]]), ~np.concatenate([y, y[y]])))
+    result = case.run(X, y, preprocess=flip, cv=2, rate=0.05)
+    assert result.predictions.sort_values("row").y_true.tolist() == y.tolist()
+    assert result.summary.estimate["accuracy"] < 0.2
+    assert (result.predict(X) == y).mean() < 0.2
+
+
+@pytest.mark.parametrize(("options", "sizes"), [({}, {150, 100}), ({"patience": 2}, None)])
+def test_inner_splits_are_made_before_resampling(rare, options, sizes):
+    seen = []
+
+    def spy(X, y):
+        seen.append(len(y))
+        return SMOTE(random_state=0).fit_resample(X, y)
+
+    result = run(
+        fw.MLP(),
+        *rare,
+        cv=[(np.arange(150), np.arange(150, 200))],
+        preprocess=FunctionSampler(func=spy),
+        **options,
+    )
+    assert len(result.predictions) == 50
+    assert set(seen) == sizes if sizes else 100 < seen[-1] < 150
+
+
+def test_a_bare_resampler_leaves_the_automatic_preparation(rare):
+    X, y = rare
+    frame = pd.DataFrame(1e6 * X).assign(
+        town=np.where(y == "rare", "A", np.tile(list("BCD") * 3 + ["A"], 20))
+    )
+    frame.loc[::7, 0] = np.nan
+    result = run(fw.MLP(), frame, y, preprocess=SMOTE(), epochs=30)
+    assert result.summary.estimate["accuracy"] > 0.85
+    assert (result.predict(frame)[y == "rare"] == "rare").mean() > 0.9
+    with pytest.raises(fw.InputError, match="encoder"):
+        run(fw.MLP(), frame, y, preprocess=SMOTENC(["town"]))
+
+
+def test_weights_and_groups_follow_their_rows_or_are_refused(rare):
+    X, y = rare
+    weights, sampler = np.random.default_rng(0).random(200), RandomOverSampler(random_state=0)
+    result = run(LogisticRegression(), X, y, preprocess=sampler, sample_weight=weights)
+    train = result.folds[0][0]
+    rows = sampler.fit_resample(train[:, None], y[train])[0][:, 0]
+    expected = LogisticRegression().fit(X[rows], y[rows], weights[rows])
+    np.testing.assert_allclose(result.fold_model(0).coef_, expected.coef_, atol=1e-6)
+    with pytest.raises(fw.InputError, match="sample_weight"):
+        run(LogisticRegression(), X, y, preprocess=SMOTE(), sample_weight=weights)
+    search, groups = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=GroupKFold(2)), np.arange(200) // 8
+    assert len(run(search, X, y, preprocess=sampler, groups=groups).predictions) == 200
+    with pytest.raises(fw.InputError, match="groups"):
+        run(search, X, y, preprocess=SMOTE(), groups=groups)
