@@ -12,6 +12,7 @@ from sklearn import datasets
 from sklearn.preprocessing import scale
 
 from foldwise.data.target import Target
+from foldwise.data.task import TASKS
 from foldwise.engines.outputs import interpret
 from foldwise.engines.pretrained import refuse_if_trained
 from foldwise.errors import InputError
@@ -49,7 +50,7 @@ def train(layers, X, y, epochs, rng):
             if y.dtype.kind == "f":
                 error = outputs - y[rows, None]
             else:
-                error = interpret(outputs, "classification", "logits").confidence
+                error = interpret(outputs, TASKS["classification"], "logits").confidence
                 error[np.arange(len(rows)), y[rows]] -= 1
             gradients, step = [], step + 1
             for depth, values in reversed(list(enumerate(inputs))):
@@ -82,7 +83,9 @@ def judge(layers, X, target):
 def rates(X, y, new, trained):
     rng, is_values = np.random.default_rng(0), y.dtype.kind == "f"
     labels = np.arange(1 if is_values else y.max() + 1)
-    target = Target(*(("regression", y[:, None]) if is_values else ("classification", y)), labels, "y")
+    target = Target(
+        *((TASKS["regression"], y[:, None]) if is_values else (TASKS["classification"], y)), labels, "y"
+    )
     shapes = [(X.shape[1], *hidden, len(labels)) for hidden in HIDDEN]
     usual, shuffled = scale(y) if is_values else y, rng.permutation(len(y))
     recoded = np.log(y) if is_values else (y + 1) % len(labels)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+import foldwise as fw
+
 os.environ.setdefault("KERAS_BACKEND", "jax")
 
 settings.register_profile(
@@ -26,10 +28,6 @@ def slope():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(150, 4))
     return X, 1000 + 50 * (X @ [1, -2, 0.5, 0] + 0.3 * rng.normal(size=150))
-import numpy as np
-import pytest
-
-import foldwise as fw
 
 
 @pytest.fixture

@@ -114,7 +114,5 @@ def test_every_kind_of_head_scores_as_its_logits_do(assembled, blobs, units, end
 def test_two_inputs_are_each_sliced_by_row(family, names, blobs):
     case, columns = EngineCase(family, "framework"), [blobs[0][:, 3:4], blobs[0][:, 4:]]
     X = dict(zip(names, columns, strict=True)) if names else columns
-    result = case.run_model(
-        case.parts.two_inputs(names), X, (columns[0] - columns[1])[:, 0], epochs=8
-    )
+    result = case.run_model(case.parts.two_inputs(names), X, (columns[0] - columns[1])[:, 0], epochs=8)
     assert result.summary.estimate["r2"] > 0.999

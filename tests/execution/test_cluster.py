@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
 from execution.builders import keras_model, torch_model
-from execution.library_spy import Spy, changed_settings, current_settings, seen_by_fits
 from execution.failures import Fickle, Traveller, interrupt_once_curves_appear, noted, wait_until
+from execution.library_spy import Spy, changed_settings, current_settings, seen_by_fits
 from sklearn.naive_bayes import GaussianNB
 from typer.testing import CliRunner
 

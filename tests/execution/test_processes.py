@@ -6,7 +6,14 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from execution.failures import PATIENCE_SECONDS, Fickle, Traveller, interrupt_once_curves_appear, noted, script
+from execution.failures import (
+    PATIENCE_SECONDS,
+    Fickle,
+    Traveller,
+    interrupt_once_curves_appear,
+    noted,
+    script,
+)
 from sklearn.naive_bayes import GaussianNB
 
 import foldwise as fw

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 from stats.examples import KINDS, in_order, simulated
 
-from foldwise.metrics import sums
+from foldwise.metrics import ranking, sums
 from foldwise.metrics.builtin import BUILT_IN
 from foldwise.stats import estimate
 
@@ -31,7 +31,7 @@ def reference(name, oof, part):
     confidence, k = oof.confidence[part], len(oof.labels)
     if name in ("log_loss", "brier"):
         function = sk.log_loss if name == "log_loss" else sk.brier_score_loss
-        if oof.task == "classification":
+        if oof.task.name == "classification":
             return function(y, confidence, labels=range(k), **weights)
         return np.mean([function(y[:, c], confidence[:, c], labels=[0, 1], **weights) for c in range(k)])
     function = getattr(sk, f"{name}_score")

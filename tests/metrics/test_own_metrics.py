@@ -58,8 +58,9 @@ def test_built_in_names_do_not_import_scikit_learn():
     script = """
 import sys, numpy as np
 from foldwise.data.target import Target
-from foldwise.stats import choose_metrics
-target = Target("classification", np.arange(2), np.arange(2), "y")
+from foldwise.metrics.resolution import choose_metrics
+from foldwise.data.task import CLASSIFICATION
+target = Target(CLASSIFICATION, np.arange(2), np.arange(2), "y")
 choose_metrics(["f1", "neg_log_loss"], target, weights=None, has_confidence=True, is_probability=True)
 sys.exit("sklearn" in sys.modules)
 """

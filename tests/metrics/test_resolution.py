@@ -12,6 +12,7 @@ from sklearn import metrics as sk
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from stats.examples import chosen, in_order, simulated
 
+from foldwise.data.task import TASKS
 from foldwise.errors import InputError
 from foldwise.metrics.builtin import BUILT_IN
 from foldwise.metrics.custom import Calls, metric
@@ -45,7 +46,7 @@ def wrapped(function):
 
 def test_defaults_suit_the_task_and_the_model():
     def names(task, has_confidence=True, is_probability=True):
-        found = default_metrics(task, has_confidence=has_confidence, is_probability=is_probability)
+        found = default_metrics(TASKS[task], has_confidence=has_confidence, is_probability=is_probability)
         return [each.name for each in found]
 
     assert names("classification") == ["accuracy", "balanced_accuracy", "f1", "roc_auc", "log_loss"]
@@ -191,7 +192,7 @@ def test_functions_follow_the_runs_order_of_classes_unless_told_otherwise():
 def replaying(oof):
     """An estimator that gives these predictions."""
 
-    class Replay(RegressorMixin if oof.task == "regression" else ClassifierMixin, BaseEstimator):
+    class Replay(RegressorMixin if oof.task.name == "regression" else ClassifierMixin, BaseEstimator):
         classes_ = np.arange(len(oof.labels))
 
         def predict(self, X):
@@ -210,7 +211,7 @@ def test_every_scorer_name_gives_scikit_learns_value(oof):
     tried = 0
     for name in sk.get_scorer_names():
         is_for_amounts = sk.get_scorer(name)._score_func.__module__.endswith("_regression")
-        if name in BUILT_IN or is_for_amounts != (oof.task == "regression"):
+        if name in BUILT_IN or is_for_amounts != (oof.task.name == "regression"):
             continue
         if oof.is_binary and name.endswith(("_micro", "_weighted", "_score")):
             continue

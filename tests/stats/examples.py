@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from foldwise.data.target import Target
+from foldwise.data.task import TASKS
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.metrics.resolution import choose_metrics
 
@@ -36,7 +37,7 @@ def simulated(kind, n=60, folds=3, repeats=1, seed=0, skill=1.5, ties=False, wei
         confidence, predicted = None, truth[rows] + noise / skill
     sizes = np.tile([len(part) for part in np.array_split(range(n), folds)], repeats)
     return OutOfFold(
-        task=task,
+        task=TASKS[task],
         truth=truth,
         labels=np.array(list("abcd"[:k])),
         rows=rows,
@@ -62,7 +63,7 @@ def in_order(truth, predicted, folds, confidence=None, **fields):
     """Consecutive equal folds over the given classes (1-D) or targets (2-D)."""
     truth, n = np.asarray(truth), len(truth)
     return OutOfFold(
-        task="classification" if truth.ndim == 1 else "regression",
+        task=TASKS["classification" if truth.ndim == 1 else "regression"],
         truth=truth,
         labels=np.arange(max(truth.max() + 1, 2) if truth.ndim == 1 else truth.shape[1]),
         rows=np.arange(n),

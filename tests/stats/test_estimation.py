@@ -38,7 +38,7 @@ def width(found):
 @pytest.mark.parametrize("kind", KINDS)
 def test_intervals_are_in_range_and_have_width(kind, shape):
     oof = simulated(kind, **SHAPES[shape])
-    for metric in (each for each in BUILT_IN.values() if oof.task in each.tasks):
+    for metric in (each for each in BUILT_IN.values() if oof.task.name in each.tasks):
         found, (lowest, highest) = estimate(metric, oof), metric.range_for(oof)
         assert lowest <= found.low <= found.estimate <= found.high <= highest, metric.name
         assert 1e-6 < width(found) < np.inf, metric.name
@@ -243,7 +243,7 @@ def test_a_class_of_one_row_gives_no_nan(kind):
     oof = simulated(kind)
     last = len(oof.labels) - 1
     oof = replace(oof, truth=np.r_[last, oof.truth[1:] % last])
-    for metric in (each for each in BUILT_IN.values() if oof.task in each.tasks):
+    for metric in (each for each in BUILT_IN.values() if oof.task.name in each.tasks):
         found = estimate(metric, oof)
         assert np.isfinite([found.estimate, found.low, found.high, found.baseline]).all(), metric.name
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sklearn
-from storage.make_format_1 import table
 from execution.failures import contents, fit_files, script
 from scipy import sparse
 from sklearn.naive_bayes import GaussianNB
+from storage.make_format_1 import table
 
 import foldwise as fw
 from foldwise.engines.hashing import fingerprint
@@ -92,7 +92,7 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 fitted = StandardScaler().fit(np.eye(5) * «1|2»)
 model = SGDClassifier(random_state=np.random.RandomState(«0|1»), class_weight={0: «1|2»})
-call = dict(model=model, preprocess=FunctionTransformer(lambda X: fitted.transform(X)))
+call = dict(model=model, preprocess=FunctionTransformer(lambda X: fitted.transform(X)), pretrained=True)
 """
 SCRIPTS = {"torch": TORCH, "keras": KERAS, "compiled": KERAS_COMPILED, "builder": BUILDER, "sklearn": SKLEARN}
 

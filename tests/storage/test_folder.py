@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from execution.builders import keras_model, torch_model
+from execution.failures import contents
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from execution.builders import keras_model, torch_model
-from storage.make_format_1 import table
-from execution.failures import contents
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
+from storage.make_format_1 import table
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import foldwise as fw
@@ -38,7 +38,7 @@ def no_unpickling(monkeypatch):
     def refuse(*_, **__):
         raise AssertionError("Something was unpickled.")
 
-    return lambda: monkeypatch.setattr("foldwise.storage.codec.pickle", type("", (), {"loads": refuse}))
+    return lambda: monkeypatch.setattr("foldwise.storage.codec.unpickle", refuse)
 
 
 def assert_same(loaded, result):
@@ -50,7 +50,7 @@ def assert_same(loaded, result):
 
 def test_a_folder_holds_the_tables_curves_and_report(tmp_path, blobs):
     result = fw.cross_validate(fw.MLP(), *blobs, **SMALL, refit=True, out=tmp_path)
-    assert json.loads((tmp_path / "foldwise.json").read_text())["format"] == 1
+    assert json.loads((tmp_path / "foldwise.json").read_text())["format"] == 2
     assert "</html>" in (tmp_path / "report.html").read_text()
     stored = pd.read_csv(tmp_path / "predictions.csv")
     pd.testing.assert_frame_equal(stored, result.predictions)
@@ -196,8 +196,8 @@ def test_what_is_not_a_readable_run_is_named(tmp_path):
         fw.load(tmp_path / "nowhere")
     with pytest.raises(fw.InputError, match="not a run"):
         fw.load(tmp_path)
-    (tmp_path / "foldwise.json").write_text('{"format": 2, "kind": "run", "identity": {}}')
-    with pytest.raises(fw.InputError, match=r"format 2.*Upgrade"):
+    (tmp_path / "foldwise.json").write_text('{"format": 3, "kind": "run", "identity": {}}')
+    with pytest.raises(fw.InputError, match=r"format 3.*Upgrade"):
         fw.load(tmp_path)
 
 

@@ -92,7 +92,7 @@ def understand(model: Any, given: RawData, options: Options) -> tuple[Dataset, M
     predicts = _framework(source.example).predicts(source.example)
     if doubt and not predicts:
         raise doubt
-    if options.task is None and predicts and (predicts == "values") != (dataset.target.task == "regression"):
+    if options.task is None and predicts and (predicts == "values") == dataset.target.task.is_discrete:
         dataset = dataset_for(predicts)
         source = source_for(model, dataset, options)
     return dataset, source
@@ -109,7 +109,7 @@ def _implied_by(options: Options) -> Predicts:
 
 def _could_be_classes(target: Target) -> bool:
     values = target.values
-    return target.task == "regression" and values.shape[1] == 1 and not (values % 1).any()
+    return not target.task.is_discrete and values.shape[1] == 1 and not (values % 1).any()
 
 
 def source_for(model: Any, dataset: Dataset, options: Options) -> ModelSource:

@@ -66,7 +66,7 @@ def _data(experiment: Experiment) -> dict[str, Any]:
         "rows": len(plan.target.values),
         "features": [_known_features[preparation]],
         "columns": reader.columns,
-        "task": plan.target.task,
+        "task": plan.target.task.name,
         "targets": [_fields(plan.target, "task", "name", "positive"), experiment.metadata.positions],
         "groups": plan.groups,
         "time": plan.time,

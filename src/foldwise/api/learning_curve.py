@@ -16,7 +16,7 @@ from foldwise.reporting.diagnosis import curve_answer, curve_method, curve_panel
 from foldwise.results.diagnosis import NOT_TAKEN, Diagnosis, train_all
 from foldwise.results.tables import summary_table
 from foldwise.splits import Plan
-from foldwise.splits.stratified import hold_out, strata_of
+from foldwise.splits.stratified import hold_out
 from foldwise.splits.temporal import period_starts
 from foldwise.stats import difference, estimate
 
@@ -100,4 +100,4 @@ def _subset(plan: Plan, rows: np.ndarray, share: float, rng: np.random.Generator
         )
     if plan.time is not None:
         return rows[units >= period_starts(units, np.array([1 - share]))[0]]
-    return rows[hold_out(strata_of(plan.target, rows), clusters, share, rng)]
+    return rows[hold_out(plan.target.strata(rows), clusters, share, rng)]

@@ -10,7 +10,8 @@ from foldwise.checks import Finding
 from foldwise.engines.protocol import Prediction
 from foldwise.errors import FitError, InputError
 from foldwise.execution.run import Run
-from foldwise.metrics.definition import Metric, mean_of_defined
+from foldwise.metrics.arrays import mean_of_defined
+from foldwise.metrics.definition import Metric
 from foldwise.reporting.search import named
 from foldwise.results.search import Selection
 from foldwise.splits.plan import Plan, Split

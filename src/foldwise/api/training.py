@@ -183,4 +183,4 @@ def _begun(experiment: Experiment, out: Out, locks: contextlib.ExitStack | None)
 def _curves(experiment: Experiment, folder: Path) -> "Curves":
     from foldwise.reporting.tensorboard import Curves
 
-    return Curves(folder / "tensorboard", with_accuracy=experiment.dataset.target.task != "regression")
+    return Curves(folder / "tensorboard", with_accuracy=experiment.dataset.target.task.is_discrete)

@@ -114,7 +114,7 @@ def _is_sorted(values: np.ndarray) -> bool:
 
 def _follows_on(dataset: Dataset, rows: np.ndarray) -> bool:
     """Files are often sorted by class or by target, which says nothing about time."""
-    if dataset.target.task != "regression" or any(map(_is_sorted, target_series(dataset.target))):
+    if dataset.target.task.is_discrete or any(map(_is_sorted, target_series(dataset.target))):
         return False
     return _likeness_of_pairs(dataset, rows[:-1], rows[1:]) > ALIKE_IN_FILE
 

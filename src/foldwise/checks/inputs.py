@@ -103,12 +103,12 @@ def _separates(plan: Plan, copies: np.ndarray) -> bool:
 
 def _rare_classes(dataset: Dataset) -> Iterator[Finding]:
     target = dataset.target
-    if target.task == "regression":
+    if not target.task.is_discrete:
         return
     counts = (
-        target.values.sum(axis=0)
-        if target.task == "multilabel"
-        else np.bincount(target.values, minlength=target.n_outputs)
+        np.bincount(target.values, minlength=target.n_outputs)
+        if target.task.is_exclusive
+        else target.values.sum(axis=0)
     )
     rare = [index for index in np.argsort(counts, kind="stable") if counts[index] < RARE_BELOW]
     if rare:

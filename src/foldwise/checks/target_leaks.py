@@ -24,9 +24,9 @@ def possible_leaks(dataset: Dataset) -> Iterator[Finding]:
     alone, together = [], []
     for y in target_series(target):
         alone += [sources[index] for index in _decisive_columns(dataset.matrix, y, rows)]
-        if target.task == "regression":
+        if not target.task.is_discrete:
             together += [sources[index] for index in _terms_of_sum(numbers, y[rows])]
-    if target.task == "classification" and target.n_outputs > 2:
+    if target.task.is_exclusive and target.n_outputs > 2:
         classes = target.values[rows]
         if marks := [sources[index] for index in _class_marks(numbers, classes)]:
             evidence = f"{column_names(marks)} each mark one class, and together spell out the target."

@@ -37,8 +37,7 @@ def predict(
     from foldwise.data.reader import read_file
     from foldwise.reporting.csv import write_csv
     from foldwise.reporting.terminal import paragraph
-    from foldwise.reporting.text import printable
-    from foldwise.reporting.text import with_any_text
+    from foldwise.reporting.text import printable, with_any_text
 
     if out is not None and out.exists() and data.exists() and out.samefile(data):
         raise InputError(f"--out would overwrite the data, {data}. Name another file.")

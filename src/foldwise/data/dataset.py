@@ -98,7 +98,8 @@ def make_dataset(
     if (found := len(next(iter(raw.targets.values())))) != rows:
         raise InputError(f"X has {rows:,} rows but y has {found:,}. Give one target for each row.")
     raw = without_placeholders(raw, keep := _as_names(keep))
-    keep = [name for name in keep if name not in raw.targets]
+    columns_given = getattr(raw.features, "columns", ())
+    keep = [name for name in keep if name in columns_given or str(name) not in raw.targets]
     positions, target = read_target(raw, task, predicts, positive)
     features, notes = raw.features, raw.notes
     if len(positions) < rows:

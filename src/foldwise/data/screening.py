@@ -149,7 +149,7 @@ def _screen_serial(column: pd.Series, target: Target) -> Unusable | None:
         len(values) > LONGEST_SWEEP or any(0 <= low - start <= 1 + removed for start in starts)
     )
     ordered = target.values[known][np.argsort(values)].reshape(len(values), -1).T
-    is_quantity = target.task == "regression"
+    is_quantity = not target.task.is_discrete
     # Rows that were sorted by their target and then numbered follow it exactly. Measurements have noise.
     if any(_is_sorted(y) if is_quantity else _is_in_blocks(y) for y in ordered):
         return counter if is_like_counter else _unclear(counter, "exactly")
@@ -187,7 +187,7 @@ def find_target_copies(schema: Schema, matrix: np.ndarray, target: Target) -> li
     if len(matrix) < FEWEST_ROWS:
         return []
     found = {}
-    find = _equal_columns if target.task == "regression" else _renamed_columns
+    find = _equal_columns if not target.task.is_discrete else _renamed_columns
     for values in target.values.reshape(len(matrix), -1).T:
         for index in find(schema, matrix, values) if (values != values[0]).any() else ():
             name = schema.sources[index]
@@ -198,7 +198,7 @@ def find_target_copies(schema: Schema, matrix: np.ndarray, target: Target) -> li
 
 def judge_target_copies(copies: list[Unusable], table: pd.DataFrame, target: Target) -> list[Unusable] | None:
     """None if the task is to reconstruct the features, as an autoencoder's is. Otherwise the copies."""
-    if target.task == "classification" or target.n_outputs < 2:
+    if target.task.is_exclusive or target.n_outputs < 2:
         return copies
     if _mirrors(table, target.values):
         return None
@@ -232,7 +232,7 @@ def suspect_columns(matrix: Any, target: Target) -> np.ndarray:
     """Those of a sparse matrix that have their zeros where a row counter or a copy of the target would."""
     marks = np.random.default_rng(0).integers(1 << 40, size=matrix.shape[0])
     filled = (matrix != 0).astype(np.int64)
-    if target.task == "classification":
+    if target.task.is_exclusive:
         zeros = np.zeros(target.n_outputs, np.int64)
         np.add.at(zeros, target.values, marks)
     else:

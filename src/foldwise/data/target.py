@@ -26,23 +26,27 @@ class Target:
     def n_outputs(self) -> int:
         return len(self.labels)
 
+    @property
+    def is_binary(self) -> bool:
+        return self.task.is_exclusive and self.n_outputs == 2
+
     def decode(self, values: np.ndarray) -> np.ndarray:
         """Coded targets or predictions in the user's own terms."""
-        if self.task == "classification":
-            return self.labels[values]
-        return values[:, 0] if self.n_outputs == 1 else values
+        return self.task.decode(values, self.labels)
+
+    def as_columns(self, values: np.ndarray) -> np.ndarray:
+        """Coded targets or predictions with a column for each output."""
+        return self.task.as_columns(values, self.n_outputs)
 
     def as_given(self, rows: np.ndarray) -> np.ndarray:
         """These rows' targets in the user's own labels and shape."""
         decoded = self.decode(self.values[rows])
         return decoded[:, None] if self.is_column else decoded
 
+    def strata(self, rows: np.ndarray) -> np.ndarray:
+        return self.task.strata(self.values[rows])
+
     def describe(self) -> str:
-        count = self.n_outputs
+        positive = f" (positive: {self.labels[self.positive]})" if self.is_binary else ""
         soft = "" if self.soft is None else ", trained on soft labels and scored by the likeliest"
-        if self.task == "classification":
-            positive = f" (positive: {self.labels[self.positive]})" if count == 2 else ""
-            return f"classification, {count} classes{positive}{soft}"
-        if self.task == "multilabel":
-            return f"multi-label classification, {count} labels{soft}"
-        return "regression" + (f", {count} targets" if count > 1 else "")
+        return self.task.describe(self.n_outputs) + positive + soft

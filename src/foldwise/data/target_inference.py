@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from foldwise.data.placeholders import find_unknown_mark
 from foldwise.data.raw import RawData
 from foldwise.data.tables import tidy
 from foldwise.data.target import Target
-from foldwise.data.task import Predicts, Task, UnclearTask
+from foldwise.data.task import CLASSIFICATION, MULTILABEL, REGRESSION, TASKS, Predicts, UnclearTask
 from foldwise.data.whole_numbers import FEW_VALUES, GRADES, is_quantity
 from foldwise.errors import InputError, require_choice
 
@@ -43,7 +43,7 @@ def read_target(
 ) -> tuple[np.ndarray, Target]:
     """The rows that have a target, and their target."""
     if task is not None:
-        require_choice("task", task, get_args(Task))
+        require_choice("task", task, TASKS)
     try:
         rows = _rows_with_targets(raw.targets)
         columns = {name: column[rows] for name, column in raw.targets.items()}
@@ -114,7 +114,7 @@ def _from_columns(columns: dict[Any, Any], task: str | None, predicts: Predicts)
     if (values == values[0]).all():
         raise InputError(f"The target {name} is the same in every row, so there is nothing to predict.")
     if task == "regression":
-        return Target("regression", values, names, name)
+        return Target(REGRESSION, values, names, name)
     wants_classes = task is not None or predicts == "classes"
     if len(names) > 1 and _are_shares(values):
         is_soft = _has_fractions(values)
@@ -129,7 +129,7 @@ def _from_columns(columns: dict[Any, Any], task: str | None, predicts: Predicts)
             )
         if task != "classification" and (wants_classes or not is_soft):
             soft = values if is_soft else None
-            return Target("multilabel", (values > 0.5).astype(np.int64), names, name, soft=soft)
+            return Target(MULTILABEL, (values > 0.5).astype(np.int64), names, name, soft=soft)
     others = values[(values != 0) & (values != 1)]
     if len(others) and others.min() == others.max() < 0 and len(names) > 1:
         raise (InputError if task else UnclearTask)(
@@ -142,7 +142,7 @@ def _from_columns(columns: dict[Any, Any], task: str | None, predicts: Predicts)
             f"The target {name} cannot be used for {task or 'classification'}. Give one column of classes, "
             "one-hot rows or soft labels, or two or more columns of 0 and 1 for several labels."
         )
-    return Target("regression", values, names, name)
+    return Target(REGRESSION, values, names, name)
 
 
 def _inferred(column: Any) -> np.ndarray:
@@ -215,7 +215,7 @@ def _classes(codes: np.ndarray, labels: np.ndarray, name: str) -> Target:
             f"The target {name} has {len(labels):,} different values in {len(codes):,} rows, too many to be "
             "classes. Choose another target or, for a quantity, set the task to regression."
         )
-    return Target("classification", codes.astype(np.int64), labels, name)
+    return Target(CLASSIFICATION, codes.astype(np.int64), labels, name)
 
 
 def _soft_classes(probabilities: np.ndarray, labels: np.ndarray, name: str) -> Target:
@@ -223,7 +223,7 @@ def _soft_classes(probabilities: np.ndarray, labels: np.ndarray, name: str) -> T
 
 
 def _positive_code(target: Target, positive: Any, is_ordered: bool) -> int:
-    if target.task != "classification" or target.n_outputs != 2:
+    if not target.is_binary:
         if positive is not None:
             raise InputError(f"positive applies to two classes, but the task is {target.describe()}.")
         return 1

@@ -49,7 +49,9 @@ class Task(ABC):
         """A code for each row, which splits keep in proportion."""
 
     @abstractmethod
-    def baseline(self, values: np.ndarray, weights: np.ndarray, n_outputs: int) -> tuple[np.ndarray, np.ndarray | None]:
+    def baseline(
+        self, values: np.ndarray, weights: np.ndarray, n_outputs: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """One answer for every row, and its (k,) probabilities if the task has any."""
 
     def as_columns(self, values: np.ndarray, n_outputs: int) -> np.ndarray:
@@ -76,7 +78,9 @@ class Classification(Task):
     def strata(self, values: np.ndarray) -> np.ndarray:
         return values
 
-    def baseline(self, values: np.ndarray, weights: np.ndarray, n_outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    def baseline(
+        self, values: np.ndarray, weights: np.ndarray, n_outputs: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         shares = np.bincount(values, weights, n_outputs) / weights.sum()
         return np.array(shares.argmax()), shares
 
@@ -104,7 +108,9 @@ class Multilabel(Task):
         rarest = np.where(values, values.sum(axis=0), len(values) + 1).argmin(axis=1)
         return np.where(values.any(axis=1), rarest + 1, 0)
 
-    def baseline(self, values: np.ndarray, weights: np.ndarray, n_outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    def baseline(
+        self, values: np.ndarray, weights: np.ndarray, n_outputs: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The commonest set of labels. Each label's majority could give a set that no row has."""
         packed = np.ascontiguousarray(np.packbits(values != 0, axis=1))
         sets = packed.view(f"V{packed.shape[1]}")[:, 0]

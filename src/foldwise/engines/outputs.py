@@ -15,9 +15,7 @@ OutputKind = Literal["logits", "independent_logits", "probabilities", "log_proba
 
 def check_width(width: int, target: Target) -> None:
     """Two classes may share one output."""
-    if width != target.n_outputs and not (
-        width == 1 and target.task == "classification" and target.n_outputs == 2
-    ):
+    if width != target.n_outputs and not (width == 1 and target.is_binary):
         raise InputError(
             f"The model has {width} outputs, but the task ({target.describe()}) needs {target.n_outputs}. "
             "Change its last layer, or pass a function that takes n_outputs and builds the model."
@@ -27,17 +25,17 @@ def check_width(width: int, target: Target) -> None:
 def interpret(outputs: np.ndarray, task: Task, output_kind: OutputKind) -> Prediction:
     # Column by column in memory, because NumPy is slow to reduce short rows.
     values = np.array(outputs.reshape(len(outputs), -1), np.float64, order="F")
-    if task == "regression":
+    if not task.is_discrete:
         return Prediction(values)
     if output_kind == "log_probabilities":
         values = np.exp(values)
-    elif output_kind == "logits" and task == "classification" and values.shape[1] > 1:
+    elif output_kind == "logits" and task.is_exclusive and values.shape[1] > 1:
         values -= values.max(axis=1, keepdims=True)
         np.exp(values, out=values)
     elif output_kind != "probabilities":
         values = np.exp(-np.logaddexp(0, -values))
-    if task == "multilabel":
-        return Prediction((values > 0.5).astype(np.int64), values)
+    if not task.is_exclusive:
+        return Prediction(task.decide(values), values)
     if values.shape[1] == 1:
         values = np.hstack([1 - values, values])
     np.maximum(values, 1e-300, out=values)
@@ -49,15 +47,13 @@ def loss_targets(target: Target, width: int, as_codes: bool) -> np.ndarray:
     """The targets as a loss reads them: a column of class codes, or a value for each output."""
     if target.soft is not None and not as_codes:
         return np.ascontiguousarray(target.soft[:, -width:], np.float32)
-    if target.task == "classification" and width > 1 and not as_codes:
+    if target.task.is_exclusive and width > 1 and not as_codes:
         return (target.values[:, None] == np.arange(width)).astype(np.float32)
     return np.ascontiguousarray(target.values.reshape(len(target.values), -1), np.float32)
 
 
 def squared_errors(prediction: Prediction, target: Target, rows: np.ndarray) -> np.ndarray:
     """For each row, of the values or, for classes and labels, of the probabilities."""
-    truth = target.values[rows]
-    if target.task == "classification":
-        truth = truth[:, None] == np.arange(target.n_outputs)
+    truth = target.as_columns(target.values[rows])
     guess = prediction.predicted if prediction.confidence is None else prediction.confidence
     return ((guess - truth) ** 2).sum(axis=1)

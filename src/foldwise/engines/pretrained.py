@@ -67,7 +67,7 @@ def refuse_if_trained(
     if not np.isfinite(outputs).all() or (match := _best_match(outputs, target, rows)) is None:
         return
     for _ in range(3):  # Rounded probabilities lose their logits, which a smaller last layer brings back.
-        if target.task == "regression" or np.ptp(outputs, axis=1).max() < -math.log(SATURATED):
+        if not target.task.is_discrete or np.ptp(outputs, axis=1).max() < -math.log(SATURATED):
             break
         head = head / 8
         outputs = raw_outputs(predict(rows, {last: head}), target)
@@ -99,17 +99,17 @@ def raw_outputs(prediction: Prediction, target: Target) -> np.ndarray:
     """Values or logits, which are linear in the last layer's weights."""
     scores = prediction.predicted if prediction.confidence is None else prediction.confidence
     scores = np.asarray(scores, np.float64).reshape(len(scores), -1)
-    if target.task == "regression" or scores.min() < 0 or scores.max() > 1:
+    if not target.task.is_discrete or scores.min() < 0 or scores.max() > 1:
         return scores
     logs = np.log(np.maximum(scores, SATURATED**2))
-    if target.task == "multilabel" or scores.shape[1] == 1:
+    if not target.task.is_exclusive or scores.shape[1] == 1:
         return logs - np.log(np.maximum(1 - scores, SATURATED**2))
     return logs - logs.mean(axis=1, keepdims=True)
 
 
 def _best_match(outputs: np.ndarray, target: Target, rows: np.ndarray) -> _Match | None:
     """The one that the outputs follow most clearly, unless shuffled rows would do as well."""
-    columns = outputs.shape[1] - (target.task == "classification")
+    columns = outputs.shape[1] - (target.task.is_exclusive)
 
     def evidence(match: _Match) -> float:
         correlation = _correlation(outputs[match.stretch], match.targets)
@@ -130,10 +130,10 @@ def _best_match(outputs: np.ndarray, target: Target, rows: np.ndarray) -> _Match
 def _forms(outputs: np.ndarray, target: Target, rows: np.ndarray) -> Iterator[_Match]:
     """The targets as they are, and as they would be under other class codes or on another scale."""
     values, everything = target.values[rows], slice(None)
-    if target.task != "classification":
+    if not target.task.is_exclusive:
         values = values.reshape(len(rows), -1)
-        yield _Match(everything, _standardised(values), 0, target.task == "regression")
-        if target.task == "regression":
+        yield _Match(everything, _standardised(values), 0, not target.task.is_discrete)
+        if not target.task.is_discrete:
             ranks = np.column_stack([np.searchsorted(np.sort(column), column) for column in values.T])
             yield _Match(everything, _standardised(ranks), math.log(2), True)
         return

@@ -26,4 +26,9 @@ class ModelSource:
 
 def build(builder: Callable[..., Any], input_shape: Any, target: Target, seed: int) -> Any:
     with seeded(seed):
-        return call_with(builder, input_shape=input_shape, n_outputs=target.n_outputs, task=target.task)
+        return call_with(builder, **builder_arguments(input_shape, target))
+
+
+def builder_arguments(input_shape: Any, target: Target) -> dict[str, Any]:
+    """What a function that builds a model is given, if it declares them."""
+    return {"input_shape": input_shape, "n_outputs": target.n_outputs, "task": target.task.name}

@@ -74,8 +74,9 @@ def check_trained_size(trainer: Trainer, model: FoldModel) -> None:
 def _refuse_excess(needs: dict[str, int], trainers: Sequence[Trainer]) -> None:
     if (total := sum(needs.values())) > machine_bytes():
         largest = max(needs, key=needs.__getitem__)
+        fits = sum(len(trainer.plan) for trainer in trainers)
         raise InputError(
-            f"These {sum(len(trainer.plan) for trainer in trainers):,} fits need at least {total / 1e9:,.1f} GB of "
+            f"These {fits:,} fits need at least {total / 1e9:,.1f} GB of "
             f"memory, {needs[largest] / 1e9:,.1f} GB of it for {largest}, but this machine has "
             f"{machine_bytes() / 1e9:,.1f} GB. {_REMEDIES[largest]}"
         )

@@ -141,8 +141,8 @@ class Processes:
                     self._idle.append(worker)
             watcher.stop_if_halted()
         raise FitError(
-            f"The worker process died twice in the fit for {trainer.plan.fit(left[0])} ({ending}). It may have "
-            "run out of memory, or the model crashed it. Lower n_jobs; n_jobs=1 trains in this process."
+            f"The worker process died twice in the fit for {trainer.plan.fit(left[0])} ({ending}). It may "
+            "have run out of memory, or the model crashed it. Lower n_jobs; n_jobs=1 trains in this process."
         )
 
     def close(self) -> None:

@@ -42,7 +42,7 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-class _HomeUnpickler(pickle.Unpickler):
+class HomeUnpickler(pickle.Unpickler):
     """cloudpickle would give a script's class the returning copies of its methods, with stale globals."""
 
     def find_class(self, module: str, name: str) -> Any:
@@ -56,7 +56,7 @@ class _HomeUnpickler(pickle.Unpickler):
 
 def loads(data: Any) -> Any:
     """Unpickle, and leave the classes that this process already has as they are."""
-    return _HomeUnpickler(io.BytesIO(data)).load()
+    return HomeUnpickler(io.BytesIO(data)).load()
 
 
 def pack(value: Any) -> list[np.ndarray]:

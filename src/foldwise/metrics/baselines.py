@@ -12,25 +12,10 @@ from foldwise.metrics.out_of_fold import OutOfFold
 
 def constant_predictions(oof: OutOfFold) -> OutOfFold:
     """The same tests, answered by the commonest class or label set with the shares, or by the mean."""
-    weights = oof.prediction_weights
-    if oof.task == "classification":
-        mean = np.bincount(oof.actual, weights, len(oof.labels)) / weights.sum()
-        predicted = np.full(len(weights), mean.argmax())
-    else:
-        mean = np.average(oof.actual, axis=0, weights=weights)
-        answer = mean if oof.task == "regression" else _commonest_row(oof.actual, weights)
-        predicted = np.broadcast_to(answer, oof.actual.shape)
-    confidence = None if oof.task == "regression" else np.broadcast_to(mean, (len(weights), len(mean)))
-    return replace(oof, predicted=predicted, confidence=confidence, is_probability=confidence is not None)
-
-
-def _commonest_row(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Taking each label's majority could give a set that no row has."""
-    packed = np.ascontiguousarray(np.packbits(labels != 0, axis=1))
-    _, first, which = np.unique(
-        packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True
-    )
-    return labels[first[np.bincount(which, weights).argmax()]]
+    answer, shares = oof.task.baseline(oof.actual, oof.prediction_weights, len(oof.labels))
+    confidence = None if shares is None else np.broadcast_to(shares, (len(oof.rows), len(shares)))
+    predicted = np.broadcast_to(answer, oof.actual.shape)
+    return replace(oof, predicted=predicted, confidence=confidence, is_probability=shares is not None)
 
 
 def error_of_median(oof: OutOfFold) -> float:

@@ -1,19 +1,18 @@
-"""The built-in metrics, and which of them each task reports by default."""
+"""The built-in metrics."""
 
 from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import Any
 
-from foldwise.data.task import Task
 from foldwise.metrics import baselines, confusion, losses, ranking, trials
 from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.metrics.sums import ScoreAndSlopes, Sums
 
-_CLASSES: tuple[Task, ...] = ("classification",)
-_CLASSES_OR_LABELS: tuple[Task, ...] = ("classification", "multilabel")
-_NUMBERS: tuple[Task, ...] = ("regression",)
+_CLASSES = ("classification",)
+_CLASSES_OR_LABELS = ("classification", "multilabel")
+_NUMBERS = ("regression",)
 
 _rate = partial(
     Metric,
@@ -98,9 +97,3 @@ _NEGATED = {
 }
 NAMED = BUILT_IN | {name: _negated(BUILT_IN[loss], name) for name, loss in _NEGATED.items()}
 """With the losses under scikit-learn's names and signs."""
-
-DEFAULTS: dict[Task, tuple[str, ...]] = {
-    "classification": ("accuracy", "balanced_accuracy", "f1", "roc_auc", "log_loss"),
-    "multilabel": ("accuracy", "f1", "roc_auc", "log_loss"),
-    "regression": ("r2", "mae", "rmse"),
-}

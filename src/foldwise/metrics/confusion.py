@@ -6,7 +6,7 @@ As in scikit-learn, 0/0 counts as 0, and a class that is neither present nor pre
 
 import numpy as np
 
-from foldwise.metrics.definition import divide
+from foldwise.metrics.arrays import divide
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.metrics.sums import ScoreAndSlopes, Sums, Term
 

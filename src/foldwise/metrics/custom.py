@@ -166,6 +166,5 @@ class Calls:
         return scores
 
     def _as_given(self, outcomes: np.ndarray) -> np.ndarray:
-        if self.oof.task == "classification":
-            return (self._order.argsort() if self.classes == "numbered" else self.oof.labels)[outcomes]
-        return outcomes[:, 0] if self.oof.task == "regression" and outcomes.shape[1] == 1 else outcomes
+        labels = self._order.argsort() if self.classes == "numbered" else self.oof.labels
+        return self.oof.task.decode(outcomes, labels)

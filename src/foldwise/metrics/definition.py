@@ -7,7 +7,6 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from foldwise.data.task import Task
 from foldwise.metrics.out_of_fold import OutOfFold
 
 
@@ -31,26 +30,6 @@ class Scorer(Protocol):
         """(B, S) the scores when draw b holds `counts[b, i]` copies of row i of the data."""
 
 
-def segment_ids(bounds: np.ndarray) -> np.ndarray:
-    """(P,) the segment that each prediction is in."""
-    return np.repeat(np.arange(len(bounds) - 1), bounds[1:] - bounds[:-1])
-
-
-def divide(top: np.ndarray | float, bottom: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
-    """top / bottom where bottom is positive."""
-    positive = bottom > 0
-    if positive.all():
-        return top / bottom
-    return np.where(positive, top / np.where(positive, bottom, 1), otherwise)
-
-
-def mean_of_defined(values: np.ndarray, weights: np.ndarray | float = 1.0) -> np.ndarray:
-    """The weighted mean along the last axis, without the NaNs."""
-    defined = ~np.isnan(values)
-    total = (np.where(defined, values, 0) * weights).sum(axis=-1)
-    return divide(total, (defined * weights).sum(axis=-1), np.nan)
-
-
 Needs = Literal["predictions", "confidence", "probabilities", "decision values"]
 Scale = Literal["proportion", "loss", "root_loss", "plain"]
 
@@ -65,7 +44,8 @@ class Metric:
     higher_is_better: bool
     pooling: Literal["fit", "repeat"]
     """Whether the estimate averages the scores of the fits, or those of each repeat's pooled predictions."""
-    tasks: tuple[Task, ...]
+    tasks: tuple[str, ...]
+    """The names of those that it suits."""
     needs: Needs = "predictions"
     scale: Scale = "plain"
     """The shape of the interval: that of a binomial share, a mean loss, the root of one, or symmetric."""

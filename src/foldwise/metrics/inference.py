@@ -53,7 +53,7 @@ def infer_metric(declared: Declaration, target: Target, weighted: bool, has_deci
         limits,
         higher,
         pooling=twin.pooling if twin else "repeat",
-        tasks=(target.task,),
+        tasks=(target.task.name,),
         needs=calls.needs,
         baseline=twin.baseline if twin else None,
     )
@@ -114,7 +114,7 @@ class _Trial:
         if len(ladder) < 2:
             return None
         steps = np.r_[np.diff(ladder), biased[~np.isnan(biased)] - ladder[0]]
-        noise = 1e-9 * max(np.abs(steps).max(), np.abs(ladder).max(), calls.oof.task != "regression")
+        noise = 1e-9 * max(np.abs(steps).max(), np.abs(ladder).max(), calls.oof.task.is_discrete)
         falls, rises = bool((steps < -noise).any()), bool((steps > noise).any())
         return None if falls == rises else falls
 
@@ -166,7 +166,7 @@ class _Trial:
         values = self.values(calls, probes)
         defined = [(value, probe) for value, probe in zip(values, probes, strict=True) if isfinite(value)]
         for known in NAMED.values() if len(defined) > 2 else ():
-            is_alike = task in known.tasks and (known.needs == "predictions") == (
+            is_alike = task.name in known.tasks and (known.needs == "predictions") == (
                 calls.needs == "predictions"
             )
             if is_alike and all(_same(value, known.scorer(p).scores(p.bounds)) for value, p in defined):
@@ -181,7 +181,7 @@ class _Trial:
     def _forms(self, calls: Calls) -> list[Calls]:
         """More than one only where the run's order of classes is not the sorted one, or labels may not do."""
         oof = calls.oof
-        if oof.task != "classification" or calls.positive_label:
+        if not oof.task.is_exclusive or calls.positive_label:
             return [calls]
         numbered, order = replace(calls, classes="numbered"), sorting_order(oof.labels)
         if oof.is_binary and not calls.every_column:
@@ -211,7 +211,7 @@ class _Trial:
 
 def _with_needs(calls: Calls, needs: Needs | None, probes: Probes) -> Calls:
     """Whether the function is written for predictions, for probabilities, or only ranks."""
-    if calls.oof.task == "regression":
+    if not calls.oof.task.is_discrete:
         if needs not in (None, "predictions"):
             raise InputError(f"The metric {calls.name!r} needs {needs}, so it does not suit regression.")
         return calls

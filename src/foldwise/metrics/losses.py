@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldwise.metrics.definition import divide
+from foldwise.metrics.arrays import divide
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.metrics.sums import ScoreAndSlopes, Sums, Term
 
@@ -89,6 +89,6 @@ def _errors(oof: OutOfFold) -> np.ndarray:
 
 def _probability_of_truth(oof: OutOfFold) -> np.ndarray:
     assert oof.confidence is not None
-    if oof.task == "multilabel":
+    if not oof.task.is_exclusive:
         return np.where(oof.actual, oof.confidence, 1 - oof.confidence)
     return oof.confidence[np.arange(len(oof.rows)), oof.actual]

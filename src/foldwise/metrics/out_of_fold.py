@@ -7,7 +7,7 @@ from math import isqrt
 import numpy as np
 
 from foldwise.data.task import Task
-from foldwise.metrics.definition import segment_ids
+from foldwise.metrics.arrays import segment_ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +47,11 @@ class OutOfFold:
 
     @property
     def is_binary(self) -> bool:
-        return self.task == "classification" and len(self.labels) == 2
+        return self.task.is_exclusive and len(self.labels) == 2
 
     @property
     def is_multiclass(self) -> bool:
-        return self.task == "classification" and len(self.labels) != 2
+        return self.task.is_exclusive and len(self.labels) != 2
 
     @property
     def rows_are_independent(self) -> bool:
@@ -87,10 +87,10 @@ class OutOfFold:
 
     def classes_in(self, bounds: np.ndarray) -> np.ndarray:
         """(S, c) whether each segment has rows that count of each class, or of each label's yes and no."""
-        if self.task == "regression":
+        if not self.task.is_discrete:
             return np.ones((len(bounds) - 1, 1), dtype=bool)
         counted = self.prediction_weights > 0
-        if self.task == "multilabel":
+        if not self.task.is_exclusive:
             answers = np.hstack([self.actual == 0, self.actual != 0]) & counted[:, None]
             return np.logical_or.reduceat(answers, bounds[:-1])
         found = np.zeros((len(bounds) - 1, len(self.labels)), dtype=bool)

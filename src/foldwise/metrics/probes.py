@@ -37,7 +37,7 @@ def make_probes(target: Target, weighted: bool, rows: int = 240) -> Probes:
         rows=np.arange(n),
         predicted=truth,
         confidence=None,
-        is_probability=target.task != "regression",
+        is_probability=target.task.is_discrete,
         bounds=np.array([0, n]),
         repeats=np.zeros(1, int),
         train_sizes=np.array([n]),
@@ -46,7 +46,7 @@ def make_probes(target: Target, weighted: bool, rows: int = 240) -> Probes:
     )
     shuffled = truth[np.r_[rng.permutation(n // 4), n // 4 + rng.permutation(n - n // 4)]]
     ladder = [truth, np.concatenate([shuffled[: n // 4], truth[n // 4 :]]), shuffled]
-    if target.task == "regression":
+    if not target.task.is_discrete:
         mean, spread = truth.mean(axis=0), truth.std(axis=0)
         far = rows * rng.uniform(1, 2)
         biased = [truth + spread, truth - spread, (truth + truth.min(axis=0)) / 2, 2 * truth - mean]
@@ -59,13 +59,12 @@ def make_probes(target: Target, weighted: bool, rows: int = 240) -> Probes:
 
         return Probes(*(list(map(predicting, kind)) for kind in (ladder, biased, fair, extremes)))
 
-    is_multilabel = target.task == "multilabel"
+    is_multilabel = not target.task.is_exclusive
 
     def guessing(skill: float, bias: float) -> OutOfFold:
         logits = skill * (_flags(truth, k) - 0.5) + bias * np.linspace(-0.3, 1, k) + rng.normal(size=(n, k))
         chances = expit(logits) if is_multilabel else softmax(logits, axis=1)
-        likeliest = (chances > 0.5).astype(np.int64) if is_multilabel else chances.argmax(axis=1)
-        return replace(perfect, predicted=likeliest, confidence=chances)
+        return replace(perfect, predicted=target.task.decide(chances), confidence=chances)
 
     def answering(predicted: np.ndarray, doubt: np.ndarray, share: float = 0.1) -> OutOfFold:
         confidence = (1 - share) * _flags(predicted, k) + share * doubt
@@ -104,9 +103,9 @@ def averaged(first: OutOfFold, second: OutOfFold) -> tuple[OutOfFold, OutOfFold]
 def _sample(target: Target, rows: int, rng: np.random.Generator) -> np.ndarray:
     """Every class, and in unequal shares, so that a mean over classes differs from one over rows."""
     k = target.n_outputs
-    if target.task == "classification":
+    if target.task.is_exclusive:
         return rng.permutation(np.r_[np.arange(k), (k * rng.random(rows) ** 2).astype(np.int64)])
-    if target.task == "multilabel":
+    if target.task.is_discrete:
         return (rng.random((rows, k)) < np.linspace(0.25, 0.5, k)).astype(np.int64)
     values = target.values
     ends = np.r_[values.argmin(axis=0), values.argmax(axis=0)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.metrics.definition import divide, mean_of_defined, segment_ids
+from foldwise.metrics.arrays import divide, mean_of_defined, segment_ids
 from foldwise.metrics.out_of_fold import OutOfFold
 
 
@@ -129,7 +129,7 @@ class Area:
                 np.arange(start, stop)[:, None],
                 Ranking(oof.confidence[:, start:stop].T, bounds),
             )
-            if oof.task == "multilabel":
+            if not oof.task.is_exclusive:
                 yield ranking, (oof.actual[ranking.order, classes] != 0).ravel()
             else:
                 yield ranking, (oof.actual.take(ranking.order) == classes).ravel()

@@ -10,7 +10,7 @@ import numpy as np
 from foldwise.data.target import Target
 from foldwise.data.task import Task
 from foldwise.errors import InputError
-from foldwise.metrics.builtin import BUILT_IN, DEFAULTS, NAMED
+from foldwise.metrics.builtin import BUILT_IN, NAMED
 from foldwise.metrics.custom import Calls, Declaration
 from foldwise.metrics.definition import Metric, Needs
 from foldwise.metrics.inference import infer_metric
@@ -38,7 +38,7 @@ _KNOWN_AS = {
 def default_metrics(task: Task, *, has_confidence: bool, is_probability: bool) -> tuple[Metric, ...]:
     """Those of the task's defaults that the model can give."""
     offered = _offered(has_confidence, is_probability)
-    return tuple(BUILT_IN[name] for name in DEFAULTS[task] if offered[BUILT_IN[name].needs])
+    return tuple(BUILT_IN[name] for name in task.default_metrics if offered[BUILT_IN[name].needs])
 
 
 def choose_metrics(
@@ -73,7 +73,7 @@ def choose_metrics(
             raise InputError(
                 f"Two metrics are named {each.name!r}. Drop one, or pass a dict that names them."
             )
-        if task not in each.tasks:
+        if task.name not in each.tasks:
             raise InputError(f"The metric {each.name!r} does not suit {task}. Choose from {_suitable(task)}.")
         if not offered[each.needs]:
             raise InputError(
@@ -123,7 +123,7 @@ def _declaration_of(metric: Metric, target: Target) -> Declaration:
 
 
 def _look_up(name: str, task: Task) -> Metric | Declaration:
-    if name in BUILT_IN or (name in NAMED and task in NAMED[name].tasks):
+    if name in BUILT_IN or (name in NAMED and task.name in NAMED[name].tasks):
         return NAMED[name]
     if (scorer := (scorers := scorers_by_name()).get(name)) is not None:
         return Declaration(scorer, name, higher_is_better=True)
@@ -137,4 +137,4 @@ def _look_up(name: str, task: Task) -> Metric | Declaration:
 
 
 def _suitable(task: Task) -> str:
-    return ", ".join(name for name, each in BUILT_IN.items() if task in each.tasks)
+    return ", ".join(name for name, each in BUILT_IN.items() if task.name in each.tasks)

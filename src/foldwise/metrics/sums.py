@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldwise.metrics.definition import segment_ids
+from foldwise.metrics.arrays import segment_ids
 from foldwise.metrics.out_of_fold import OutOfFold
 
 ScoreAndSlopes = tuple[np.ndarray, Sequence[np.ndarray]]

@@ -5,7 +5,7 @@ A macro average of k rates over n₁, ..., nₖ trials varies like one rate over
 
 import numpy as np
 
-from foldwise.metrics.definition import divide
+from foldwise.metrics.arrays import divide
 from foldwise.metrics.out_of_fold import OutOfFold
 
 

@@ -80,7 +80,7 @@ class BuiltIn:
         cautious: bool,
     ) -> ModelSpec:
         """One fit's network, with weights drawn from `rng`, and its training."""
-        if self.loss is not None and problem.task != "regression":
+        if self.loss is not None and problem.task.is_discrete:
             raise InputError(f"loss={self.loss!r} is for regression, but the task is {problem.task}.")
         if self.optimizer == "auto":
             choices = tuned_choices(problem, epochs, batch_size, isinstance(self, CNN), cautious)
@@ -98,13 +98,8 @@ class BuiltIn:
             schedule=self.schedule,
             patience=patience,
         )
-        losses: dict[str, Any] = {
-            "classification": "softmax",
-            "multilabel": "sigmoid",
-            "regression": self.loss or "squared",
-        }
         training = Training(
-            Loss(losses[problem.task]),
+            Loss(self.loss or problem.task.default_loss),
             _override(
                 choices.optimizer,
                 learning_rate=self.learning_rate,

@@ -82,9 +82,9 @@ def tuned_choices(
         adam = Optimizer("adam", 0.003, momentum=0.9)
         return Choices(adam, epochs, batch_size, schedule="warm_cosine", dropout=0.4, weight_decay=0.1)
     rate, dropout, penalty = (0.005, 0.1, 2.5) if cautious else (0.01, 0.02, 0.075)
-    is_regression = problem.task == "regression"
+    is_regression = not problem.task.is_discrete
     # A loss that is a mean over outputs gives each a smaller share, and the penalty must follow.
-    outputs = 1 if problem.task == "classification" else problem.n_outputs
+    outputs = 1 if problem.task.is_exclusive else problem.n_outputs
     return Choices(
         Optimizer("adam", rate, momentum=0.9),
         epochs,

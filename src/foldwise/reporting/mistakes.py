@@ -42,13 +42,13 @@ def worst_rows(oof: OutOfFold) -> WrongRows:
 
 def _wrongness(oof: OutOfFold) -> np.ndarray:
     """(predictions, labels or targets or 1): zero where right, and more the surer or larger the error."""
-    if oof.task == "regression":
+    if not oof.task.is_discrete:
         spread = oof.truth.std(axis=0)
         return np.abs(oof.predicted - oof.actual) / np.where(spread > 0, spread, 1)
     is_wrong = (oof.predicted != oof.actual).reshape(len(oof.rows), -1)
     if oof.confidence is None:
         return is_wrong.astype(float)
-    if oof.task == "multilabel":
+    if not oof.task.is_exclusive:
         margin = np.abs(oof.confidence - (0.5 if oof.is_probability else 0))
     else:
         chosen, true = (

@@ -1,26 +1,12 @@
 """Names, numbers and long lists, cut down to what a reader can take in."""
 
-import math
-
-import numpy as np
-
 import functools
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
-
-from foldwise.engines.protocol import HISTORY
-from foldwise.execution.run import Run
-from foldwise.stats import Estimate
-from foldwise.results.tables import labelled_columns
-from foldwise.results.tables import _fit_columns
-from foldwise.results.tables import scores_table
-from foldwise.results.tables import predictions_table
-from foldwise.results.tables import summary_table
-from foldwise.results.tables import history_table
-
 
 MOST_DECIMALS = 8
 

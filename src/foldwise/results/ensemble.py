@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.preprocessing.inputs import SharedRows
-from foldwise.engines.protocol import Prediction
 from foldwise.execution.run import Run
 from foldwise.execution.trainer import FoldModel
 from foldwise.results.tables import labelled_columns
@@ -35,19 +34,11 @@ def decide(run: Run, consensus: Consensus) -> np.ndarray:
     task = run.metadata.plan.target.task
     tested = (outcome.prediction for outcome in run.outcomes if has_probabilities(run))
     has_own_rule = any(
-        each.confidence is not None and (each.predicted != _likeliest(task, each.confidence)).any()
+        each.confidence is not None and (each.predicted != task.decide(each.confidence)).any()
         for each in tested
     )
     # The small share of the mean breaks tied votes.
-    return _likeliest(
-        task, consensus.votes + 1e-9 * (consensus.mean - 0.5) if has_own_rule else consensus.mean
-    )
-
-
-def _likeliest(task: str, mean: np.ndarray) -> np.ndarray:
-    if task == "classification":
-        return mean.argmax(axis=1)
-    return (mean > 0.5).astype(np.int64) if task == "multilabel" else mean
+    return task.decide(consensus.votes + 1e-9 * (consensus.mean - 0.5) if has_own_rule else consensus.mean)
 
 
 def prediction_table(run: Run, source: SharedRows) -> pd.DataFrame:
@@ -56,7 +47,7 @@ def prediction_table(run: Run, source: SharedRows) -> pd.DataFrame:
     mean, decided = consensus.mean, decide(run, consensus)
 
     def named(prefix: str, values: np.ndarray) -> dict[str, np.ndarray]:
-        if target.task == "classification":
+        if target.task.is_exclusive:
             return {prefix: values[np.arange(len(values)), decided]}
         return (
             {prefix: values[:, 0]}
@@ -64,26 +55,23 @@ def prediction_table(run: Run, source: SharedRows) -> pd.DataFrame:
             else labelled_columns(prefix, target.labels, values)
         )
 
-    if target.task == "classification":
+    if target.task.is_exclusive:
         columns = {"prediction": target.decode(decided)}
     else:
         columns = named("prediction", decided)
     if has_probabilities(run):
         columns |= labelled_columns("proba", target.labels, mean)
-    if has_probabilities(run) or target.task == "regression":
+    if has_probabilities(run) or not target.task.is_discrete:
         columns |= named("spread", folds.spread)
-    if target.task == "classification":
+    if target.task.is_exclusive:
         columns |= named("agreement", folds.votes)
-    elif target.task == "multilabel":
+    elif target.task.is_discrete:
         columns |= named("agreement", np.where(decided, folds.votes, 1 - folds.votes))
     return pd.DataFrame(columns)
 
 
 def has_probabilities(run: Run) -> bool:
-    return (
-        run.metadata.model_info.confidence == "probabilities"
-        and run.metadata.plan.target.task != "regression"
-    )
+    return run.metadata.model_info.confidence == "probabilities" and run.metadata.plan.target.task.is_discrete
 
 
 def _fold_models(run: Run) -> list[FoldModel]:
@@ -95,7 +83,7 @@ def _consult(run: Run, models: Sequence[FoldModel], source: SharedRows) -> Conse
     mean = squares = votes = np.zeros(())
     for seen, model in enumerate(models, start=1):
         prediction = model.predict(source)
-        vote = _vote(run, prediction)
+        vote = run.metadata.plan.target.as_columns(prediction.predicted)
         value = (
             prediction.confidence if has_probabilities(run) and prediction.confidence is not None else vote
         )
@@ -103,10 +91,3 @@ def _consult(run: Run, models: Sequence[FoldModel], source: SharedRows) -> Conse
         mean = mean + step / seen
         squares, votes = squares + step * (value - mean), votes + vote
     return Consensus(mean, np.sqrt(squares / (len(models) - 1 or np.nan)), votes / len(models))
-
-
-def _vote(run: Run, prediction: Prediction) -> np.ndarray:
-    target = run.metadata.plan.target
-    if target.task == "classification":
-        return prediction.predicted[:, None] == np.arange(target.n_outputs)
-    return prediction.predicted

@@ -110,7 +110,7 @@ def paired(entries: Mapping[str, Entry]) -> dict[str, Entry]:
 def _with_classes_of(target: Target, entry: Entry) -> Entry:
     """The entrant with its classes named and ordered as the target's, and with the same one positive."""
     oof, notes = entry.out_of_fold, entry.notes
-    if {oof.task, target.task} != {"classification"} or len(oof.labels) != len(target.labels):
+    if oof.task != target.task or not oof.task.is_exclusive or len(oof.labels) != len(target.labels):
         return entry
     code_of = {label: code for code, label in enumerate(target.labels.tolist())}
     codes = np.arange(len(code_of))

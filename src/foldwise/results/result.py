@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from foldwise.api.experiment import Experiment
 from foldwise.checks import Finding, check_outcomes
 from foldwise.data.preprocessing.inputs import SharedRows
 from foldwise.data.reader import read_file, row_names
@@ -49,7 +48,7 @@ class Result:
         self._model: ModelSource | None = None
 
     @classmethod
-    def of(cls, run: Run, experiment: Experiment, workers: int = 1) -> "Result":
+    def of(cls, run: Run, experiment: Any, workers: int = 1) -> "Result":
         """Score a run and check how it went."""
         metrics = experiment.metrics
         estimates = _estimates(metrics, run.out_of_fold, workers)
@@ -67,7 +66,7 @@ class Result:
 
     @property
     def task(self) -> str:
-        return self.run.metadata.plan.target.task
+        return self.run.metadata.plan.target.task.name
 
     @property
     def labels(self) -> np.ndarray:

@@ -1,21 +1,14 @@
 """A run as data frames."""
-from foldwise.reporting.text import with_any_text
-from foldwise.reporting.text import _Arguments
-from foldwise.reporting.text import _Made
 
-import functools
-from collections.abc import Callable, Mapping
-from typing import ParamSpec, TypeVar
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from foldwise.engines.protocol import HISTORY
 from foldwise.execution.run import Run
+from foldwise.reporting.text import with_any_text
 from foldwise.stats import Estimate
-
-
-
 
 
 @with_any_text
@@ -36,7 +29,7 @@ def history_table(run: Run) -> pd.DataFrame:
     lengths = [len(outcome.history) for outcome in run.outcomes]
     figures = dict(zip(HISTORY, np.concatenate([outcome.history for outcome in run.outcomes]).T, strict=True))
     names = ["loss", "val_loss", *(["stop_loss"] if not np.isnan(figures["stop_loss"]).all() else [])]
-    if run.metadata.plan.target.task != "regression":
+    if run.metadata.plan.target.task.is_discrete:
         names += [name.replace("loss", "accuracy") for name in names]
     epochs = np.concatenate([np.arange(1, length + 1) for length in lengths])
     return pd.DataFrame(

@@ -30,7 +30,7 @@ def from_splitter(splitter: Any, dataset: Dataset, seed: int) -> list[Split]:
     groups = None if dataset.group_names is None else dataset.group_names[dataset.groups]
     y = (
         dataset.target.values
-        if dataset.target.task != "regression"
+        if dataset.target.task.is_discrete
         else dataset.target.decode(dataset.target.values)
     )
     try:

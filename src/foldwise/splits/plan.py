@@ -9,7 +9,7 @@ import numpy as np
 
 from foldwise.data.target import Target
 from foldwise.errors import InputError
-from foldwise.splits.stratified import assign_folds, hold_out, strata_of
+from foldwise.splits.stratified import assign_folds, hold_out
 from foldwise.splits.temporal import past_of, period_starts
 
 NO_ROWS = np.empty(0, np.int64)
@@ -95,7 +95,7 @@ class Plan:
             return []
         if len(rows if clusters is None else np.unique(clusters)) < INNER_FOLDS:
             return []
-        folds = assign_folds(strata_of(self.target, rows), clusters, INNER_FOLDS, np.random.default_rng(seed))
+        folds = assign_folds(self.target.strata(rows), clusters, INNER_FOLDS, np.random.default_rng(seed))
         return [(rows[folds != fold], rows[folds == fold]) for fold in range(INNER_FOLDS)]
 
     def _split_again(self, rows: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +106,7 @@ class Plan:
             held = time >= period_starts(time, np.array([1 - share]))[0]
             kept = past_of(held, time, self.gap, clusters)
         elif len(rows) > 1 and (clusters is None or (clusters != clusters[0]).any()):
-            held = hold_out(strata_of(self.target, rows), clusters, share, np.random.default_rng(seed))
+            held = hold_out(self.target.strata(rows), clusters, share, np.random.default_rng(seed))
             kept = ~held
         else:
             held = kept = np.zeros(len(rows), bool)

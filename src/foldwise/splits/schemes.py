@@ -11,7 +11,7 @@ from foldwise.data.dataset import Dataset
 from foldwise.errors import InputError, require_count
 from foldwise.splits.custom import from_fold_labels, from_indices, from_splitter, refuse_leaks
 from foldwise.splits.plan import Plan, Split
-from foldwise.splits.stratified import assign_folds, hold_out, strata_of
+from foldwise.splits.stratified import assign_folds, hold_out
 from foldwise.splits.temporal import past_of, period_starts
 
 DEFAULT_FOLDS = 10
@@ -112,7 +112,7 @@ def _rows_by(codes: np.ndarray) -> list[np.ndarray]:
 
 def _shuffled(plan: Plan, cv: Any, repeats: int) -> Plan:
     _refuse_too_many(repeats * max(int(cv), 1))
-    strata = strata_of(plan.target, np.arange(len(plan.target.values)))
+    strata = plan.target.task.strata(plan.target.values)
     splits = []
     for repeat in range(repeats):
         rng = np.random.default_rng([plan.seed, repeat])

@@ -3,18 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from foldwise.data.target import Target
-
 FEW_CLUSTERS = 200
-
-
-def strata_of(target: Target, rows: np.ndarray) -> np.ndarray:
-    """What to keep in proportion: the class, or a row's rarest label."""
-    values = target.values[rows]
-    if target.task == "multilabel":
-        rarest = np.where(values, values.sum(axis=0), len(values) + 1).argmin(axis=1)
-        return np.where(values.any(axis=1), rarest + 1, 0)
-    return values if target.task == "classification" else np.zeros(len(rows), np.int64)
 
 
 def assign_folds(

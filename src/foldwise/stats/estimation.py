@@ -6,9 +6,10 @@ from math import inf, isnan, nan
 import numpy as np
 
 from foldwise.errors import InputError
+from foldwise.metrics.arrays import mean_of_defined
 from foldwise.metrics.baselines import constant_predictions
 from foldwise.metrics.custom import Calls
-from foldwise.metrics.definition import Metric, mean_of_defined
+from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.stats.intervals import clopper_pearson, loss_interval, proportion_interval, root_loss_interval
 from foldwise.stats.measurement import Measurement, measure, score

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.metrics.definition import Metric, Scorer, divide, mean_of_defined
+from foldwise.metrics.arrays import divide, mean_of_defined
+from foldwise.metrics.definition import Metric, Scorer
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.metrics.ranking import Area
 from foldwise.stats.bootstrap import draw_counts

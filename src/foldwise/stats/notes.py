@@ -39,7 +39,7 @@ def _on_coverage(metric: Metric, oof: OutOfFold) -> Iterator[str]:
         yield "The intervals do not allow for drift, or for swings in time that outlast a test period."
     if oof.clusters is not None and oof.n_units == 1:
         yield "Only one group was tested, so nothing shows how groups differ."
-    elif oof.clusters is not None and oof.n_units < _FEW_GROUPS and oof.task == "regression":
+    elif oof.clusters is not None and oof.n_units < _FEW_GROUPS and not oof.task.is_discrete:
         yield f"With only {oof.n_units} groups tested, the intervals may be a little too narrow."
     if metric.squares_errors and _has_heavy_tails(oof):
         yield "A few errors dwarf the rest, so intervals on squared errors may be too narrow; mae's is safer."

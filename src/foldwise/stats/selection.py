@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from foldwise.errors import InputError
-from foldwise.metrics.definition import Metric, mean_of_defined
+from foldwise.metrics.arrays import mean_of_defined
+from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.metrics.ranking import Area
 from foldwise.metrics.sums import Sums

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from foldwise.metrics import trials
-from foldwise.metrics.definition import Metric, segment_ids
+from foldwise.metrics.arrays import segment_ids
+from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.stats.measurement import Measurement
 

@@ -20,15 +20,16 @@ from foldwise.data.preprocessing.encoding import Encoding
 from foldwise.data.preprocessing.inputs import Preprocessor
 from foldwise.data.reader import Reader
 from foldwise.data.target import Target
+from foldwise.data.task import TASKS, Task
 from foldwise.engines.compiled.engine import CompiledPredictor
 from foldwise.engines.frozen import BodyAndHead
 from foldwise.engines.protocol import ModelInfo, Prediction
 from foldwise.execution.run import Metadata
-from foldwise.execution.serialization import loads
 from foldwise.graph import network
 from foldwise.metrics.definition import Metric
 from foldwise.splits.plan import Plan, Split
 from foldwise.stats import Estimate
+from foldwise.storage.migration import unpickle, upgraded
 
 ALIGNMENT = 16
 
@@ -118,6 +119,8 @@ class Encoder:
             return value
         if kind is tuple or (isinstance(value, tuple) and not self._may_pickle):
             return [self.encode(item) for item in value]
+        if isinstance(value, Task):
+            return {"$": "task", "name": value.name}
         if tag := _TAGS.get(_name_of(kind)):
             fields = {f.name: self.encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
             return {"$": tag, **fields}
@@ -167,16 +170,18 @@ def decode(node: Any, data: np.ndarray, trust: bool) -> Any:
             return np.fromiter(fields["items"], object).reshape(fields["shape"])
         case "element":
             return fields["of"][()]
+        case "task":
+            return TASKS[fields["name"]]
         case "list":
             return list(fields["items"])
         case "dict":
             return dict(fields["items"])
         case "pickle" if trust:
-            return loads(data[slice(*fields["span"])].data)
+            return unpickle(data[slice(*fields["span"])].data)
         case "pickle":
             raise Untrusted(fields["type"])
         case "unstorable":
             raise Unstorable(fields["reason"])
     if tag in _SCALARS:
         return _SCALARS[tag][2](*fields["from"])
-    return (STRUCTURES.get(tag) or pkgutil.resolve_name(FRAMEWORK_STRUCTURES[tag]))(**fields)
+    return (STRUCTURES.get(tag) or pkgutil.resolve_name(FRAMEWORK_STRUCTURES[tag]))(**upgraded(fields))

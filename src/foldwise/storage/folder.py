@@ -13,9 +13,7 @@ import numpy as np
 from foldwise.errors import InputError
 from foldwise.storage.records import PARTIAL, DamagedError, Record, replacing, write_record
 
-FORMAT = 1
-IDENTITY_FORMAT = 2
-"""Raise it when identities are made in another way, or the same identity trains to other numbers."""
+FORMAT = 2
 PROBE_TOLERANCE = 0.02
 """As a share of the largest output. Machines round differently, and some compute in 16 bits."""
 MANIFEST, SPARE_MANIFEST, LOCK = "foldwise.json", "foldwise.record", "foldwise.lock"
@@ -44,8 +42,7 @@ def mark(path: Path, kind: str, identity: Mapping[str, str], probe: Sequence[flo
     """Like `claim`, for a folder that is held already or lies within one that is."""
     _check(path, kind, identity, probe)
     path.mkdir(parents=True, exist_ok=True)
-    manifest = {"format": FORMAT, "kind": kind, "identity": dict(identity)}
-    manifest |= {"identity_format": IDENTITY_FORMAT, "probe": list(probe)}
+    manifest = {"format": FORMAT, "kind": kind, "identity": dict(identity), "probe": list(probe)}
     write_record(path / SPARE_MANIFEST, {"manifest": manifest})
     with replacing(path / MANIFEST, durable=True) as partial:
         partial.write_text(json.dumps(manifest, indent=2) + "\n")
@@ -72,9 +69,9 @@ def read_manifest(path: Path, kind: str | None = None) -> dict[str, Any]:
     if manifest is None:
         problem = f"has no readable {MANIFEST}" if path.is_dir() else "is not a folder"
         raise InputError(f"{path} {problem}, so it is not a run. Name a folder that foldwise made.")
-    if manifest["format"] != FORMAT:
+    if manifest["format"] not in range(1, FORMAT + 1):
         raise InputError(
-            f"{path} has format {manifest['format']}, but this version reads {FORMAT}. Upgrade foldwise."
+            f"{path} has format {manifest['format']}; this version reads up to {FORMAT}. Upgrade foldwise."
         )
     if kind not in (None, manifest["kind"]):
         raise InputError(f"{path} holds a {manifest['kind']}, not a {kind}. Name another folder.")
@@ -114,7 +111,7 @@ def _check(path: Path, kind: str, identity: Mapping[str, str], probe: Sequence[f
     if _find_manifest(path) is None:
         raise InputError(f"{path} already exists and is not a foldwise {kind}. Name a new or empty folder.")
     manifest = read_manifest(path, kind)
-    if manifest.get("identity_format") != IDENTITY_FORMAT:
+    if manifest["format"] != FORMAT:
         raise InputError(
             f"{path} was made by another release of foldwise, whose record of the model cannot show that its "
             "fits are those that this call would train. Nothing was changed. Open it with fw.load, finish it "

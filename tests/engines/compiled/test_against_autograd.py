@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from foldwise.data.preprocessing.inputs import Inputs, Preprocessor, SharedRows
 from foldwise.data.preprocessing.preparation import FitData
 from foldwise.data.target import Target
+from foldwise.data.task import TASKS
 from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.protocol import Job, Watcher
 from foldwise.graph import network as net
@@ -119,7 +120,8 @@ def assert_trains_like_torch(rng, network, training, make_optimizer):
     weights, rows = rng.uniform(0.2, 2, ROWS), np.arange(ROWS)
     fit = Fit(0, 0, 0, 0, rows[TESTED:], rows[:0], rows[:TESTED])
     job = Job(
-        fit, FitData(Inputs(SharedRows(X)), Target(task, y, np.arange(k), "y"), weights, Preprocessor())
+        fit,
+        FitData(Inputs(SharedRows(X)), Target(TASKS[task], y, np.arange(k), "y"), weights, Preprocessor()),
     )
     (trained,) = CompiledEngine(lambda _: ModelSpec(network, training), job, "", True).train([job], Watcher())
 

@@ -83,7 +83,7 @@ class Preparation:
         self.input_spec = input_spec
         self.class_weight = _check_class_weight(class_weight, dataset.target)
         self.scale_targets = (
-            input_spec.wants == "encoded" and preprocess is not None and self.target.task == "regression"
+            input_spec.wants == "encoded" and preprocess is not None and not self.target.task.is_discrete
         )
         takes_anything = input_spec.wants == "raw" or self.transformer is not None
         own_pixels = (
@@ -258,7 +258,7 @@ def _check_class_weight(class_weight: Any, target: Target) -> Any:
     """None, "balanced", or a weight for each class code."""
     if class_weight is None:
         return None
-    if target.task != "classification":
+    if not target.task.is_exclusive:
         raise InputError(f"class_weight needs classes, but the task is {target.task}. Use sample_weight.")
     if class_weight == "balanced":
         return class_weight

@@ -78,7 +78,7 @@ def _resampled(resampler: Any, rows: Any, values: np.ndarray, target: Target) ->
             f"{type(resampler).__name__} gives {count_rows(features):,} rows and {len(y):,} targets. "
             "It must give some rows, and one target for each."
         )
-    if target.task != "classification":
+    if not target.task.is_exclusive:
         return features, y.reshape(len(y), *values.shape[1:]).astype(values.dtype)
     codes = pd.Index(target.labels).get_indexer(pd.Index(y.ravel()))
     if (codes < 0).any():

@@ -73,7 +73,7 @@ class CompiledEngine:
             describe_training(spec),
             shared_weights,
             spec.network.is_linear,
-            None if sample.data.target.task == "regression" else "probabilities",
+            "probabilities" if sample.data.target.task.is_discrete else None,
             spec.training.epochs,
         )
 

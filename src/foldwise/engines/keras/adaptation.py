@@ -117,7 +117,7 @@ def _readers(model: Any, layer: Any, given: np.ndarray | None, job: Job) -> list
 
     readers = [part(place) for place in range(len(parts_of(inputs.source.features)))]
     readers = readers if given is None else [own, *readers]
-    if target.task == "regression" and (given is None or getattr(layer, "invert", False)):
+    if not target.task.is_discrete and (given is None or getattr(layer, "invert", False)):
         return [target.values.__getitem__, *readers]
     return readers
 

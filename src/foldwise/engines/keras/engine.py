@@ -75,7 +75,7 @@ class KerasEngine:
             identity.describe_model(model),
             f"{identity.describe_objective(model)}, {duration}",
             shared_weights=source.builder is None or same_weights(model, source.example),
-            confidence=None if sample.data.target.task == "regression" else confidence,
+            confidence=confidence if sample.data.target.task.is_discrete else None,
             epochs=self._epochs,
             notes=tuple(notes),
         )

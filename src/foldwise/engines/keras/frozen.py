@@ -20,7 +20,7 @@ from foldwise.engines.keras.model import check_input, check_model, model_for, wi
 from foldwise.engines.keras.predictor import Runner
 from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.seeding import call_with
-from foldwise.engines.source import ModelSource
+from foldwise.engines.source import ModelSource, builder_arguments
 from foldwise.errors import InputError
 
 # Stock layers that run the user's code, or that change their state without a gradient.
@@ -195,11 +195,7 @@ class _HeadBuilder:
     settings: Settings
 
     def __call__(self) -> Any:
-        offered = {
-            "input_shape": self.input_shape,
-            "n_outputs": self.target.n_outputs,
-            "task": self.target.task,
-        }
+        offered = builder_arguments(self.input_shape, self.target)
         model = call_with(self.whole, **offered)
         check_model(model, self.settings)
         cut = find_cut(with_weights(model, self.input_shape))

@@ -24,7 +24,7 @@ class _Accuracy(keras.metrics.Mean):
         width = int(np.prod(self._contract.shape))
         outputs = ops.reshape(y_pred, (-1, width))
         truth = ops.reshape(y_true, (-1,) if self._contract.as_codes else (-1, width))
-        if self._task == "classification" and width > 1:
+        if self._task.is_exclusive and width > 1:
             truth = truth if self._contract.as_codes else ops.argmax(truth, axis=1)
             right = ops.equal(ops.argmax(outputs, axis=1), ops.cast(truth, "int32"))
         else:
@@ -39,7 +39,7 @@ class _Accuracy(keras.metrics.Mean):
 
 def add_accuracy(model: Any, task: Task, contract: Contract) -> None:
     """Beside the compiled metrics. The configuration that a checkpoint saves stays the user's."""
-    if task == "regression":
+    if not task.is_discrete:
         return
     given = model._compile_metrics
     plain, weighted = (given._user_metrics, given._user_weighted_metrics) if given else (None, None)

@@ -62,7 +62,7 @@ class Contract:
     """Whether a single target for each row comes as (n, 1) or as (n,). None where the loss takes either."""
 
     def targets(self, target: Target) -> np.ndarray:
-        if target.task == "regression":
+        if not target.task.is_discrete:
             values = target.values.astype(keras.config.floatx())
         else:
             values = loss_targets(target, int(np.prod(self.shape)), self.as_codes)
@@ -152,7 +152,7 @@ def contract_for(model: Any, shape: tuple[int, ...], ending: Ending, target: Tar
     if ending != "scores":
         output_kind = "log_probabilities" if ending == "log_softmax" else "probabilities"
     as_codes = name == "sparse_categorical_crossentropy"
-    if loss is None and target.task == "classification" and width > 1:
+    if loss is None and target.task.is_exclusive and width > 1:
         as_codes = _takes_codes(model, shape, ending)
     if as_codes and target.soft is not None:
         raise InputError(
@@ -163,7 +163,7 @@ def contract_for(model: Any, shape: tuple[int, ...], ending: Ending, target: Tar
 
 def _misfit(loss: KnownLoss, ending: Ending, width: int, target: Target) -> str | None:
     is_squashed = ending in ("softmax", "sigmoid")
-    if target.task == "regression":
+    if not target.task.is_discrete:
         are_shares = is_squashed and target.values.min() >= 0 and target.values.max() <= 1
         if loss.name in _CATEGORICAL | _BINARY | _MARGINS and (loss.from_logits or not are_shares):
             return 'it is for classes, and the task is regression. Use "mse", or another task'
@@ -175,7 +175,7 @@ def _misfit(loss: KnownLoss, ending: Ending, width: int, target: Target) -> str 
         )
     if loss.from_logits and is_squashed:
         return f"it has from_logits=True, but the model ends in a {ending}. Take one of the two away"
-    if target.task == "multilabel" and (loss.name in _CATEGORICAL or "softmax" in ending):
+    if not target.task.is_exclusive and (loss.name in _CATEGORICAL or "softmax" in ending):
         return "a row can have several labels. Use a sigmoid and binary_crossentropy"
     if loss.name in _CATEGORICAL and width == 1:
         return "there is only one output. Use a sigmoid and binary_crossentropy"

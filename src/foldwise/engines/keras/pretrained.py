@@ -77,7 +77,7 @@ def _places(replica: Replica, variables: list[Any]) -> list[int]:
 def refuse_trained_submodels(model: Any, job: Job, settings: Settings) -> None:
     """A frozen or nested part whose outputs are shaped like the targets is checked as a model of its own."""
     target, environment = job.data.target, Environment(device_name(settings.device))
-    is_binary = target.task == "classification" and target.n_outputs == 2
+    is_binary = target.is_binary
     with environment.seeded(settings.seed):
         parts = model._flatten_layers(include_self=False)
         if all(layer.trainable and not isinstance(layer, keras.Model) for layer in parts):

@@ -2,19 +2,17 @@
 
 from typing import Any
 
-from sklearn.base import is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from foldwise.data.preprocessing.preparation import InputSpec
 from foldwise.data.preprocessing.transformers import takes_sparse
-from foldwise.data.task import Predicts
 from foldwise.engines.protocol import Engine, Job, Settings
 from foldwise.engines.sklearn.checks import check
 from foldwise.engines.sklearn.engine import SklearnEngine
 from foldwise.engines.sklearn.fold_model import export
-from foldwise.engines.sklearn.parts import all_parts
+from foldwise.engines.sklearn.parts import all_parts, predicts
 from foldwise.engines.sklearn.translation import compiled_engine
 from foldwise.engines.source import ModelSource
 
@@ -27,10 +25,6 @@ def input_spec(model: Any) -> InputSpec:
     return InputSpec(
         "numbers", accepts_nan=get_tags(model).input_tags.allow_nan, accepts_sparse=takes_sparse(model)
     )
-
-
-def predicts(model: Any) -> Predicts:
-    return "classes" if is_classifier(model) else "values" if is_regressor(model) else None
 
 
 def split_frozen(source: ModelSource, sample: Job, settings: Settings) -> None:

@@ -4,9 +4,8 @@ from sklearn import get_config
 
 from foldwise.data.features import parts_of
 from foldwise.engines.protocol import Job, Settings
-from foldwise.engines.sklearn import predicts
 from foldwise.engines.sklearn.engine import groups_argument, weight_argument
-from foldwise.engines.sklearn.parts import all_parts, has_base
+from foldwise.engines.sklearn.parts import all_parts, has_base, predicts
 from foldwise.engines.sklearn.pretrained import (
     refuse_fitted_parts,
     refuse_shared_networks,
@@ -27,8 +26,8 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
             raise InputError(f"{argument} does not apply to {name}, which keeps its own settings.")
     if settings.device not in (None, "cpu"):
         raise InputError(f"device={settings.device!r} does not apply to {name}, which runs on the CPU.")
-    if predicts(model) != ("values" if target.task == "regression" else "classes"):
-        needed = "regressor" if target.task == "regression" else "classifier"
+    if predicts(model) != ("values" if not target.task.is_discrete else "classes"):
+        needed = "regressor" if not target.task.is_discrete else "classifier"
         raise InputError(f"The task is {target.describe()}, and {name} is not a {needed}.")
     is_semi_supervised = any(has_base(part, *_SEMI_SUPERVISED) for part in all_parts(model))
     if is_semi_supervised and -1 in target.labels.tolist():

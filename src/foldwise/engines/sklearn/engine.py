@@ -87,9 +87,9 @@ class SklearnEngine:
         if target.soft is not None:
             _check_soft_labels(model, target)
         self._form = _tensor_form(model, sample)
-        self._is_coded = target.task == "classification" and not _takes_labels(target.labels, self._form)
+        self._is_coded = target.task.is_exclusive and not _takes_labels(target.labels, self._form)
         confidence: Literal["probabilities", "decision values"] | None = None
-        if target.task != "regression":
+        if target.task.is_discrete:
             if hasattr(model, "predict_proba"):
                 confidence = "probabilities"
             elif hasattr(model, "decision_function"):
@@ -161,7 +161,7 @@ def _check_transformers(model: SklearnPredictor, job: Job) -> None:
 def _check_soft_labels(model: Any, target: Target) -> None:
     """Repeated rows would mislead other steps, and lie on both sides of an inner split."""
     is_alone = sum(map(is_estimator, all_parts(model))) == 1 and not splits_its_rows(model)
-    if not (target.task == "classification" and is_alone and weight_argument(model)):
+    if not (target.task.is_exclusive and is_alone and weight_argument(model)):
         raise InputError(
             f"{type(model).__name__} cannot be trained on these soft labels. That takes one class for each "
             "row, and a single estimator that takes sample_weight and makes no split of its own. "
@@ -183,7 +183,7 @@ def _tensor_form(model: Any, sample: Job) -> TensorForm | None:
         return None
     target, rows = sample.data.target, sample.fit.train[:2]
     before = next(steps for part, steps in placed_parts(model) if part is net)
-    is_classes = target.task == "classification"
+    is_classes = target.task.is_exclusive
     # A search may complete the net, and a real fault shows again in the fit, which names it.
     with seeded(sample.fit.seed), contextlib.suppress(Exception):
         X = fitted_steps(before, sample)(sample.data.inputs.take(rows))

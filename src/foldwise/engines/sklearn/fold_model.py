@@ -32,16 +32,16 @@ def export(model: Any, trained: Any) -> Any:
     )
     fitted.out_activation_ = (
         "identity"
-        if trained.task == "regression"
+        if not trained.task.is_discrete
         else "softmax"
         if trained.output_kind == "logits"
         else "logistic"
     )
-    if trained.task != "regression":
+    if trained.task.is_discrete:
         fitted._label_binarizer = LabelBinarizer().fit(
-            np.eye(len(labels)) if trained.task == "multilabel" else labels
+            np.eye(len(labels)) if not trained.task.is_exclusive else labels
         )
-        if trained.task == "classification":  # The outputs are in this order, which need not be sorted.
+        if trained.task.is_exclusive:  # The outputs are in this order, which need not be sorted.
             fitted._label_binarizer.classes_ = labels
         fitted.classes_ = fitted._label_binarizer.classes_
     return fitted

@@ -8,7 +8,7 @@ from sklearn.model_selection._split import GroupsConsumerMixin
 from foldwise.engines.sklearn.parts import all_parts, has_base, is_estimator, parts_on_all_rows
 from foldwise.engines.sklearn.wrappers import is_skorch_net
 from foldwise.splits import Fit, Plan
-from foldwise.splits.stratified import assign_folds, strata_of
+from foldwise.splits.stratified import assign_folds
 from foldwise.splits.temporal import past_of, period_starts
 
 DEFAULT_FOLDS = 5
@@ -78,8 +78,6 @@ def _splits(plan: Plan, fit: Fit, folds: int) -> Splits:
     else:
         assert clusters is not None
         folds = min(folds, len(np.unique(clusters)))
-        dealt = assign_folds(
-            strata_of(plan.target, fit.train), clusters, folds, np.random.default_rng(fit.seed)
-        )
+        dealt = assign_folds(plan.target.strata(fit.train), clusters, folds, np.random.default_rng(fit.seed))
         sides = [(dealt != fold, dealt == fold) for fold in range(folds)]
     return [(train.nonzero()[0], test.nonzero()[0]) for train, test in sides if train.any()]

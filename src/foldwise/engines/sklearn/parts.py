@@ -5,8 +5,10 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
+from foldwise.data.task import Predicts
 from foldwise.engines.closures import is_installed, reached_from
 
 Steps = tuple[tuple[str, Any], ...]
@@ -83,3 +85,7 @@ def final_estimator(model: Any) -> Any:
     names = "best_estimator_ final_estimator_ regressor_ estimator_ regressor estimator".split()  # noqa: SIM905
     inner = (vars(model).get(name) for name in names)
     return next((final_estimator(part) for part in inner if is_estimator(part)), model)
+
+
+def predicts(model: Any) -> Predicts:
+    return "classes" if is_classifier(model) else "values" if is_regressor(model) else None

@@ -36,11 +36,11 @@ class SklearnPredictor:
         if self.form:
             X = self.form.features(X, is_skorch_net(self.estimator))
         with config_context(**self.config or {}):
-            if self.task == "regression":
+            if not self.task.is_discrete:
                 values = np.asarray(self.estimator.predict(X), np.float64).reshape(len(rows), -1)
                 return Prediction(self._with_width(values, len(self.labels)))
             confidence = self._confidence(X)
-            if self.task == "multilabel":
+            if not self.task.is_exclusive:
                 # A skorch net's own `predict` picks one label.
                 chosen = (
                     confidence > 0.5 if self.form and confidence is not None else self.estimator.predict(X)
@@ -74,7 +74,7 @@ class SklearnPredictor:
             lowest = known.min() - 1
         else:
             return None
-        if self.task == "multilabel":
+        if not self.task.is_exclusive:
             return self._with_width(known, len(self.labels))
         if self.form and known.shape[1] > self.labels.max():  # A label is the number of its output.
             known = known[:, self.labels.astype(int)]

@@ -140,9 +140,9 @@ def spec_of(model: Any, job: Job) -> ModelSpec:
     shape, target = job.data.inputs.shape, job.data.target
     if len(shape) != 1:
         raise InputError(f"{type(model).__name__} takes flat rows, but these have shape {shape}. Reshape X.")
-    is_multiclass = target.task == "classification" and target.n_outputs > 2
-    outputs = 1 if target.task == "classification" and not is_multiclass else target.n_outputs
-    name: Any = "softmax" if is_multiclass else "squared" if target.task == "regression" else "sigmoid"
+    is_multiclass = target.task.is_exclusive and target.n_outputs > 2
+    outputs = 1 if target.task.is_exclusive and not is_multiclass else target.n_outputs
+    name: Any = "softmax" if is_multiclass else "squared" if not target.task.is_discrete else "sigmoid"
     # Its gradients sum over the outputs, and its squared error is halved.
     scale = 1 if is_multiclass else outputs / 2 if name == "squared" else outputs
     training = Training(
@@ -186,7 +186,7 @@ def _stopping(model: Any, job: Job) -> Stopping | None:
     target = job.data.target
     if not model.early_stopping and model.n_iter_no_change >= model.max_iter:
         return None
-    if target.task == "regression" and target.n_outputs > 1:
+    if not target.task.is_discrete and target.n_outputs > 1:
         raise Untranslatable("its stopping rule weighs several targets differently from its gradient")
     # It waits one epoch longer than its setting says, and a gain of exactly `tol` counts.
     patience, gain = int(min(model.n_iter_no_change, model.max_iter)) + 1, model.tol - 1e-12
@@ -194,7 +194,7 @@ def _stopping(model: Any, job: Job) -> Stopping | None:
         if job.data.weights is not None:
             raise Untranslatable("its stopping rule averages weighted losses in a way of its own")
         return Stopping(patience, "loss", gain, restore_best=False)
-    if target.task != "regression":
+    if target.task.is_discrete:
         return Stopping(patience, "stop_accuracy", gain, share=model.validation_fraction)
     # It watches R², which is 1 − 2·loss/variance on the stopping rows.
     rows = job.fit.stop if len(job.fit.stop) else job.fit.train

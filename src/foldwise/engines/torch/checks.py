@@ -41,7 +41,7 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
             raise InputError(
                 "The optimiser holds no weight that the module uses. Give it all the parameters."
             )
-        if learner.pace.watches == "stop_accuracy" and learner.objective.task == "regression":
+        if learner.pace.watches == "stop_accuracy" and not learner.objective.task.is_discrete:
             raise InputError('In regression ReduceLROnPlateau watches the loss, so it needs mode="min".')
         _check_scheduler(learner, settings)
         check_inner_models(learner, settings)
@@ -76,7 +76,7 @@ def _try_a_batch(learner: Learner) -> None:
     batch = convention.tensors(learner.job.data.inputs.take(rows), learner.device)
     learner.set_training(True)
     returned = convention.call(learner.module, batch)
-    if objective.task != "regression" and ending_of(main_output(returned, FEW_ROWS)) != ending:
+    if objective.task.is_discrete and ending_of(main_output(returned, FEW_ROWS)) != ending:
         raise InputError(
             "The module's last layer differs between training and evaluation, so one loss cannot score both. "
             "Return logits in both modes; they are turned into probabilities for you."

@@ -21,7 +21,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from foldwise.engines.closures import enclosed, globals_used, is_installed, reached_from, variables_read
 from foldwise.engines.protocol import Job
 from foldwise.engines.seeding import call_with
-from foldwise.engines.source import ModelSource
+from foldwise.engines.source import ModelSource, builder_arguments
 from foldwise.errors import InputError
 from foldwise.models.torch import Torch
 
@@ -38,7 +38,7 @@ def is_instance(source: ModelSource) -> bool:
 def offer_for(job: Job) -> dict[str, Any]:
     """What a function that builds a model may ask for."""
     target = job.data.target
-    return {"input_shape": job.data.inputs.shape, "n_outputs": target.n_outputs, "task": target.task}
+    return builder_arguments(job.data.inputs.shape, target)
 
 
 def built_model(source: ModelSource, offered: dict[str, Any]) -> Torch:

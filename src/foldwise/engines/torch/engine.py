@@ -57,7 +57,7 @@ class TorchEngine:
             describe_module(learner.module),
             training,
             shared_weights=is_instance(source),
-            confidence=None if sample.data.target.task == "regression" else "probabilities",
+            confidence="probabilities" if sample.data.target.task.is_discrete else None,
             epochs=learner.epochs,
             notes=tuple(note for note, applies in notes.items() if applies),
         )

@@ -46,7 +46,7 @@ class BatchTotals:
         """The loss per row and the accuracy, along the last axis."""
         sizes = [1 if self._objective.is_summed else outputs.shape[-2] for outputs in self._outputs]
         loss = torch.stack(self._losses, -1).cpu().double().numpy() @ sizes / numbers.shape[-1]
-        if self._objective.task == "regression":
+        if not self._objective.task.is_discrete:
             return np.stack([loss, loss * np.nan], -1)
         right = self._objective.are_right(self.outputs(), self._feed.targets(numbers)).cpu().numpy()
         weights = self._feed.weights(numbers)

@@ -211,7 +211,7 @@ class _Form(NamedTuple):
 def _ignored_code(index: int, target: Target) -> int:
     """Where y holds numbers, `ignore_index` is one of those. The loss is given the classes' codes."""
     labels = target.labels.tolist()
-    if target.task != "classification" or not all(isinstance(label, int | float) for label in labels):
+    if not target.task.is_exclusive or not all(isinstance(label, int | float) for label in labels):
         return index
     if index not in labels:
         return -100 if 0 <= index < len(labels) else index
@@ -225,7 +225,7 @@ def _ignored_code(index: int, target: Target) -> int:
 
 def _is_first_class_positive(target: Target) -> bool:
     """Labels of 0 and 1 reach the loss as they are."""
-    return target.task == "classification" and target.positive == 0 and target.labels.tolist() != [0, 1]
+    return target.task.is_exclusive and target.positive == 0 and target.labels.tolist() != [0, 1]
 
 
 class Objective:
@@ -236,8 +236,8 @@ class Objective:
         if isinstance(loss, _ON_CODES):
             loss.ignore_index = _ignored_code(loss.ignore_index, target)
         check_width(self.width, target)
-        self._picks_one = self.task == "classification" and self.width > 1
-        if self.task != "regression" and "softmax" in self.ending and not self._picks_one:
+        self._picks_one = self.task.is_exclusive and self.width > 1
+        if self.task.is_discrete and "softmax" in self.ending and not self._picks_one:
             raise InputError(
                 "The module ends in a softmax, which needs one output for each of several exclusive classes. "
                 "For one output, or for several labels, end it in a sigmoid or in nothing."
@@ -279,7 +279,7 @@ class Objective:
         return "log_probabilities" if self.ending == "log_softmax" else "probabilities"
 
     def _usual_loss(self) -> nn.Module:
-        if self.task == "regression":
+        if not self.task.is_discrete:
             return nn.MSELoss()
         if self.ending == "logits":
             return nn.CrossEntropyLoss() if self._picks_one else nn.BCEWithLogitsLoss()
@@ -295,10 +295,10 @@ class Objective:
             case nn.NLLLoss():
                 return self._picks_one and self.ending == "log_softmax"
             case nn.BCEWithLogitsLoss():
-                return self.task != "regression" and self.ending == "logits"
+                return self.task.is_discrete and self.ending == "logits"
             case nn.BCELoss():
                 return gives_probabilities
-        return not isinstance(self.loss, _ON_VALUES) or self.task == "regression" or gives_probabilities
+        return not isinstance(self.loss, _ON_VALUES) or not self.task.is_discrete or gives_probabilities
 
     def find_form(self, returned: Any, target: Target) -> None:
         """Try which targets the user's own loss takes, on what the module `returned` for `rows_unlike`.
@@ -331,7 +331,7 @@ class Objective:
                     "Number y's classes that way, or pass nn.CrossEntropyLoss(ignore_index=...) itself."
                 )
         given, targets = arguments(self._form)
-        if self.task != "regression" and self.ending == "logits" and not self._form.codes:
+        if self.task.is_discrete and self.ending == "logits" and not self._form.codes:
             is_signed = isinstance(given, Tensor) and takes_signs(self.loss, given, targets)
             self._form = self._form._replace(signs=is_signed)
 
@@ -341,7 +341,7 @@ class Objective:
         if target.soft is not None:
             values = target.soft[:, -self.width :]
         else:
-            values = target.values if self.task == "regression" else loss_targets(target, self.width, False)
+            values = target.values if not self.task.is_discrete else loss_targets(target, self.width, False)
         return torch.tensor(np.ascontiguousarray(1 - values if self.is_flipped else values), dtype=floats)
 
     def for_scoring(self, module: nn.Module) -> "Objective":

@@ -22,7 +22,7 @@ class _Uses(TorchFunctionMode):
     def __init__(self, learner: Learner) -> None:
         super().__init__()
         target, self.matrices = learner.job.data.target, dict[Tensor, None]()
-        is_binary = target.task == "classification" and target.n_outputs == 2
+        is_binary = target.is_binary
         self._shapes = (FEW_ROWS, target.n_outputs), (FEW_ROWS, 1 if is_binary else -1)
         self._linears = 0
         self.endings: dict[int, list[Tensor]] = {}
@@ -80,7 +80,9 @@ def check_inner_models(learner: Learner, settings: Settings) -> None:
     uses, whole = _Uses(learner), predictor_of(learner)
     for number, matrices in list(uses.endings.items())[-MOST_INNER_MODELS:]:
         if not (matrices[-1] is list(uses.matrices)[-1] and matrices[-1] in learner.trainable):
-            inner = replace(whole, module=_Inner(learner.module, number), output_kind="logits", is_flipped=False)
+            inner = replace(
+                whole, module=_Inner(learner.module, number), output_kind="logits", is_flipped=False
+            )
             _check(inner, matrices, learner)
 
 

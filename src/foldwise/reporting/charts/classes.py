@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from foldwise.metrics.definition import divide
+from foldwise.metrics.arrays import divide
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.reporting import plotting
 from foldwise.reporting.charts.chart import Chart
@@ -19,7 +19,7 @@ _SHADES = LinearSegmentedColormap.from_list("shades", ["white", plotting.BLUE])
 
 def confusion(result: Evaluated) -> Chart | None:
     oof = result.run.out_of_fold
-    if oof.task != "classification":
+    if not oof.task.is_exclusive:
         return None
     count, repeats = len(oof.labels), len(oof.repeat_bounds) - 1
     caption = "Rows are the true classes and columns the predicted ones."
@@ -86,7 +86,7 @@ def _draw_matrix(cells: np.ndarray, labels: np.ndarray) -> Figure:
 def class_scores(oof: OutOfFold) -> pd.DataFrame:
     """Indexed by class code, and with NaN where a class was never present or never predicted."""
     weights, count = oof.prediction_weights, len(oof.labels)
-    if oof.task == "multilabel":
+    if not oof.task.is_exclusive:
         rows = oof.truth.sum(axis=0)
         hits, actual, chosen = (
             weights @ flags for flags in (oof.actual * oof.predicted, oof.actual, oof.predicted)
@@ -97,7 +97,7 @@ def class_scores(oof: OutOfFold) -> pd.DataFrame:
         actual, chosen = (np.bincount(codes, weights, count) for codes in (oof.actual, oof.predicted))
     return pd.DataFrame(
         {
-            "label" if oof.task == "multilabel" else "class": oof.labels,
+            oof.task.output: oof.labels,
             "rows": rows,
             "precision": divide(hits, chosen, np.nan),
             "recall": divide(hits, actual, np.nan),
@@ -108,7 +108,7 @@ def class_scores(oof: OutOfFold) -> pd.DataFrame:
 
 def classes(result: Evaluated) -> Chart | None:
     oof = result.run.out_of_fold
-    if oof.task == "regression":
+    if not oof.task.is_discrete:
         return None
     table = class_scores(oof).reset_index(drop=True)
     return Chart(

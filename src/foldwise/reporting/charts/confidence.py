@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from foldwise.metrics.definition import divide
+from foldwise.metrics.arrays import divide
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.reporting import plotting
 from foldwise.reporting.charts.chart import Chart
@@ -63,7 +63,7 @@ def _curve(oof: OutOfFold, code: int) -> dict[str, np.ndarray]:
     """Exact points for one class against the rest, from the strictest threshold down. Empty if undefined."""
     assert oof.confidence is not None
     scores = np.ascontiguousarray(oof.confidence[:, code])
-    is_positive = oof.actual[:, code] == 1 if oof.task == "multilabel" else oof.actual == code
+    is_positive = oof.actual[:, code] == 1 if not oof.task.is_exclusive else oof.actual == code
     # Quantiles of each side keep the steps short along both axes, however rare the class.
     sides = [np.sort(scores[side]) for side in (is_positive, ~is_positive)]
     strictest = sides[1][-MOST_THRESHOLDS:]
@@ -87,7 +87,7 @@ def _curve(oof: OutOfFold, code: int) -> dict[str, np.ndarray]:
 
 
 def _caption(oof: OutOfFold, drawn: int, has_chance: bool) -> str:
-    kind = "labels" if oof.task == "multilabel" else "classes"
+    kind = "classes" if oof.task.is_exclusive else "labels"
     if oof.is_binary:
         which = f"For the class {shortened(oof.labels[oof.positive], 40)}"
     else:

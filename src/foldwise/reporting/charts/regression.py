@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from foldwise.metrics.builtin import BUILT_IN, DEFAULTS
+from foldwise.metrics.builtin import BUILT_IN
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.reporting import plotting
 from foldwise.reporting.charts.chart import Chart
@@ -30,7 +30,7 @@ def residuals(result: Evaluated) -> Chart | None:
 
 def _scatter(result: Evaluated, title: str, caption: str, across: str, up: str) -> Chart | None:
     oof = result.run.out_of_fold
-    if oof.task != "regression":
+    if oof.task.is_discrete:
         return None
     names = oof.labels[:MOST_TARGETS]
     samples = [_sample(oof, output, result.run.metadata.positions) for output in range(len(names))]
@@ -67,7 +67,7 @@ def _sample(oof: OutOfFold, output: int, positions: np.ndarray) -> pd.DataFrame:
 
 def targets(result: Evaluated) -> Chart | None:
     oof = result.run.out_of_fold
-    if oof.task != "regression" or len(oof.labels) == 1:
+    if oof.task.is_discrete or len(oof.labels) == 1:
         return None
     alone = [
         replace(
@@ -78,7 +78,7 @@ def targets(result: Evaluated) -> Chart | None:
         )
         for output in range(len(oof.labels))
     ]
-    scores = {name: [score(BUILT_IN[name], part) for part in alone] for name in DEFAULTS["regression"]}
+    scores = {name: [score(BUILT_IN[name], part) for part in alone] for name in oof.task.default_metrics}
     table = pd.DataFrame({"target": oof.labels} | scores).sort_values("r2", ignore_index=True)
     caption = "Weakest first. The headline scores are the means of these."
     return Chart(

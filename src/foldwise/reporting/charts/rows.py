@@ -19,7 +19,7 @@ def groups(result: Evaluated) -> Chart | None:
     if metadata.plan.groups is None:
         return None
     metric, codes = (
-        BUILT_IN["mae" if oof.task == "regression" else "accuracy"],
+        BUILT_IN[oof.task.row_metric],
         metadata.plan.groups[oof.rows],
     )
     order = np.argsort(codes, kind="stable")
@@ -53,22 +53,22 @@ def mistakes(result: Evaluated) -> Chart | None:
     columns = {"row": metadata.positions[worst.rows]}
     if result.file_names:
         columns["file"] = np.array([result.file_names[row] for row in columns["row"]], object)
-    if oof.task == "classification":
+    if oof.task.is_exclusive:
         outputs = predicted
         columns |= {"true": oof.labels[true], "predicted": oof.labels[predicted]}
     else:
         outputs, lines = worst.outputs, np.arange(len(true))
         if len(oof.labels) > 1:
-            columns["target" if oof.task == "regression" else "label"] = oof.labels[outputs]
+            columns[oof.task.output] = oof.labels[outputs]
         columns |= {"true": true[lines, outputs], "predicted": predicted[lines, outputs]}
     if oof.confidence is not None:
         columns["probability" if oof.is_probability else "score"] = oof.confidence[worst.predictions, outputs]
-    if oof.task != "regression" and worst.times_tested.max() > 1:
+    if oof.task.is_discrete and worst.times_tested.max() > 1:
         tallies = zip(worst.times_wrong, worst.times_tested, strict=True)
         columns["wrong"] = np.array([f"{wrong} of {tested}" for wrong, tested in tallies])
 
     title, hint = "Most confidently wrong", "Such rows are often mislabelled, so check them first."
-    if oof.task == "regression":
+    if not oof.task.is_discrete:
         title, hint = "Largest errors", "Such rows often hold a wrong value, so check them first."
     elif oof.confidence is None:
         title, hint = "Wrong rows", "This model gives no confidence, so these are the most often wrong."

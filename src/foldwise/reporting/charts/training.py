@@ -22,7 +22,7 @@ def loss_curves(result: Evaluated) -> Chart | None:
 
 
 def accuracy_curves(result: Evaluated) -> Chart | None:
-    return None if result.run.out_of_fold.task == "regression" else _curves(result.run, "accuracy")
+    return None if not result.run.out_of_fold.task.is_discrete else _curves(result.run, "accuracy")
 
 
 def _curves(run: Run, measure: str) -> Chart | None:

@@ -65,7 +65,7 @@ def translate(model: Any, job: Job, settings: Settings) -> ModelSpec:
         raise Untranslatable(f"its output, of shape {translation.output_shape}, is not one layer's units")
     loss = translate_loss(model, target.task)
     contract_for(model, translation.output_shape, ending, target)
-    if target.task != "regression" and not getattr(known_loss(model), "from_logits", False):
+    if target.task.is_discrete and not getattr(known_loss(model), "from_logits", False):
         if ending != loss.name:
             raise Untranslatable(f"its {ending} does not pair with its loss")
         if ending == "sigmoid":  # It belongs to the loss.

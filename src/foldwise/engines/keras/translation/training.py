@@ -103,7 +103,7 @@ def translate_loss(model: Any, task: Task) -> Loss:
     if loss is None or model._compile_loss is None:
         raise Untranslatable("it has a custom loss")
     name, options = _LOSSES.get(loss.name), dict(loss.options)
-    if name is None or (name in ("softmax", "sigmoid")) == (task == "regression"):
+    if name is None or (name in ("softmax", "sigmoid")) != task.is_discrete:
         raise Untranslatable(f"it has the loss {loss.name} for {task}")
     if loss.reduction not in _REDUCTIONS:
         raise Untranslatable(f"its loss has reduction={loss.reduction!r}")
@@ -113,7 +113,7 @@ def translate_loss(model: Any, task: Task) -> Loss:
         raise Untranslatable(f"its loss is computed in {loss.dtype}")
     smoothing, delta = float(options.pop("label_smoothing", 0)), float(options.pop("delta", 1))
     # TensorFlow looks behind a softmax or sigmoid for the logits. The other backends clip probabilities.
-    is_clipped = task != "regression" and not options.pop("from_logits", False)
+    is_clipped = task.is_discrete and not options.pop("from_logits", False)
     is_clipped = is_clipped and keras.backend.backend() != "tensorflow"
     for option, value in options.items():
         if value is not None and (option, value) != ("axis", -1):

@@ -101,7 +101,7 @@ def _translate(learner: Learner, settings: Settings) -> ModelSpec:
     if [_outline(other.layers) for other in others] != expected:
         raise Untranslatable("the module's layers depend on its mode or on the size of the batch")
     layers, objective = training.layers, learner.objective
-    if objective.task == "regression":
+    if not objective.task.is_discrete:
         if training.ends_in_softmax:
             raise Untranslatable("the module ends in a softmax for regression")
     elif objective.ending == "sigmoid" and layers[-1] == net.Activation("sigmoid"):

@@ -40,7 +40,7 @@ def _translate_loss(learner: Learner) -> Loss:
     loss: Any = learner.objective.loss
     name = learner.objective.name
     kind: type = type(loss)
-    is_regression = learner.objective.task == "regression"
+    is_regression = not learner.objective.task.is_discrete
     for option, usual in (
         ("weight", None),
         ("pos_weight", None),

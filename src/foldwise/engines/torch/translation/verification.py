@@ -52,7 +52,7 @@ def prove(learner: Learner, spec: ModelSpec) -> None:
     output_kind: Any = "logits" if loss.name == "softmax" else "independent_logits"
     ours = interpret(space.outputs(rows, halt)[0], objective.task, output_kind)
     theirs = predictor_of(learner).predict(data.inputs, rows)
-    field = "predicted" if objective.task == "regression" else "confidence"
+    field = "predicted" if not objective.task.is_discrete else "confidence"
     _compare("predictions", getattr(ours, field), getattr(theirs, field))
 
     space.train(1, halt)
