@@ -24,6 +24,13 @@ class Split:
     train: np.ndarray | None = None
     """None for all the other rows, which keeps leave-one-out small."""
 
+    def has_same_rows(self, other: "Split") -> bool:
+        """Whether both test the same rows and train on the same rows, in any order."""
+        return all(
+            np.array_equal(np.sort(_or_empty(a)), np.sort(_or_empty(b)))
+            for a, b in ((self.test, other.test), (self.train, other.train))
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
@@ -124,6 +131,19 @@ class Plan:
             return len(np.unique(self.clusters))
         return len(self.target.values)
 
+    def has_same_data(self, other: "Plan") -> bool:
+        """Whether the targets and groups are equal. The features may differ."""
+        same_targets = np.array_equal(self.target.values, other.target.values)
+        return same_targets and np.array_equal(_or_empty(self.groups), _or_empty(other.groups))
+
+    def has_same_folds(self, other: "Plan") -> bool:
+        """Whether the data and the outer splits are equal, as they must be to pair two results."""
+        return (
+            self.has_same_data(other)
+            and len(self) == len(other)
+            and all(a.has_same_rows(b) for a, b in zip(self.splits, other.splits, strict=True))
+        )
+
     @cached_property
     def data_fingerprint(self) -> str:
         """Covers the targets and groups, but not the features."""
@@ -134,6 +154,10 @@ class Plan:
         """Covers the outer folds too. Two results can be compared only if theirs match."""
         rows = [np.sort(NO_ROWS if side is None else side) for s in self.splits for side in (s.test, s.train)]
         return digest(np.frombuffer(self.data_fingerprint.encode(), np.uint8), *rows)
+
+
+def _or_empty(values: np.ndarray | None) -> np.ndarray:
+    return NO_ROWS if values is None else values
 
 
 def digest(*arrays: np.ndarray) -> str:

@@ -171,7 +171,7 @@ def _reuse(earlier: Plan, plan: Plan, dataset: Dataset) -> Plan:
     """The earlier groups and times come along, so that inner splits obey them too."""
     if plan.groups is None and earlier.groups is not None:
         plan = replace(plan, groups=earlier.groups, clusters=earlier.clusters)
-    if earlier.data_fingerprint != plan.data_fingerprint:
+    if not earlier.has_same_data(plan):
         raise InputError(
             "The result given as cv has other targets, rows or groups, so its folds do not fit these data."
         )
