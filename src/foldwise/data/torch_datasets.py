@@ -43,7 +43,13 @@ def read_samples(X: Any, y: Any = None, shape: Any = None) -> tuple[Any, np.ndar
         y: The targets, if they were given apart from the samples.
         shape: For new rows, the shape of a row of the run, which shows the parts that it took as inputs.
     """
-    parts = _read(_dataset_of(X))
+    parts = _read(dataset := _dataset_of(X))
+    if y is None and shape is None and _may_end_in_weight(dataset[0], parts):
+        raise InputError(
+            "It is unclear whether each sample ends in an input and a label, or in a label and a weight. "
+            "Pass y as well, or return a dict with the label under 'label'. Weights go in sample_weight, "
+            "not in the samples."
+        )
     if isinstance(shape, dict) and shape.keys() <= parts.keys():
         return {name: parts[name] for name in shape}, None
     given = None if y is None or isinstance(y, str | int) else as_array(y)
@@ -156,6 +162,22 @@ def _take_labels(parts: Parts, y: np.ndarray | None) -> np.ndarray | None:
     for each in {*named, *([] if labels is None else [key])}:
         del parts[each]
     return labels
+
+
+def _may_end_in_weight(sample: Any, parts: Parts) -> bool:
+    """Whether the samples could be (x, label, weight) as well as (x, another input, label)."""
+    if not isinstance(sample, tuple | list) or _target_name(getattr(sample, "_fields", ())):
+        return False
+    columns = list(parts.values())[: -1 if _counts_rows(parts.get(-1, np.empty(0))) else None]
+    if len(sample) < 3 or len(columns) < 3:
+        return False
+    label, weight = columns[-2:]
+    if weight[0].size != 1 or weight.dtype.kind not in "iuf" or weight.min() < 0:
+        return False
+    if weight.dtype.kind != "f" and weight.min() == 0:  # Class codes.
+        return False
+    is_one_hot = label.ndim == 2 and label.dtype.kind in "biuf" and np.allclose(label.sum(axis=1), 1)
+    return label[0].size == 1 or is_one_hot
 
 
 def _counts_rows(part: np.ndarray) -> bool:

@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils import data
 
 import foldwise as fw
+from foldwise.data.torch_datasets import read_samples
 
 X = np.random.default_rng(0).normal(size=(60, 5)).astype("float32")
 Y = np.random.default_rng(1).permutation(np.arange(60) % 3)
@@ -58,6 +59,38 @@ def test_labels_stay_out_of_forward(loop, form):
 def test_a_last_part_that_may_be_an_input_is_not_dropped(loop):
     with pytest.raises(fw.InputError, match="a label or an input"):
         loop.run(nn.Linear(5, 3), Items(lambda x, y, row: (x, x**2)), Y)
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        lambda x, y, row: (x, y, 0.5 + row / 60),
+        lambda x, y, row: (x, y, (1.0, 2.0, 0.5)[y]),
+        lambda x, y, row: (x, "abc"[y], 1 + row % 2),
+        lambda x, y, row: (x, np.eye(3)[y], 1.0),
+        lambda x, y, row: (x, x.sum(), 0.5 + row / 60, row),
+    ],
+)
+def test_a_last_part_that_may_be_a_weight_is_not_taken_as_y(loop, item):
+    with pytest.raises(fw.InputError, match=r"a label and a weight.*sample_weight"):
+        loop.run(nn.Linear(5, 3), Items(item), None)
+
+
+@pytest.mark.parametrize(
+    ("item", "options"),
+    [
+        (lambda x, y, row: (x, 1 + row % 4, y), {}),
+        (lambda x, y, row: (x, x > 0, y + 0.5), {}),
+        (lambda x, y, row: ((x, 1 + row % 4), y + 0.5), {}),
+        (lambda x, y, row: namedtuple("Sample", "x age target")(x, 1 + row % 4, y + 0.5), {}),
+        (lambda x, y, row: (x, 1 + row % 4, y + 0.5), {"y": Y + 0.5}),
+        (lambda x, y, row: (x, 1 + row % 4, y + 0.5), {"shape": [(5,), ()]}),
+    ],
+)
+def test_a_second_input_before_a_clear_label_is_kept(item, options):
+    inputs, labels = read_samples(Items(item), **options)
+    assert len(inputs) == 2
+    np.testing.assert_array_equal(labels.astype(int), Y)
 
 
 def test_later_samples_are_not_cut_to_the_type_of_the_first(loop):
