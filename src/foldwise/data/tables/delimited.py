@@ -3,12 +3,13 @@
 pandas pads short rows and drops leading zeros without a word, so each block is also checked for those.
 """
 
+import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, filterfalse, islice
+from itertools import chain, islice
 from operator import length_hint
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,15 +17,18 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from foldwise.data.tables import cells, names, numerals, records
-from foldwise.data.tables.layout import HEAD_ROWS, Layout, Row, find_layout
+from foldwise.data.tables import cells, names, numerals
+from foldwise.data.tables.layout import HEAD_ROWS, Layout, Row, find_layout, first_rows, trimmed
 from foldwise.data.tables.table import RawTable
 from foldwise.data.tables.text import TextFile
-from foldwise.data.tables.trim import trimmed
+from foldwise.errors import InputError
 
 BLOCK_CHARACTERS = 2**22
 _CHARACTERS_PER_COLUMN = 2**12
 """At least this many in a block, since pandas spends some time on each of its columns."""
+# In order of preference: a comma also turns up inside numbers and text.
+_SEPARATORS = "\t;|,"
+_DECIMAL_COMMA = re.compile(r"-?\d+(,\d+)?\s*")
 _MISSING = sorted(
     {spell(mark) for mark in cells.MISSING_MARKS for spell in (str, str.upper, str.title)} | {"NaN"}
 )
@@ -37,9 +41,9 @@ def read_delimited(
 ) -> RawTable:
     file = TextFile.at(path, encoding)
     with file.open() as text:
-        separator = records.find_separator(list(islice(text, HEAD_ROWS)))
+        separator = _find_separator(list(islice(text, HEAD_ROWS)))
     with file.open() as text:
-        head = list(islice(filterfalse(records.is_empty, records.read_rows(text, separator)), HEAD_ROWS))
+        head = first_rows(_read_rows(text, separator))
     layout = find_layout(head, header, "line")
     sample = [row for row in head if row.line >= layout.first_line]
     needed, width = _widths(layout, sample)
@@ -60,12 +64,31 @@ def read_delimited(
     return trimmed(RawTable(layout.header, columns, lines, "line", notes, shown, separator == ";", marks))
 
 
+def _find_separator(lines: Sequence[str]) -> str:
+    """The separator that splits the most lines into the same number of fields."""
+    filled = [line[: csv.field_size_limit() // len(lines)] for line in lines if line.strip()]
+    filled = [line for line in filled if not line.startswith("# ")]
+    if len(filled) > 1 and "," not in filled[0] and all(map(_DECIMAL_COMMA.fullmatch, filled[1:])):
+        return ";"  # One column of numbers such as 1,5 under its name.
+    shares = {separator: _share_alike(filled, separator) for separator in _SEPARATORS}
+    best = max(shares, key=shares.__getitem__)
+    if shares[best] < 0.5 and _share_alike([line.strip() for line in filled], " ") > 0.8:
+        return " "
+    return best if shares[best] > 0.2 else ","
+
+
+def _share_alike(lines: Sequence[str], separator: str) -> float:
+    widths = [len(cells) for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+    counts = Counter(width for width in widths if width > 1)
+    return max(counts.values()) / len(widths) if counts else 0
+
+
 def _widths(layout: Layout, sample: Sequence[Row]) -> tuple[int, int]:
     """How many fields a row needs, and how many it may fill: more if lines end in separators."""
     if layout.header:
-        return records.filled_width(layout.header), len(layout.header)
+        return _filled_width(layout.header), len(layout.header)
     width = Counter(len(row.cells) for row in sample).most_common(1)[0][0]
-    return min(width, max(records.filled_width(row.cells) for row in sample)), width
+    return min(width, max(_filled_width(row.cells) for row in sample)), width
 
 
 @dataclass(frozen=True)
@@ -164,7 +187,7 @@ class _Body:
                 starts = np.arange(line, line + len(lines)) if is_regular else self._check(lines, line, text)
                 line += len(lines)
                 if self.separator == " ":
-                    lines = [records.with_plain_spaces(each) + "\n" for each in lines]
+                    lines = [_with_plain_spaces(each) + "\n" for each in lines]
                 yield "".join(lines).encode(), starts
 
     def _is_regular(self, lines: list[str]) -> bool:
@@ -180,9 +203,50 @@ class _Body:
         """Name a faulty row, and take into `lines` the remainder of one that goes on beyond them."""
         given, starts = iter(lines.copy()), []
         further = (lines.append(line) or line for line in rest)  # type: ignore[func-returns-value]
-        for row in records.read_rows(chain(given, further), self.separator, first_line):
-            records.check_width(row, self.needed, self.width)
+        for row in _read_rows(chain(given, further), self.separator, first_line):
+            _check_width(row, self.needed, self.width)
             starts.append(row.line)
             if not length_hint(given):
                 break
         return np.array(starts)
+
+
+def _read_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
+    """Every row, empty ones included. `first_line` is the number of the first of these lines."""
+    if separator == " ":
+        lines = map(_with_plain_spaces, lines)
+    # Strict, or one unclosed quote would swallow the rows after it.
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = first_line
+    try:
+        for cells in reader:
+            if separator == " " and len(cells) > 1 and cells[0] == "#":
+                cells[:2] = ["# " + cells[1]]  # The comment sign is not a field.
+            yield Row(line, cells)
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise InputError(
+            f"The row in line {line} cannot be split into fields ({error}). Close its quotes, and write a "
+            'quote inside a quoted value twice ("").'
+        ) from error
+
+
+def _with_plain_spaces(line: str) -> str:
+    return line.replace("\t", " ").strip()
+
+
+def _filled_width(cells: Sequence[str]) -> int:
+    return next((width for width in range(len(cells), 0, -1) if cells[width - 1].strip()), 0)
+
+
+def _check_width(row: Row, needed: int, width: int) -> None:
+    """Only empty cells, after the first `needed`, may be absent or extra."""
+    cells = row.cells
+    if not row.is_empty and (len(cells) < needed or _filled_width(cells) > width):
+        advice = (
+            "Add the missing ones" if len(cells) < needed else "Put quotes around values with a separator"
+        )
+        raise InputError(
+            f"The row in line {row.line} has {len(cells)} field{'s' * (len(cells) > 1)} where the table has "
+            f"{needed}; it starts with {cells[0][:40]!r}. {advice}, or remove the line."
+        )

@@ -1,7 +1,7 @@
 """Read Excel and OpenDocument workbooks."""
 
 from collections.abc import Sequence
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,8 @@ import pandas as pd
 
 from foldwise.data.tables import names, numerals
 from foldwise.data.tables.cells import cell_text
-from foldwise.data.tables.layout import HEAD_ROWS, Row, find_layout
-from foldwise.data.tables.records import is_empty
+from foldwise.data.tables.layout import Row, find_layout, first_rows, trimmed
 from foldwise.data.tables.table import RawTable
-from foldwise.data.tables.trim import trimmed
 from foldwise.errors import InputError
 
 
@@ -25,7 +23,7 @@ def read_spreadsheet(path: Path, header: bool | None, sheet: str | None) -> RawT
     rows = (
         Row(number, [cell_text(cell) for cell in row[margin:]]) for number, row in enumerate(grid, start=1)
     )
-    layout = find_layout(list(islice(filterfalse(is_empty, rows), HEAD_ROWS)), header, "row")
+    layout = find_layout(first_rows(rows), header, "row")
     columns = [
         _column(cells) for cells in islice(zip(*grid[layout.first_line - 1 :], strict=True), margin, None)
     ]
