@@ -21,6 +21,7 @@ MISSING_MARKS = frozenset(
 
 
 def is_missing(text: str) -> bool:
+    """Whether the text marks a missing value, in a column of numbers, dates or booleans."""
     return text.lower() in MISSING_MARKS
 
 
@@ -36,6 +37,7 @@ def marks_among_words(words: Sequence[str]) -> set[str]:
 
 
 def cleaned(text: str) -> str:
+    """The text in Unicode's composed form, without spaces or invisible characters at its ends."""
     return unicodedata.normalize("NFC", text.strip().strip("\0\ufeff\u200b").strip())
 
 

@@ -64,6 +64,7 @@ def type_column(
 
 
 def note_on_marks(marks: set[str]) -> list[str]:
+    """A note on the words that were read as missing, if there are any."""
     written = sorted(marks - {""})
     return [f"had {' and '.join(map(repr, written))} read as missing"] if written else []
 

@@ -1,7 +1,5 @@
-"""A private DuckDB that works offline and leaves no files behind."""
+"""DuckDB, which reads Parquet here and writes CSV for the reports."""
 
-import glob
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,6 +7,7 @@ if TYPE_CHECKING:
 
 
 def connect() -> "DuckDBPyConnection":
+    """Open a private database that works offline and leaves no files behind."""
     import duckdb
 
     connection = duckdb.connect(
@@ -20,8 +19,3 @@ def connect() -> "DuckDBPyConnection":
     )
     connection.execute("SET enable_progress_bar = false")
     return connection
-
-
-def literal_path(path: Path) -> str:
-    """DuckDB takes every path for a pattern."""
-    return glob.escape(str(path.resolve()))

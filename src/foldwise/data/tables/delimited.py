@@ -1,6 +1,8 @@
 """Read CSV and its relatives: pandas parses the values, a block of lines at a time.
 
-pandas pads short rows and drops leading zeros without a word, so each block is also checked for those.
+Files of every size take this one path. pandas pads short rows and drops leading zeros without a word, so each
+block is also checked for those. The `csv` module only splits rows: the first ones, to find the layout, and
+those of a block that looks irregular, to name the faulty line.
 """
 
 import csv
@@ -17,7 +19,8 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from foldwise.data.tables import cells, names, numerals
+from foldwise.data.tables import names, numerals
+from foldwise.data.tables.cells import MISSING_MARKS
 from foldwise.data.tables.layout import HEAD_ROWS, Layout, Row, find_layout, first_rows, trimmed
 from foldwise.data.tables.table import RawTable
 from foldwise.data.tables.text import TextFile
@@ -29,9 +32,7 @@ _CHARACTERS_PER_COLUMN = 2**12
 # In order of preference: a comma also turns up inside numbers and text.
 _SEPARATORS = "\t;|,"
 _DECIMAL_COMMA = re.compile(r"-?\d+(,\d+)?\s*")
-_MISSING = sorted(
-    {spell(mark) for mark in cells.MISSING_MARKS for spell in (str, str.upper, str.title)} | {"NaN"}
-)
+_MISSING = sorted({spell(mark) for mark in MISSING_MARKS for spell in (str, str.upper, str.title)} | {"NaN"})
 # Before 3.1, pandas's default parser can be wrong in a float's last digit.
 _EXACT = {} if tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1) else {"float_precision": "round_trip"}
 
@@ -39,6 +40,7 @@ _EXACT = {} if tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1) else {"f
 def read_delimited(
     path: Path, header: bool | None, decimal: str | None, encoding: str | None, text_columns: Collection[str]
 ) -> RawTable:
+    """Read text whose fields are separated by commas, semicolons, tabs, bars or spaces."""
     file = TextFile.at(path, encoding)
     with file.open() as text:
         separator = _find_separator(list(islice(text, HEAD_ROWS)))
@@ -55,6 +57,7 @@ def read_delimited(
     labels = names.unique_names([*(layout.header or ()), *[""] * width][:width])
     wanted = {names.folded(name) for name in text_columns}
     as_text = {column for column, label in enumerate(labels) if names.folded(label) in wanted}
+    # A column that turns out late to be text costs a second pass.
     read = body.read(as_text) or body.read(as_text)
     assert read, "the first pass has found every column of text"
     columns, lines, marks = read
@@ -78,6 +81,7 @@ def _find_separator(lines: Sequence[str]) -> str:
 
 
 def _share_alike(lines: Sequence[str], separator: str) -> float:
+    """The share of the lines that split into the most common number of fields."""
     widths = [len(cells) for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
     counts = Counter(width for width in widths if width > 1)
     return max(counts.values()) / len(widths) if counts else 0
@@ -93,7 +97,7 @@ def _widths(layout: Layout, sample: Sequence[Row]) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class _Body:
-    """The rows of a file below its header."""
+    """The rows of a file below its header. Each has at least `needed` fields, and fills at most `width`."""
 
     file: TextFile
     separator: str
@@ -142,7 +146,7 @@ class _Body:
         return columns, np.concatenate(lines), [found or set() for found in marks]
 
     def _plain_numbers(self, block: bytes, columns: list[int]) -> dict[int, np.ndarray]:
-        """Those of these columns that a float holds without loss."""
+        """The values of those columns that a float holds without losing a digit or a leading zero."""
         parsed = self._parse(block, columns, na_values=_MISSING, keep_default_na=False, decimal=self.decimal)
         numbers = {
             c: np.ascontiguousarray(values, float)
@@ -212,7 +216,7 @@ class _Body:
 
 
 def _read_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
-    """Every row, empty ones included. `first_line` is the number of the first of these lines."""
+    """Split lines into rows, empty ones included. The lines are numbered from `first_line`."""
     if separator == " ":
         lines = map(_with_plain_spaces, lines)
     # Strict, or one unclosed quote would swallow the rows after it.
@@ -236,11 +240,12 @@ def _with_plain_spaces(line: str) -> str:
 
 
 def _filled_width(cells: Sequence[str]) -> int:
+    """The number of cells up to the last one that is not blank."""
     return next((width for width in range(len(cells), 0, -1) if cells[width - 1].strip()), 0)
 
 
 def _check_width(row: Row, needed: int, width: int) -> None:
-    """Only empty cells, after the first `needed`, may be absent or extra."""
+    """Refuse a row with fewer than `needed` fields, or with a value beyond the first `width`."""
     cells = row.cells
     if not row.is_empty and (len(cells) < needed or _filled_width(cells) > width):
         advice = (

@@ -25,6 +25,8 @@ _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
 class Row(NamedTuple):
+    """A row's cells as text, and the number of the line on which it starts."""
+
     line: int
     cells: Sequence[str]
 
@@ -35,6 +37,8 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """The column names if there are any, the line on which the data start, and notes on what was skipped."""
+
     header: list[str] | None
     first_line: int
     notes: tuple[str, ...]
@@ -46,7 +50,10 @@ def first_rows(rows: Iterable[Row]) -> list[Row]:
 
 
 def find_layout(head: Sequence[Row], header: bool | None, unit: str) -> Layout:
-    """`head` has the first rows that are not empty; `header` is the user's word, if given."""
+    """Find the header and the first row of data among the `first_rows`.
+
+    `header` says whether there is one, if the user has told. `unit` is "line" or "row", for messages.
+    """
     if not head:
         raise InputError("The file is empty. Check that it was saved or downloaded in full.")
     rows = [Row(row.line, [cell.strip() for cell in row.cells]) for row in head]
@@ -77,7 +84,7 @@ def find_layout(head: Sequence[Row], header: bool | None, unit: str) -> Layout:
 
 
 def _uncommented(names: Sequence[str]) -> list[str]:
-    """numpy.savetxt writes its header as a comment."""
+    """The names without the comment sign that numpy.savetxt puts before them."""
     return [names[0].removeprefix("# "), *names[1:]]
 
 
@@ -171,10 +178,10 @@ def _is_units(row: Row, value_columns: set[int]) -> bool:
 
 
 def trimmed(raw: RawTable) -> RawTable:
+    """The table without empty rows, empty columns that have no name, and a last row of totals."""
     notes = list(raw.notes)
     keep = ~_empty_rows(raw.columns)
-    if empty := int((~keep).sum()):
-        notes.append("1 empty row was skipped." if empty == 1 else f"{empty:,} empty rows were skipped.")
+    notes += _note_on_empty("row", int((~keep).sum()))
     if not keep.any():
         raise InputError("Every value in the file is missing. Check how it was exported.")
     last = int(np.flatnonzero(keep)[-1])
@@ -194,8 +201,7 @@ def trimmed(raw: RawTable) -> RawTable:
     if raw.header is None:
         # Columns known only by position keep their numbers.
         used = list(range(used[-1] + 1))
-    if empty := len(columns) - len(used):
-        notes.append("1 empty column was skipped." if empty == 1 else f"{empty} empty columns were skipped.")
+    notes += _note_on_empty("column", len(columns) - len(used))
     return replace(
         raw,
         header=raw.header and [header[i] for i in used],
@@ -204,6 +210,10 @@ def trimmed(raw: RawTable) -> RawTable:
         lines=raw.lines[keep],
         notes=tuple(notes),
     )
+
+
+def _note_on_empty(noun: str, count: int) -> list[str]:
+    return [f"{count:,} empty {noun}{' was' if count == 1 else 's were'} skipped."] if count else []
 
 
 def _is_blank(column: pd.Series) -> np.ndarray:

@@ -25,10 +25,12 @@ def find_column(name: str, columns: Sequence[str]) -> str:
 
 
 def folded(name: object) -> str:
+    """The name without its letter case and stray spaces, for comparing."""
     return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
 
 
 def listed(names: Sequence[object]) -> str:
+    """The first few names, quoted, for a message."""
     shown = ", ".join(repr(name) for name in names[:_MOST_LISTED])
     return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED} more"
 

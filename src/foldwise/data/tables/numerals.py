@@ -86,6 +86,7 @@ def code_with_leading_zero(words: Sequence[str]) -> str | None:
 
 
 def are_integers(words: Iterable[str]) -> bool:
+    """Whether every word is a whole number in plain digits."""
     return all(map(_INTEGER.fullmatch, words))
 
 

@@ -16,6 +16,7 @@ from foldwise.errors import InputError
 
 
 def read_spreadsheet(path: Path, header: bool | None, sheet: str | None) -> RawTable:
+    """Read the named sheet, or else the one visible sheet that holds data."""
     grid = _read_grid(path, sheet)
     margin = min(
         (next(i for i, cell in enumerate(row) if cell != "") for row in grid if any(map(str, row))), default=0
@@ -36,15 +37,10 @@ def _read_grid(path: Path, sheet: str | None) -> list[list[Any]]:
 
     try:
         with CalamineWorkbook.from_path(path) as workbook:
-            titles = [
-                about.name
-                for about in workbook.sheets_metadata
-                if (
-                    names.folded(about.name) == names.folded(sheet)
-                    if sheet
-                    else about.visible == SheetVisibleEnum.Visible
-                )
-            ]
+            if sheet:
+                titles = [name for name in workbook.sheet_names if names.folded(name) == names.folded(sheet)]
+            else:
+                titles = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             if sheet and not titles:
                 raise InputError(
                     f"{path} has no sheet {sheet!r}. Its sheets are {names.listed(workbook.sheet_names)}."

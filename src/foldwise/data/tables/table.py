@@ -28,7 +28,7 @@ class Table:
 
 @dataclass(frozen=True)
 class RawTable:
-    """What a file's reader found. `lines` gives each row's number in the file, counted in `unit`s."""
+    """A file's columns before they are named and typed. `lines` numbers each row in the file, in `unit`s."""
 
     header: Sequence[str] | None
     columns: list[pd.Series]
@@ -57,6 +57,7 @@ def tidy(frame: pd.DataFrame, measured: bool = False) -> Table:
 
 
 def from_raw(raw: RawTable, conventions: Conventions, text_columns: Collection[str]) -> Table:
+    """Give the columns that a file's reader found their names and types."""
     header = raw.header or [""] * len(raw.columns)
     labels = names.unique_names(header)
     renamed = [

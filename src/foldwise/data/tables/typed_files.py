@@ -1,5 +1,6 @@
 """Read the formats that store their own types: Parquet, JSON Lines and NumPy."""
 
+import glob
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,12 +18,14 @@ _TARGET_ARRAYS = ("y", "target", "targets", "label", "labels")
 
 
 def read_parquet(path: Path) -> RawTable:
+    """Read a Parquet file, without the row index that pandas saves."""
     import duckdb
 
     try:
         with database.connect() as connection:
             query = "SELECT * FROM read_parquet(?, hive_partitioning = false)"
-            frame = connection.execute(query, [database.literal_path(path)]).df()
+            # DuckDB takes every path for a pattern.
+            frame = connection.execute(query, [glob.escape(str(path.resolve()))]).df()
     except duckdb.Error as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{path} cannot be read as Parquet ({cause}). Write it again.") from error
@@ -32,7 +35,8 @@ def read_parquet(path: Path) -> RawTable:
     return RawTable(list(frame.columns.drop(index)), columns, np.arange(1, len(frame) + 1), notes=notes)
 
 
-def read_json_lines(path: Path, encoding: str | None = None) -> RawTable:
+def read_json_lines(path: Path, encoding: str | None) -> RawTable:
+    """Read one object from each line. Nested objects give columns such as `at.city`."""
     with (file := TextFile.at(path, encoding)).open() as text:
         records = {number: _record(line, number) for number, line in enumerate(text, start=1) if line.strip()}
     if len(records) == 1 and path.name.lower().endswith(".json"):
@@ -65,6 +69,7 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def read_numpy(path: Path) -> RawTable:
+    """Read the arrays of a .npy or .npz file as columns side by side. Nothing is unpickled."""
     arrays = _load_arrays(path)
     shapes = names.listed([f"{name or path.name} {array.shape}" for name, array in arrays.items()])
     if any(array.ndim not in (1, 2) for array in arrays.values()) or len(set(map(len, arrays.values()))) != 1:

@@ -52,6 +52,7 @@ class Reading:
 
 
 def read_words(found: Words, conventions: Conventions) -> Reading:
+    """Read the words as the kind of value that explains most of a sample of them."""
     words = found.words
     if all(word.lower() in ("true", "false") for word in words):
         return Reading(np.array([word.lower() == "true" for word in words]))
