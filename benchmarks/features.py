@@ -1,4 +1,4 @@
-"""Every step of a study on a CSV file, at three sizes."""
+"""Every step of a run on a CSV file, at three sizes."""
 
 import subprocess
 import sys

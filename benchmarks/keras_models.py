@@ -94,5 +94,5 @@ def main() -> None:
     verdicts.append(verdict(f"{what}: times as long", 1 / ratio, 1.5, at_most=True))
 
     print("Seconds (accuracy).\n")
-    print_table(["PendingFits", "Call", "Rival", "foldwise"], rows)
+    print_table(["Work", "Call", "Rival", "foldwise"], rows)
     print_verdicts(verdicts)

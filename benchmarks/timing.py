@@ -38,7 +38,7 @@ def environment(**variables: str) -> dict[str, str]:
 
 
 def measure(entry: Callable, workload: str | None = None, **variables: str) -> Timing:
-    """`contender`, given the workload if there is one, returns the function to time."""
+    """Time, in a new process, the function that `entry` returns when given the workload, if there is one."""
     command = [sys.executable, "-m", __name__, entry.__module__, entry.__name__, workload or ""]
     done = subprocess.run(command, env=environment(**variables), cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
