@@ -1,4 +1,4 @@
-"""Shared data and settings, and the option that skips tests whose library is not installed."""
+"""Settings and small data sets that all the tests share."""
 
 import os
 
@@ -14,44 +14,6 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-# What the `dev` extra adds to the core dependencies, by the names that are imported.
-OPTIONAL_LIBRARIES = {
-    *("torch", "lightning", "skorch", "transformers"),
-    *("keras", "jax", "optax", "tensorflow"),
-    *("dask", "distributed", "imblearn", "polars", "pyarrow"),
-}
-
-
-def pytest_addoption(parser):
-    parser.addoption(
-        "--skip-missing",
-        action="store_true",
-        help="skip the tests that need an optional library which is not installed; otherwise they fail",
-    )
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report(collector):
-    report = yield
-    return skip_if_missing(report, collector, report.call) if report.failed else report
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
-    report = yield
-    return skip_if_missing(report, item, call) if report.failed else report
-
-
-def skip_if_missing(report, node, call):
-    """Turn a failure into a skip, if `--skip-missing` is given and an optional library's import caused it."""
-    error = call.excinfo.value if call.excinfo and node.config.getoption("--skip-missing") else None
-    while error is not None:
-        if isinstance(error, ModuleNotFoundError) and error.name in OPTIONAL_LIBRARIES:
-            report.outcome, report.longrepr = "skipped", (str(node.path), None, f"needs {error.name}")
-            break
-        error = error.__cause__ or error.__context__
-    return report
 
 
 @pytest.fixture
