@@ -10,8 +10,9 @@ from foldwise.checks.finding import Finding
 from foldwise.data.dataset import Dataset
 from foldwise.data.features import is_sparse
 from foldwise.data.schema import kind_of
-from foldwise.data.screening import FEWEST_ROWS, is_named_like_identifier
-from foldwise.data.similarity import likeness, target_series
+from foldwise.data.screening.identifiers import is_named_like_identifier
+from foldwise.data.screening.similarity import is_sorted, likeness
+from foldwise.data.screening.unusable import FEWEST_ROWS
 
 FEWEST_GROUPS = 10
 MOST_ROWS_READ = 20_000
@@ -24,6 +25,7 @@ _WITHOUT_LAST_PART = r"^(.+)[-_./ ][^-_./ ]+$"
 
 
 def possible_groups(dataset: Dataset) -> Iterator[Finding]:
+    """A finding for each column, or identifier without its last part, that looks like a subject."""
     if dataset.table is None or not isinstance(dataset.features, pd.DataFrame):
         return
     frame = dataset.table.head(MOST_ROWS_READ)
@@ -53,7 +55,7 @@ def _groups_finding(what: str, evidence: str, remedy: str) -> Finding:
 
 
 def _repeats_in(column: pd.Series) -> str | None:
-    """All rows are read, since a subject's may lie far apart in a large file."""
+    """The evidence that values repeat, if any. All rows are read, since a subject's may lie far apart."""
     rows, values = column.count(), column.nunique()
     if values < 3 or rows - values < len(column) / 20:
         return None
@@ -79,43 +81,40 @@ def _evidence_of_groups(column: pd.Series, dataset: Dataset) -> str | None:
 
 
 def _likeness_of_pairs(dataset: Dataset, before: np.ndarray, after: np.ndarray) -> float:
-    return max(float(likeness(y[before], y[after], y)) for y in target_series(dataset.target))
+    return max(float(likeness(y[before], y[after], y)) for y in dataset.target.series)
 
 
 def time_dependence(dataset: Dataset) -> Iterator[Finding]:
+    """A finding if rows that are close in a date, or else in the file, have like targets."""
     if len(dataset) < 2 * FEWEST_ROWS:
         return
-    schema, rows = dataset.schema, np.arange(len(dataset))
+    schema = dataset.schema
     dates = {date: schema.sources.index(date.name) for date in schema.dates} if schema else {}
     for date, index in dates.items():
         days = dataset.matrix[:, index]
         order = np.lexsort((np.random.default_rng(0).random(len(days)), days))[: np.isfinite(days).sum()]
         alike = _likeness_of_pairs(dataset, order[:-1], order[1:]) if len(order) > FEWEST_ROWS else 0
-        if alike > ALIKE_IN_TIME or (_is_sorted(days) and _follows_on(dataset, rows)):
+        if alike > ALIKE_IN_TIME or (is_sorted(days) and _follows_on(dataset)):
             yield _time_finding(f"Rows that are close in {date.name!r}", f"time={date.name!r} (--time)")
             return
-    if _follows_on(dataset, rows) and not _is_designed(dataset.matrix):
+    if _follows_on(dataset) and not _is_designed(dataset.matrix):
         yield _time_finding(
             "Rows that are next to each other", "time= (--time), if they are in order of time"
         )
 
 
 def _is_designed(matrix: np.ndarray) -> bool:
-    """An experiment that steps through a few levels of each factor is in order too, but not of time."""
+    """Whether each column has few levels, as in an experiment whose rows are in order, but not of time."""
     return not is_sparse(matrix) and all(
         len(np.unique(column)) <= FEWEST_ROWS for column in matrix[:MOST_ROWS_READ].T
     )
 
 
-def _is_sorted(values: np.ndarray) -> bool:
-    steps = np.diff(values)
-    return bool((steps >= 0).all() or (steps <= 0).all())
-
-
-def _follows_on(dataset: Dataset, rows: np.ndarray) -> bool:
-    """Files are often sorted by class or by target, which says nothing about time."""
-    if dataset.target.task.is_discrete or any(map(_is_sorted, target_series(dataset.target))):
+def _follows_on(dataset: Dataset) -> bool:
+    """Whether each row's quantity is like the last. A file sorted by its target says nothing about time."""
+    if dataset.target.task.is_discrete or any(map(is_sorted, dataset.target.series)):
         return False
+    rows = np.arange(len(dataset))
     return _likeness_of_pairs(dataset, rows[:-1], rows[1:]) > ALIKE_IN_FILE
 
 

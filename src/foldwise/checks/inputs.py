@@ -15,6 +15,7 @@ RARE_BELOW = 10
 
 
 def check_inputs(dataset: Dataset, plan: Plan, reader: Reader) -> list[Finding]:
+    """The findings about the data and their splits, with the leaks first."""
     findings = [*_target_copies(dataset, reader), *possible_leaks(dataset), *_copied_rows(dataset, plan)]
     if plan.groups is None:
         findings += possible_groups(dataset)
@@ -23,41 +24,37 @@ def check_inputs(dataset: Dataset, plan: Plan, reader: Reader) -> list[Finding]:
         findings.append(Finding("useless-groups", message))
     if plan.time is None:
         findings += time_dependence(dataset)
-    return [
-        *findings,
-        *_identifiers(dataset, reader),
-        *_rare_classes(dataset),
-        *_placeholders(dataset, reader),
-    ]
+    findings += *_identifiers(dataset, reader), *_rare_classes(dataset), *_placeholders(dataset, reader)
+    return findings
 
 
 def _target_copies(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
     for found in dataset.unusable:
         if found.kind == "target":
-            if reader.hides(found.column):
-                fate = "left out" if reader.encoded else "replaced by a constant"
-                remedy = f"It was {fate}. If it really is known before the target, name it in keep (--keep)."
-            else:
-                remedy = "With preprocess=None the model saw it, so the score means nothing. Remove it."
-            yield Finding(
-                "target-leak",
-                f"{column_names([found.column])} gives the answer away: {found.evidence}. {remedy}",
+            remedy = (
+                f"{_how_hidden(reader)} If it really is known before the target, name it in keep (--keep)."
+                if reader.hides(found.column)
+                else "With preprocess=None the model saw it, so the score means nothing. Remove it."
             )
+            name = column_names([found.column])
+            yield Finding("target-leak", f"{name} gives the answer away: {found.evidence}. {remedy}")
 
 
 def _identifiers(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
     for found in dataset.unusable:
         if found.kind in ("identifier", "row counter", "unclear"):
-            fate = "left out" if reader.encoded else "replaced by a constant"
             remedy = (
-                f"It was {fate}. To use it, name it in keep (--keep)."
+                f"{_how_hidden(reader)} To use it, name it in keep (--keep)."
                 if reader.hides(found.column)
                 else "Your model was given it with the other columns. Remove it if the model learns from it."
             )
+            name = column_names([found.column])
             what = "may be no feature" if found.kind == "unclear" else "only tells rows apart"
-            yield Finding(
-                "identifier-column", f"{column_names([found.column])} {what}: {found.evidence}. {remedy}"
-            )
+            yield Finding("identifier-column", f"{name} {what}: {found.evidence}. {remedy}")
+
+
+def _how_hidden(reader: Reader) -> str:
+    return "It was left out." if reader.encoded else "It was replaced by a constant."
 
 
 def _placeholders(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
@@ -93,6 +90,7 @@ def _copied_rows(dataset: Dataset, plan: Plan) -> Iterator[Finding]:
 
 
 def _separates(plan: Plan, copies: np.ndarray) -> bool:
+    """Whether some fit trains on a copy of one of its test rows."""
     for split in plan.splits:
         tested = np.zeros(len(copies), bool)
         tested[copies[split.test]] = True
@@ -105,11 +103,8 @@ def _rare_classes(dataset: Dataset) -> Iterator[Finding]:
     target = dataset.target
     if not target.task.is_discrete:
         return
-    counts = (
-        np.bincount(target.values, minlength=target.n_outputs)
-        if target.task.is_exclusive
-        else target.values.sum(axis=0)
-    )
+    values = target.values
+    counts = np.bincount(values, minlength=target.n_outputs) if target.task.is_exclusive else values.sum(0)
     rare = [index for index in np.argsort(counts, kind="stable") if counts[index] < RARE_BELOW]
     if rare:
         names = listed(f"{target.labels[index]} ({counts[index]})" for index in rare)

@@ -6,7 +6,8 @@ import numpy as np
 
 from foldwise.checks.finding import Finding, column_names
 from foldwise.data.dataset import Dataset
-from foldwise.data.similarity import ENOUGH_CHANGES, likeness, sample_rows, target_series
+from foldwise.data.features import random_rows
+from foldwise.data.screening.similarity import ENOUGH_CHANGES, likeness
 
 GLANCE_ROWS, SAMPLE_ROWS = 128, 4000
 WORTH_A_LOOK, SUSPICIOUS = 0.7, 0.97
@@ -16,36 +17,37 @@ _REMEDY = "If that is not known at the time of predicting, the score is too good
 
 
 def possible_leaks(dataset: Dataset) -> Iterator[Finding]:
+    """Findings for columns that decide the target alone, sum to it, or are its one-hot form."""
     is_too_small = len(dataset) < 2 * ENOUGH_CHANGES or not dataset.matrix.size
     if dataset.schema is None or dataset.reconstructs or is_too_small:
         return
-    rows, sources = sample_rows(len(dataset), SAMPLE_ROWS), dataset.schema.sources
+    rows, sources = random_rows(len(dataset), SAMPLE_ROWS), dataset.schema.sources
     numbers, target = dataset.matrix[rows, : len(dataset.schema.numbers)], dataset.target
     alone, together = [], []
-    for y in target_series(target):
+    for y in target.series:
         alone += [sources[index] for index in _decisive_columns(dataset.matrix, y, rows)]
         if not target.task.is_discrete:
             together += [sources[index] for index in _terms_of_sum(numbers, y[rows])]
     if target.task.is_exclusive and target.n_outputs > 2:
         classes = target.values[rows]
         if marks := [sources[index] for index in _class_marks(numbers, classes)]:
-            evidence = f"{column_names(marks)} each mark one class, and together spell out the target."
-            yield Finding("target-leak", f"{evidence} {_REMEDY}")
+            yield _leak(f"{column_names(marks)} each mark one class, and together spell out the target.")
         elif target.labels.dtype.kind in "iuf":  # Small counts are taken for classes.
             together += [sources[index] for index in _terms_of_sum(numbers, target.labels[classes] * 1.0)]
     if together:
         terms = column_names(dict.fromkeys(together))
-        evidence = f"The target is a linear function of {terms}, with nothing left over."
-        yield Finding("target-leak", f"{evidence} {_REMEDY}")
+        yield _leak(f"The target is a linear function of {terms}, with nothing left over.")
     for name in dict.fromkeys(alone):
         if name not in together:
-            yield Finding(
-                "target-leak", f"{column_names([name])} alone all but decides the target. {_REMEDY}"
-            )
+            yield _leak(f"{column_names([name])} alone all but decides the target.")
+
+
+def _leak(evidence: str) -> Finding:
+    return Finding("target-leak", f"{evidence} {_REMEDY}")
 
 
 def _decisive_columns(matrix: np.ndarray, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Sorting by such a column puts like targets side by side."""
+    """The columns by which sorting puts like targets side by side."""
 
     def neighbour_likeness(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         ordered = y[rows][matrix[np.ix_(rows, columns)].T.argsort(axis=1)]

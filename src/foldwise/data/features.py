@@ -1,4 +1,4 @@
-"""The many things that can be `X`, brought to a few forms."""
+"""Features in their few forms: an array, a frame, a sparse matrix, or a list or dict of arrays."""
 
 import math
 import sys
@@ -15,9 +15,11 @@ Features: TypeAlias = np.ndarray | pd.DataFrame | list[np.ndarray] | dict[str, n
 """Or a SciPy matrix in CSR form, which is indexed like an array."""
 
 MOST_DENSE_BYTES = 4_000_000_000
+MOST_BYTES_IN_MEMORY = 1 << 30
 
 
 def is_sparse(values: Any) -> bool:
+    """Whether this is a SciPy sparse matrix. It does not import SciPy."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(values)
 
@@ -37,7 +39,7 @@ def as_dense(features: Any, dtype: Any = None) -> Any:
 
 
 def as_sparse(values: Any) -> Any:
-    """In CSR form, with each value stored once. The user's own matrix is not changed."""
+    """The values as a CSR matrix that stores each once. The user's own matrix is not changed."""
     from scipy import sparse
 
     matrix = values.tocsr() if is_sparse(values) else sparse.csr_array(numbers_of(values))
@@ -52,6 +54,7 @@ def as_sparse(values: Any) -> Any:
 
 
 def as_array(values: Any) -> np.ndarray:
+    """A tensor, sparse matrix, masked array or sequence as a NumPy array in native byte order."""
     if hasattr(values, "detach"):  # A torch tensor, perhaps on a GPU or in a graph.
         values = values.detach().cpu()
         values = values.to_dense() if getattr(values, "is_sparse", False) else values
@@ -68,7 +71,7 @@ def as_array(values: Any) -> np.ndarray:
 
 
 def _holds_rows_of_numbers(array: np.ndarray) -> bool:
-    """As a frame's column of embeddings does."""
+    """Whether each cell is an array of one shape, as in a frame's column of embeddings."""
     return (
         array.dtype == object
         and array.ndim == 1
@@ -91,17 +94,19 @@ def as_frame(values: Any) -> pd.DataFrame | None:
 
 
 def holds_records(features: Features) -> bool:
+    """Whether each row is a mapping."""
     return isinstance(features, np.ndarray) and isinstance(features[0], Mapping)
 
 
 def holds_several_inputs(X: Any, rows: int) -> bool:
-    """Tells a list of inputs from a list of rows."""
+    """Whether X is a dict or list of inputs, rather than a list of rows."""
     if isinstance(X, Mapping):
         return True
     return isinstance(X, list | tuple) and 0 < len(X) != rows and all(hasattr(part, "shape") for part in X)
 
 
 def as_features(X: Any, several: bool) -> Features:
+    """X in one of the forms of `Features`. It is a list or dict of inputs if `several`."""
     if several:
         named: dict = dict(X if isinstance(X, Mapping) else enumerate(X))
         arrays = {name: as_array(part) for name, part in named.items()}
@@ -125,29 +130,44 @@ def as_features(X: Any, several: bool) -> Features:
 
 
 def is_numeric(features: Features) -> bool:
+    """Whether every column of every input holds numbers or booleans."""
     if isinstance(features, pd.DataFrame):
         return all(dtype.kind in "biuf" for dtype in features.dtypes)
     return all(part.dtype.kind in "biuf" for part in parts_of(features))
 
 
 def parts_of(features: Features) -> list[Any]:
+    """The inputs as a list, even if there is only one."""
     if isinstance(features, dict):
         return list(features.values())
     return features if isinstance(features, list) else [features]
 
 
 def map_parts(function: Callable[[Any], Any], features: Features) -> Any:
+    """Apply a function to each input, and keep the list or dict around them."""
     if isinstance(features, dict):
         return {name: function(part) for name, part in features.items()}
     return [function(part) for part in features] if isinstance(features, list) else function(features)
 
 
 def count_rows(features: Features) -> int:
+    """The number of rows, which all inputs share."""
     return parts_of(features)[0].shape[0]
 
 
 def take(features: Features, rows: np.ndarray) -> Features:
+    """A copy of these rows of each input."""
     return map_parts(lambda part: part.take(rows) if isinstance(part, pd.DataFrame) else part[rows], features)
+
+
+def random_rows(count: int, most: int) -> np.ndarray:
+    """A fixed sample of row numbers. Its order is random, so that a file's cannot pass for a pattern."""
+    return np.random.default_rng(0).choice(count, min(count, most), replace=False)
+
+
+def spaced(count: int, most: int) -> slice:
+    """Picks at most `most` of `count` rows or columns, evenly spaced."""
+    return slice(None, None, math.ceil(count / most))
 
 
 def sample_shape(features: Features) -> Any:
@@ -164,6 +184,11 @@ def numbers_of(part: np.ndarray | pd.DataFrame) -> np.ndarray:
     return part.to_numpy(np.float64, na_value=np.nan)
 
 
+def are_whole(values: np.ndarray) -> bool:
+    """Whether every value is a whole number or NaN."""
+    return np.array_equal(values, np.round(values), equal_nan=True)
+
+
 def as_matrix(features: Features) -> np.ndarray:
     """Numeric features as contiguous rows of float32, or of bytes. Not a copy if they already are."""
     features = as_dense(features, np.float32)
@@ -174,7 +199,7 @@ def as_matrix(features: Features) -> np.ndarray:
 
 
 def refuse_non_finite(features: Features, positions: np.ndarray | None, allow_nan: bool) -> None:
-    """Name the first value that is missing, infinite or beyond the range of float32."""
+    """Raise an error that names the first value that is missing, infinite or too large for float32."""
     largest = np.finfo(np.float32).max
     for part in parts_of(features):
         values = part.data if is_sparse(part) else numbers_of(part)
@@ -200,9 +225,6 @@ def refuse_non_finite(features: Features, positions: np.ndarray | None, allow_na
             row = row if positions is None else positions[row]
             shown = "NaN" if np.isnan(value) else value
             raise InputError(f"X has {shown} in row {row}, column {column!r}. {remedy}")
-
-
-MOST_BYTES_IN_MEMORY = 1 << 30
 
 
 def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,21 +19,24 @@ from foldwise.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class RawData:
+    """The user's arguments with files read and column names resolved. Their values are not checked yet."""
+
     features: Features
     targets: dict[Any, np.ndarray]
-    groups: Any = None
-    time: Any = None
-    weights: Any = None
-    from_file: bool = False
-    notes: tuple[str, ...] = ()
+    """The columns of y by name."""
+    target_is_guessed: bool
+    """Whether a file's last column was taken, as no target was named."""
+    target_is_column: bool
+    """Whether y came with the shape (n, 1)."""
+    groups: Any
+    time: Any
+    weights: Any
+    folds: pd.Series | None
+    from_file: bool
+    notes: tuple[str, ...]
     image_loader: ImageLoader | None = None
     """How the features were made, if from image files."""
     paths: list[Path] | None = None
-    target_is_guessed: bool = False
-    folds: pd.Series | None = None
-    target_is_column: bool = False
-    placeholders: dict[Any, float] = field(default_factory=dict)
-    """By target, the number that was taken to mean unknown."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Part:
     pattern: str
 
     def of(self, values: pd.Series) -> pd.Series:
+        """That part of each value."""
         try:
             pattern = re.compile(self.pattern)
         except re.error as error:
@@ -66,79 +69,97 @@ def gather(
     image_loader: ImageLoader | None = None,
     fold_column: str | None = None,
 ) -> RawData:
-    """With a table, each other argument may name columns, which then are not features."""
+    """Take the user's data apart. With a table, arguments may name columns, which then are no features."""
     if isinstance(X, str | PathLike):
         X = read_path(Path(X))
     from_file, folder, image_loader = isinstance(X, Table), None, image_loader or ImageLoader()
     notes: tuple[str, ...] = ()
-    is_guessed = from_file and y is None
-    if isinstance(X, Table):
+    if from_file:
         X, notes, folder = X.frame, X.notes, X.folder
-        if y is None:
-            y = X.columns.drop([] if fold_column is None else [column_named(fold_column, X)])[-1]
-            notes += (
-                ()
-                if list(X.columns) == ["path", "class"]
-                else (f"No target was named, so it is the last column, {y}.",)
-            )
-    if is_torch_dataset(X):
+    elif is_torch_dataset(X):
         X, labels = read_samples(X, y)
         y = labels if y is None else y
+    if is_guessed := from_file and y is None:
+        y = X.columns.drop([] if fold_column is None else [column_named(fold_column, X)])[-1]
+        if list(X.columns) != ["path", "class"]:
+            notes += (f"No target was named, so it is the last column, {y}.",)
     if y is None:
         raise InputError("y is missing. Give the targets, or the name of their column.")
-
     notes += _note_on_order(X, {"y": y, "groups": groups, "time": time, "sample_weight": weights})
-    frame, used = as_frame(X), []
 
-    def resolve(value: Any) -> Any:
-        if not isinstance(value, str | int | Part):
-            return value
-        if frame is None:
-            raise InputError(f"{value!r} names a column, but X is not a table.")
-        used.append(column_named(value.column if isinstance(value, Part) else value, frame))
-        return value.of(frame[used[-1]]) if isinstance(value, Part) else frame[used[-1]]
-
-    is_column = tuple(getattr(y, "shape", ()))[1:] == (1,)
-    if isinstance(y, str | int):
-        y = resolve(y).to_frame()
-    elif frame is not None and _are_names(y, frame):
-        y = pd.concat(map(resolve, y), axis=1)
-    groups, time, weights, folds = map(resolve, (groups, time, weights, fold_column))
-    targets = _target_columns(y)
-    given = partial(RawData, time=time, weights=weights, folds=folds, target_is_column=is_column)
+    frame = as_frame(X)
+    columns, is_column = _Columns(frame), tuple(getattr(y, "shape", ()))[1:] == (1,)
+    y = columns.resolve_targets(y)
+    groups, time, weights, folds = map(columns.resolve, (groups, time, weights, fold_column))
+    targets, images = _target_columns(y), None
     if frame is not None:
         if not from_file:
             groups = _tidy_labels(groups.to_numpy()) if isinstance(groups, pd.Series) else groups
             targets = {name: _tidy_labels(column) for name, column in targets.items()}
-        X = frame.drop(columns=used)
-        if found := image_paths(frame.drop(columns=[name for name in targets if name in used]), folder):
-            name, paths = found
-            if others := [str(column) for column in X.columns if column != name]:
-                notes += (f"Only the images are used, not {', '.join(others)}.",)
-            image_loader = image_loader.settled_for(paths)
-            features = image_loader.read(paths)
-            if len(features) > 1 and all(np.array_equal(row, features[0]) for row in features):
-                raise InputError(
-                    "All the images look the same at 8 bits and on white. "
-                    "Brighten dim 16-bit images, and give white shapes an opaque background."
-                )
-            image_loader = image_loader.without_cache()
-            return given(
-                features, targets, groups, from_file=True, notes=notes, image_loader=image_loader, paths=paths
-            )
-    if image_loader.size or image_loader.backbone:
+        X = frame.drop(columns=columns.used)
+        images = image_paths(frame.drop(columns=[name for name in targets if name in columns.used]), folder)
+    if not images and (image_loader.size or image_loader.backbone):
         raise InputError(
             "image_size and backbone need image files: a folder, or a table with a column of paths."
         )
-    several = holds_several_inputs(X, len(next(iter(targets.values()))))
-    return given(
-        as_features(X, several),
-        targets,
-        groups,
-        from_file=from_file,
-        notes=notes,
-        target_is_guessed=is_guessed,
-    )
+    features = as_features(X, holds_several_inputs(X, len(next(iter(targets.values())))))
+    raw = RawData(features, targets, is_guessed, is_column, groups, time, weights, folds, from_file, notes)
+    return _with_images(raw, image_loader, *images) if images else raw
+
+
+def column_named(name: Any, frame: pd.DataFrame) -> Any:
+    """The label of the column that `name` means, exactly or else as text."""
+    if name in frame.columns and not isinstance(frame.columns.get_loc(name), slice | np.ndarray):
+        return name
+    by_text = {str(column): column for column in frame.columns}
+    return by_text[find_column(str(name), list(by_text))]
+
+
+class _Columns:
+    """Resolves the arguments that name columns of X, and records which columns they use."""
+
+    def __init__(self, frame: pd.DataFrame | None) -> None:
+        self._frame = frame
+        self.used: list[Any] = []
+
+    def resolve(self, value: Any) -> Any:
+        if not isinstance(value, str | int | Part):
+            return value
+        if self._frame is None:
+            raise InputError(f"{value!r} names a column, but X is not a table.")
+        name = column_named(value.column if isinstance(value, Part) else value, self._frame)
+        self.used.append(name)
+        return value.of(self._frame[name]) if isinstance(value, Part) else self._frame[name]
+
+    def resolve_targets(self, y: Any) -> Any:
+        if isinstance(y, str | int):
+            return self.resolve(y).to_frame()
+        if self._frame is not None and _are_names(y, self._frame):
+            return pd.concat(map(self.resolve, y), axis=1)
+        return y
+
+
+def _are_names(y: Any, frame: pd.DataFrame) -> bool:
+    if not isinstance(y, Sequence) or not y or not all(isinstance(name, str) for name in y):
+        return False
+    # A list of the wrong length that names nothing is a list of labels, and is reported as that.
+    return len(y) != len(frame) and len(y) < frame.shape[1] and len(set(y)) == len(y)
+
+
+def _with_images(raw: RawData, loader: ImageLoader, column: Any, paths: list[Path]) -> RawData:
+    """The data with the images that one column names as its only features."""
+    notes = raw.notes
+    if others := [str(name) for name in raw.features if name != column]:
+        notes += (f"Only the images are used, not {', '.join(others)}.",)
+    loader = loader.settled_for(paths)
+    features = loader.read(paths)
+    if len(features) > 1 and all(np.array_equal(row, features[0]) for row in features):
+        raise InputError(
+            "All the images look the same at 8 bits and on white. "
+            "Brighten dim 16-bit images, and give white shapes an opaque background."
+        )
+    raw = replace(raw, features=features, from_file=True, target_is_guessed=False, notes=notes)
+    return replace(raw, image_loader=loader.without_cache(), paths=paths)
 
 
 def _target_columns(y: Any) -> dict[Any, Any]:
@@ -179,7 +200,7 @@ def _tidy_labels(column: Any) -> Any:
 
 
 def _note_on_order(X: Any, others: dict[str, Any]) -> tuple[str, ...]:
-    """Those who know pandas may expect rows to be matched by their index."""
+    """A note for each argument whose index is X's in another order, as pandas would align the two."""
     if not isinstance(X, pd.DataFrame | pd.Series):
         return ()
     return tuple(
@@ -191,17 +212,3 @@ def _note_on_order(X: Any, others: dict[str, Any]) -> tuple[str, ...]:
         and other.index.nlevels == X.index.nlevels
         and other.index.isin(X.index).all()
     )
-
-
-def column_named(name: Any, frame: pd.DataFrame) -> Any:
-    if name in frame.columns and not isinstance(frame.columns.get_loc(name), slice | np.ndarray):
-        return name
-    by_text = {str(column): column for column in frame.columns}
-    return by_text[find_column(str(name), list(by_text))]
-
-
-def _are_names(y: Any, frame: pd.DataFrame) -> bool:
-    if not isinstance(y, Sequence) or not y or not all(isinstance(name, str) for name in y):
-        return False
-    # A list of the wrong length that names nothing is a list of labels, and is reported as that.
-    return len(y) != len(frame) and len(y) < frame.shape[1] and len(set(y)) == len(y)

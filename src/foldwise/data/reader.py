@@ -32,6 +32,8 @@ from foldwise.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Reader:
+    """The form of a run's rows, stored so that new rows can be given the same."""
+
     shape: Any
     """Of one row: a tuple, or a list or dict of tuples for several inputs."""
     columns: tuple[Any, ...] | None
@@ -49,13 +51,8 @@ class Reader:
     """Whether the rows stay a sparse matrix."""
 
     def read(self, X: Any) -> Features:
-        if isinstance(X, str | PathLike):
-            X = read_path(Path(X), text_columns=self.text_columns)
-        if self.image_loader and (paths := _paths_in(X)):
-            X = self.image_loader.read(paths)
-            X = as_torch_images(X) if self.torch_images else X
-        if is_torch_dataset(X):
-            X = read_samples(X, shape=self.shape)[0]
+        """New rows in any form that X may have, checked and brought into the form of the run's own."""
+        X = self._load(X)
         features = as_features(X.frame if isinstance(X, Table) else X, isinstance(self.shape, list | dict))
         if count_rows(features) == 0:
             raise InputError("X has no rows.")
@@ -64,22 +61,15 @@ class Reader:
         features = self._align(features if self.sparse else as_dense(features))
         if self.sparse and is_numeric(features):
             features = as_sparse(features)
-        if self.encoded and self.schema is not None:
-            table = pd.DataFrame(features, copy=False)
-            typed = [column.name for column in self.schema.numbers + self.schema.dates]
-            if not is_numeric(table[typed]):
-                table = pd.concat(
-                    [tidy(table[typed], measured=True).frame, table.drop(columns=typed)], axis=1
-                )
-            features = self.schema.matrix(table)
-        elif self.encoded:
-            features = as_matrix(features)
+        if self.encoded:
+            features = as_matrix(features) if self.schema is None else _table_matrix(self.schema, features)
         if is_numeric(features):
             refuse_non_finite(features, None, self.allow_nan)
         return self.blank(features)
 
     @property
     def text_columns(self) -> list[str]:
+        """The columns of a file that must stay text, even where they look like numbers."""
         return [str(category.name) for category in self.schema.categories] if self.schema else []
 
     def hides(self, column: Any) -> bool:
@@ -87,9 +77,11 @@ class Reader:
         return self.encoded or column in dict(self.blanked)
 
     def blank(self, features: Any) -> Features:
-        if self.blanked:
-            features = features.copy()
-        if self.blanked and is_sparse(features):
+        """The features with a constant in each column that is blanked."""
+        if not self.blanked:
+            return features
+        features = features.copy()
+        if is_sparse(features):
             features.data[np.isin(features.indices, list(dict(self.blanked)))] = 0
             features.eliminate_zeros()
             return features
@@ -99,6 +91,15 @@ class Reader:
             else:
                 features[:, column] = constant
         return features
+
+    def _load(self, X: Any) -> Any:
+        """Read a file, the images that a table names, or a torch dataset."""
+        if isinstance(X, str | PathLike):
+            X = read_path(Path(X), text_columns=self.text_columns)
+        if self.image_loader and (paths := _paths_in(X)):
+            images = self.image_loader.read(paths)
+            return as_torch_images(images) if self.torch_images else images
+        return read_samples(X, shape=self.shape)[0] if is_torch_dataset(X) else X
 
     def _align(self, features: Features) -> Features:
         """Match named columns by name, and check the shape of anything else."""
@@ -110,11 +111,7 @@ class Reader:
                 for name in needed
             }
             return pd.DataFrame(columns, index=features.index)
-        if (
-            isinstance(features, dict)
-            and isinstance(self.shape, dict)
-            and features.keys() == self.shape.keys()
-        ):
+        if isinstance(features, dict) and isinstance(self.shape, dict) and set(features) == set(self.shape):
             features = {name: features[name] for name in self.shape}
         if sample_shape(features) != self.shape:
             raise InputError(
@@ -125,6 +122,15 @@ class Reader:
         if isinstance(features, pd.DataFrame):
             return features.to_numpy()
         return features
+
+
+def _table_matrix(schema: Schema, features: Features) -> np.ndarray:
+    """The schema's matrix, with text typed in the columns that held numbers or dates in training."""
+    table = pd.DataFrame(features, copy=False)
+    typed = [column.name for column in schema.numbers + schema.dates]
+    if not is_numeric(table[typed]):
+        table = pd.concat([tidy(table[typed], measured=True).frame, table.drop(columns=typed)], axis=1)
+    return schema.matrix(table)
 
 
 def _paths_in(X: Any) -> list[Path] | None:
@@ -140,7 +146,7 @@ def _paths_in(X: Any) -> list[Path] | None:
 
 
 def read_file(reader: Reader, path: Path, file_format: Mapping[str, Any]) -> Table:
-    """A table file or a folder of images. A file without a header is matched by position."""
+    """Read a table file or a folder of images for a run. A file without a header is matched by position."""
     if path.is_dir() and reader.image_loader is None:
         raise InputError(
             f"{path} is a folder, but the run was not trained on image files. Give a table file."

@@ -22,6 +22,8 @@ DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 @dataclass(frozen=True)
 class Number:
+    """A column of numbers or booleans."""
+
     name: Any
     offset: float = 0.0
     """Taken off large values that vary little, whose differences float32 would lose."""
@@ -32,6 +34,8 @@ class Number:
 
 @dataclass(frozen=True)
 class Date:
+    """A column of dates or durations, as days since `offset` and as its place in each of the `cycles`."""
+
     name: Any
     offset: float
     cycles: tuple[str, ...]
@@ -40,12 +44,16 @@ class Date:
 
 @dataclass(frozen=True)
 class Category:
+    """A column of categories. The level "" stands for a missing value."""
+
     name: Any
     levels: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
+    """A table's columns by kind, and where each goes in the matrix."""
+
     numbers: tuple[Number, ...]
     dates: tuple[Date, ...] = ()
     categories: tuple[Category, ...] = ()
@@ -54,13 +62,10 @@ class Schema:
     def of(
         cls, frame: pd.DataFrame, categories: frozenset = frozenset(), keep: Collection[Any] = ()
     ) -> "Schema":
-        """Columns in `categories` are such even if they hold numbers. Those in `keep` have no placeholder."""
-        kinds = {
-            name: "category" if name in categories else kind_of(dtype) for name, dtype in frame.dtypes.items()
-        }
-        named = {
-            kind: [name for name in kinds if kinds[name] == kind] for kind in ("number", "date", "category")
-        }
+        """Describe a table. `categories` are such even if they hold numbers; `keep` have no placeholder."""
+        named: dict[str, list[Any]] = {"number": [], "date": [], "category": []}
+        for name, dtype in frame.dtypes.items():
+            named["category" if name in categories else kind_of(dtype)].append(name)
         return cls(
             _describe_numbers(_select(frame, named["number"]), keep),
             tuple(_describe_date(name, _days(frame[name])) for name in named["date"]),
@@ -101,6 +106,7 @@ class Schema:
         return codes
 
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
+        """The rows of a table with these columns, as a matrix."""
         for number in self.numbers:
             if number.placeholder is not None:
                 frame = frame.copy(deep=False)
@@ -127,6 +133,7 @@ class Schema:
 
 
 def kind_of(dtype: Any) -> Literal["number", "date", "category"]:
+    """The kind of column that holds this dtype."""
     return "number" if dtype.kind in "biuf" else "date" if dtype.kind in "mM" else "category"
 
 
@@ -135,7 +142,7 @@ def _select(frame: pd.DataFrame, names: list[Any]) -> pd.DataFrame:
 
 
 def _extremes(pick: np.ufunc, values: np.ndarray) -> np.ndarray:
-    """Of each column. NumPy is slow to reduce short rows, so many are taken as one."""
+    """Each column's minimum or maximum. NumPy is slow to reduce short rows, so many are taken as one."""
     whole = len(values) // ROWS_AS_ONE * ROWS_AS_ONE
     if whole and values.flags.c_contiguous:
         folded = pick.reduce(values[:whole].reshape(-1, ROWS_AS_ONE * values.shape[1]))
@@ -213,7 +220,7 @@ def _level_name(value: Any) -> str:
 
 
 def _respelled(name: str) -> str:
-    """The same for all the ways in which another program may have stored one value."""
+    """One spelling for all the ways in which another program may have stored a value."""
     name = name.strip("'")
     if cells.marks_among_words([name]):
         return ""

@@ -9,6 +9,8 @@ from foldwise.data.task import Task
 
 @dataclass(frozen=True, eq=False)
 class Target:
+    """What is to be predicted: the task, each row's coded targets, and the user's names for them."""
+
     task: Task
     values: np.ndarray
     """Class codes as (n,), or 0/1 labels or regression targets as (n, k)."""
@@ -30,6 +32,11 @@ class Target:
     def is_binary(self) -> bool:
         return self.task.is_exclusive and self.n_outputs == 2
 
+    @property
+    def series(self) -> np.ndarray:
+        """A line of n values for each label or quantity, or one line of class codes."""
+        return self.values.reshape(len(self.values), -1).T
+
     def decode(self, values: np.ndarray) -> np.ndarray:
         """Coded targets or predictions in the user's own terms."""
         return self.task.decode(values, self.labels)
@@ -44,9 +51,11 @@ class Target:
         return decoded[:, None] if self.is_column else decoded
 
     def strata(self, rows: np.ndarray) -> np.ndarray:
+        """A code for each of these rows, which splits keep in proportion."""
         return self.task.strata(self.values[rows])
 
     def describe(self) -> str:
+        """The task in words, with the positive class."""
         positive = f" (positive: {self.labels[self.positive]})" if self.is_binary else ""
         soft = "" if self.soft is None else ", trained on soft labels and scored by the likeliest"
         return self.task.describe(self.n_outputs) + positive + soft

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from foldwise.data.features import are_whole
 from foldwise.data.placeholders import find_unknown_mark
 from foldwise.data.raw import RawData
 from foldwise.data.tables import tidy
@@ -23,30 +24,28 @@ ROUNDING = 0.011
 _POSITIVE_WORDS = {"1", "+1", "true", "yes", "y", "positive", "pos"}
 
 
-def without_placeholders(raw: RawData, keep: Collection[Any]) -> RawData:
-    """With the targets that are marked as unknown made missing, unless their name is in `keep`."""
-    marks = {
+def find_placeholders(targets: dict[Any, Any], keep: Collection[Any]) -> dict[Any, float]:
+    """By target, the number that marks it as unknown. Those named in `keep` have none."""
+    return {
         name: mark
-        for name, column in raw.targets.items()
+        for name, column in targets.items()
         if name not in keep and column.dtype.kind in "if" and len(column)
         if (mark := find_unknown_mark(column)) is not None
     }
-    known = {
-        name: np.where(raw.targets[name] == mark, np.array(None), raw.targets[name])
-        for name, mark in marks.items()
-    }
-    return replace(raw, targets=raw.targets | known, placeholders=marks)
 
 
 def read_target(
-    raw: RawData, task: str | None, predicts: Predicts, positive: Any
+    raw: RawData, placeholders: dict[Any, float], task: str | None, predicts: Predicts, positive: Any
 ) -> tuple[np.ndarray, Target]:
-    """The rows that have a target, and their target."""
+    """The rows that have a target, and their target. `task` decides, then the model, then the values."""
     if task is not None:
         require_choice("task", task, TASKS)
+    columns = dict(raw.targets)
+    for name, mark in placeholders.items():
+        columns[name] = np.where(columns[name] == mark, np.array(None), columns[name])
     try:
-        rows = _rows_with_targets(raw.targets)
-        columns = {name: column[rows] for name, column in raw.targets.items()}
+        rows = _rows_with_targets(columns)
+        columns = {name: column[rows] for name, column in columns.items()}
         if len(columns) > 1:
             target = _from_columns(columns, task, predicts)
         else:
@@ -83,26 +82,31 @@ def _rows_with_targets(columns: dict[Any, Any]) -> np.ndarray:
 def _from_column(
     key: Any, column: Any, task: str | None, predicts: Predicts, features: Any, rows: np.ndarray
 ) -> Target:
+    """Classes, a soft label of two classes, or else one quantity."""
     name, is_named = str(key), task is not None
     task = task or {"classes": "classification", "values": "regression", None: None}[predicts]
-    if task in (None, "classification") and getattr(column, "ordered", False):
+    if task not in (None, "classification"):
+        return _from_columns({key: column}, task, predicts)
+    if getattr(column, "ordered", False):
         codes, labels = pd.factorize(column, sort=True)
         return _classes(codes, _inferred(labels), name)
-    values = _inferred(column)
     if task is None and isinstance(column, pd.Categorical):
         task, is_named = "classification", True
-    if task in (None, "classification"):
-        is_text, has_fractions = values.dtype.kind not in "biuf", _has_fractions(values)
-        if task and has_fractions and _are_shares(values) and not (is_named and _are_few(values)):
+
+    values = _inferred(column)
+    if _has_fractions(values):
+        if task is None:
+            return _from_columns({key: values}, "regression", predicts)
+        if _are_shares(values) and not (is_named and _are_few(values)):
             return _soft_classes(np.column_stack([1 - values, values]), np.arange(2), name)
-        if task or not has_fractions:
-            codes, labels = pd.factorize(values, sort=True)
-            numbers = None if task else _numbers_in(labels) if is_text else labels
-            if numbers is None or not is_quantity(name, numbers[codes], features, rows):
-                if not is_named:
-                    _refuse_unknown_class(name, labels)
-                return _classes(codes, labels, name)
-    return _from_columns({key: values}, task or "regression", predicts)
+    codes, labels = pd.factorize(values, sort=True)
+    if task is None:
+        numbers = labels if values.dtype.kind in "biuf" else _numbers_in(labels)
+        if numbers is not None and is_quantity(name, numbers[codes], features, rows):
+            return _from_columns({key: values}, "regression", predicts)
+    if not is_named:
+        _refuse_unknown_class(name, labels)
+    return _classes(codes, labels, name)
 
 
 def _from_columns(columns: dict[Any, Any], task: str | None, predicts: Predicts) -> Target:
@@ -146,7 +150,7 @@ def _from_columns(columns: dict[Any, Any], task: str | None, predicts: Predicts)
 
 
 def _inferred(column: Any) -> np.ndarray:
-    """Numbers that are held as objects become numbers."""
+    """The column as an array, with numbers that were held as objects made numbers."""
     array = np.asarray(column)
     if array.dtype.kind in "OU":
         if not pd.api.types.is_hashable(array[0]):
@@ -185,7 +189,7 @@ def _as_numbers(name: str, values: np.ndarray, columns: int) -> np.ndarray:
 
 
 def _has_fractions(values: np.ndarray) -> bool:
-    return values.dtype.kind == "f" and bool((values != np.round(values)).any())
+    return values.dtype.kind == "f" and not are_whole(values)
 
 
 def _are_shares(values: np.ndarray) -> bool:
@@ -197,7 +201,7 @@ def _are_few(values: np.ndarray) -> bool:
 
 
 def _refuse_unknown_class(name: str, labels: np.ndarray) -> None:
-    """Among codes from 0 or 1 upwards, −1 often marks a row without a label. −1, 0 and 1 are a scale."""
+    """Refuse −1 among codes from 0 or 1 upwards, where it often means no label. −1, 0 and 1 are a scale."""
     if labels.dtype.kind in "if" and len(labels) > 2 and labels[0] == -1 and labels[-1] > 1:
         raise InputError(
             f"The target {name} holds -1 among its class codes. If it means unknown, make it NaN or empty "
@@ -223,6 +227,7 @@ def _soft_classes(probabilities: np.ndarray, labels: np.ndarray, name: str) -> T
 
 
 def _positive_code(target: Target, positive: Any, is_ordered: bool) -> int:
+    """The code of the class that was named; else of a yes; else of the last if ordered, or the rarer."""
     if not target.is_binary:
         if positive is not None:
             raise InputError(f"positive applies to two classes, but the task is {target.describe()}.")

@@ -21,6 +21,8 @@ class UnclearTask(InputError):
 
 @dataclass(frozen=True)
 class Task(ABC):
+    """A kind of prediction problem."""
+
     name: ClassVar[str]
     """As the user gives it."""
     output: ClassVar[str]
@@ -38,7 +40,8 @@ class Task(ABC):
         return self.name
 
     @abstractmethod
-    def describe(self, n_outputs: int) -> str: ...
+    def describe(self, n_outputs: int) -> str:
+        """The task in words."""
 
     @abstractmethod
     def decide(self, scores: np.ndarray) -> np.ndarray:
@@ -55,15 +58,17 @@ class Task(ABC):
         """One answer for every row, and its (k,) probabilities if the task has any."""
 
     def as_columns(self, values: np.ndarray, n_outputs: int) -> np.ndarray:
-        """(n, k), with a column for each output."""
+        """The values as (n, k), with a column for each output."""
         return values
 
     def decode(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """In the user's own terms."""
+        """The values in the user's own labels and shape."""
         return values[:, 0] if len(labels) == 1 else values
 
 
 class Classification(Task):
+    """One class for each row."""
+
     name, output = "classification", "class"
     is_discrete = is_exclusive = True
     default_metrics = "accuracy", "balanced_accuracy", "f1", "roc_auc", "log_loss"
@@ -92,6 +97,8 @@ class Classification(Task):
 
 
 class Multilabel(Task):
+    """Any number of labels for each row."""
+
     name, output = "multilabel", "label"
     is_discrete = True
     default_metrics = "accuracy", "f1", "roc_auc", "log_loss"
@@ -119,6 +126,8 @@ class Multilabel(Task):
 
 
 class Regression(Task):
+    """One or more quantities for each row."""
+
     name, output = "regression", "target"
     is_discrete = False
     default_metrics = "r2", "mae", "rmse"

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
-from foldwise.data.features import parts_of, take
+from foldwise.data.features import parts_of, random_rows, take
 from foldwise.data.task import UnclearTask
 
 GRADES, FEW_CODES, FEW_VALUES = 5, 10, 20
+"""How many values a rating scale has, a small set of class codes, and the most that count as few."""
 MOST_ROWS, MOST_COLUMNS = 5000, 256
 BY_CHANCE = 1e-3
 ORDERED, UNORDERED = 0.7, 0.4
@@ -21,7 +22,7 @@ ORDERED, UNORDERED = 0.7, 0.4
 
 
 def is_quantity(name: str, y: np.ndarray, features: Any, rows: np.ndarray) -> bool:
-    """`y` belongs to these `rows` of the features. Raises UnclearTask if nothing tells."""
+    """Whether the targets `y` of these `rows` are amounts. Raises UnclearTask if nothing tells."""
     codes, values = pd.factorize(y, sort=True)
     counts = np.bincount(codes)
     is_few = len(values) <= FEW_VALUES
@@ -52,8 +53,11 @@ def is_quantity(name: str, y: np.ndarray, features: Any, rows: np.ndarray) -> bo
 
 
 def _neighbours_are_alike(codes: np.ndarray, features: Any, rows: np.ndarray) -> bool | None:
-    """An analysis of variance of each column: between bands of values, and between the values in a band."""
-    sample = np.sort(np.random.default_rng(0).choice(len(rows), min(len(rows), MOST_ROWS), replace=False))
+    """Whether neighbouring values have like rows, or None if the features do not tell.
+
+    This is an analysis of variance of each column: between bands of values, and between the values in a band.
+    """
+    sample = np.sort(random_rows(len(rows), MOST_ROWS))
     table = _standardised(take(features, rows[sample]))
     # Copies of a row would make any value look like a class of its own.
     distinct = ~pd.DataFrame(np.column_stack([table, codes[sample]])).duplicated().to_numpy()

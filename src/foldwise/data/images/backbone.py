@@ -21,15 +21,17 @@ _CLASS_TOKEN = re.compile(r"(cls|class)_(token|embedding)")
 
 @dataclass(frozen=True)
 class Backbone:
+    """A pretrained vision model whose output for each image becomes that row's features."""
+
     name: str
     """On the Hugging Face hub, or a folder."""
     cache: str | None = None
     """A folder that keeps each image's features for later runs."""
 
     def features(self, paths: Sequence[Path], first_token: bool = False) -> np.ndarray:
-        """Images with the same pixels get exactly the same features, so copies stay recognisable.
+        """Each image's features. Equal pixels give exactly equal rows, so copies stay recognisable.
 
-        `first_token` stands for an unpooled sequence even if the model has no class token.
+        `first_token` takes an unpooled sequence's first token even if the model has no class token.
         """
         network = _Network(self.name, first_token)
         folder = None if self.cache is None else Path(self.cache, network.fingerprint())
@@ -54,7 +56,7 @@ class Backbone:
 
 
 def _store(features: np.ndarray, path: Path) -> None:
-    """Under its own name only once it is whole."""
+    """Write a file that has its own name only once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         np.save(file, features)
@@ -62,6 +64,8 @@ def _store(features: np.ndarray, path: Path) -> None:
 
 
 class _Network:
+    """A loaded backbone with its image processor."""
+
     def __init__(self, name: str, first_token: bool) -> None:
         try:
             import torch
@@ -95,7 +99,7 @@ class _Network:
         self._refuse_randomness()
 
     def fingerprint(self) -> str:
-        """Of all that decides an image's features."""
+        """The cache's key: a hash of all that decides an image's features."""
         settings = self._model.config.to_dict() | {"_name_or_path": None, "transformers_version": None}
         described = self._processor.to_json_string(), sorted(settings.items()), self._first_token
         hasher = hashlib.sha256(repr(described).encode())
@@ -124,7 +128,7 @@ class _Network:
         return pooled.flatten(1).cpu().numpy()
 
     def _pool(self, hidden: Any) -> Any:
-        """Without a class token, the first token is only the top left patch."""
+        """The class token, or else the mean over patches, as the first is then only the top left one."""
         if hidden.ndim == 3:
             return hidden[:, 0] if self._first_token else hidden.mean(dim=1)
         return hidden.mean(dim=(2, 3))

@@ -27,7 +27,7 @@ def common_shape(paths: Sequence[Path], longest_side: int) -> tuple[int, int, in
 
 
 def read_images(paths: Sequence[Path], shape: tuple[int, int, int]) -> np.ndarray:
-    """A set too large for memory is decoded once into a memory-mapped file."""
+    """Decode the images at one shape. A set too large for memory goes into a memory-mapped file."""
     images = allocate((len(paths), *shape), np.uint8)
     height, width, channels = shape
 
@@ -44,7 +44,7 @@ def read_images(paths: Sequence[Path], shape: tuple[int, int, int]) -> np.ndarra
 
 
 def open_image(path: Path, at_least: int | None = None) -> Image.Image:
-    """Upright, opaque and 8 bits deep. JPEGs are decoded no larger than they need to be."""
+    """The image upright, opaque and 8 bits deep. A JPEG is decoded no larger than it needs to be."""
     with _open(path) as file:
         try:
             if at_least:

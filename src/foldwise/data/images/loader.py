@@ -14,21 +14,7 @@ from foldwise.data.images.decoding import common_shape, read_images
 from foldwise.data.tables import Table, read_table
 from foldwise.errors import InputError, require_count
 
-SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
-    ".pbm",
-)
+SUFFIXES = {"png", "jpg", "jpeg", "jfif", "bmp", "gif", "tif", "tiff", "webp", "avif", "ppm", "pgm", "pbm"}
 LONGEST_SIDE = 4096
 
 
@@ -46,7 +32,7 @@ class ImageLoader:
 
     @classmethod
     def of(cls, image_size: Any, backbone: "str | Backbone | None", longest_side: int) -> "ImageLoader":
-        """From the arguments of `cross_validate`."""
+        """The loader that the arguments of `cross_validate` ask for."""
         if image_size is not None and backbone is not None:
             raise InputError("image_size does not apply with a backbone, which has a size of its own.")
         sides = tuple(image_size) if isinstance(image_size, Sequence) else (image_size,) * 2
@@ -66,10 +52,11 @@ class ImageLoader:
         return replace(self, size=self.size or (height, width), channels=channels)
 
     def without_cache(self) -> "ImageLoader":
-        """For storing: a run folder must not name places to write to."""
+        """The loader without its backbone's cache, as a run folder must not name places to write to."""
         return replace(self, backbone=self.backbone and Backbone(self.backbone.name))
 
     def read(self, paths: Sequence[Path]) -> np.ndarray:
+        """The features of these image files."""
         if self.backbone:
             return self.backbone.features(paths, self.first_token)
         assert self.size and self.channels, "settled_for comes first"
@@ -82,7 +69,7 @@ def list_folder(folder: Path) -> Table:
     # Each sub-folder is walked on its own, so that one which is a link is followed.
     entries += [path for entry in entries if entry.is_dir() for path in entry.rglob("*")]
     files = sorted(path.relative_to(folder) for path in entries if not path.is_dir())
-    images = [file for file in files if file.suffix.lower() in SUFFIXES and not _is_hidden(file)]
+    images = [file for file in files if _is_image(file.name) and not _is_hidden(file)]
     if not images:
         raise InputError(
             f"{folder} holds no images. Give a table file, or a folder with a sub-folder for each class."
@@ -92,6 +79,11 @@ def list_folder(folder: Path) -> Table:
     strays = len(files) - len(images)
     notes = (f"{strays:,} other file{'s were' if strays > 1 else ' was'} passed over.",) if strays else ()
     return Table(frame, has_header=True, notes=notes, folder=folder)
+
+
+def _is_image(name: Any) -> bool:
+    _, dot, suffix = str(name).lower().rpartition(".")
+    return bool(dot) and suffix in SUFFIXES
 
 
 def _is_hidden(file: Path) -> bool:
@@ -105,7 +97,7 @@ def image_paths(frame: pd.DataFrame, folder: Path | None) -> tuple[Any, list[Pat
     """
     for name, dtype in frame.dtypes.items():
         first = frame[name].head(100).dropna() if dtype.kind == "O" else []
-        if not (len(first) and all(str(value).lower().endswith(SUFFIXES) for value in first)):
+        if not (len(first) and all(map(_is_image, first))):
             continue
         paths = [(folder or Path()) / str(value).replace("\\", "/") for value in frame[name]]
         if frame.shape[1] == 1 or any(path.is_file() for path in paths[:100]):
@@ -118,7 +110,7 @@ def image_paths(frame: pd.DataFrame, folder: Path | None) -> tuple[Any, list[Pat
 
 
 def read_path(path: Path, **file_format: Any) -> Table:
-    """A table file, or a folder of images."""
+    """Read a table file, or list a folder of images."""
     if not path.is_dir():
         return read_table(path, **file_format)
     if any(value is not None for name, value in file_format.items() if name != "text_columns"):
@@ -127,6 +119,6 @@ def read_path(path: Path, **file_format: Any) -> Table:
 
 
 def as_torch_images(images: np.ndarray) -> np.ndarray:
-    """Channels first and from 0 to 1, as torch models expect."""
+    """The images with channels first and from 0 to 1, as torch models expect."""
     floats = allocate((len(images), images.shape[3], *images.shape[1:3]), np.float32)
     return np.divide(images.transpose(0, 3, 1, 2), np.float32(255), out=floats)

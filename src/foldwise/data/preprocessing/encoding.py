@@ -39,6 +39,7 @@ class Encoding:
 
     @property
     def reaches(self) -> np.ndarray:
+        """`reach`, or infinity for an encoding that was stored without one."""
         return np.full(len(self.center), np.inf, np.float32) if self.reach is None else self.reach
 
     @classmethod
@@ -50,7 +51,7 @@ class Encoding:
         shape: tuple[int, ...] | None = None,
         shared_axes: tuple[int, ...] = (),
     ) -> "Encoding":
-        """If the numbers are samples of some `shape`, those along `shared_axes` share a mean and scale."""
+        """Learn from these rows. In samples of some `shape`, numbers along `shared_axes` are scaled alike."""
         numbers = matrix.shape[1] - len(level_counts)
         # The columns that share a mean and scale, as (positions, channels).
         members = np.arange(numbers)[None]
@@ -67,6 +68,7 @@ class Encoding:
         return cls(mean, scale, np.concatenate(slots).astype("f4"), shape or (width,), reach)
 
     def apply(self, matrix: np.ndarray) -> np.ndarray:
+        """These rows of the matrix as a model's input."""
         numbers = len(self.center)
         encoded = np.zeros((len(matrix), np.prod(self.shape)), np.float32)
         values, reach = encoded[:, :numbers], self.reaches

@@ -26,6 +26,8 @@ class SharedRows:
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
+    """Shared rows with one fit's encoding, which is applied only as rows are taken."""
+
     source: SharedRows
     encoding: Encoding | None = None
 
@@ -39,11 +41,9 @@ class Inputs:
 
     def take(self, rows: np.ndarray) -> Features:
         """A copy of these rows, ready for the model."""
-        return (
-            self.encoding.apply(self.source.matrix[rows])
-            if self.encoding
-            else take(self.source.features, rows)
-        )
+        if self.encoding:
+            return self.encoding.apply(self.source.matrix[rows])
+        return take(self.source.features, rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,15 +61,17 @@ class Preprocessor:
     """Whether the model takes the transformer's output sparse."""
 
     def inputs(self, source: SharedRows) -> Inputs:
-        if self.transformer is None or (isinstance(self.transformer, tuple) and not self.transformer):
+        """The rows as this fit's model takes them."""
+        steps = self.transformer if isinstance(self.transformer, tuple) else (self.transformer,)
+        if self.transformer is None or not steps:
             return Inputs(source, self.encoding)
         features = source.features
-        for step in self.transformer if isinstance(self.transformer, tuple) else [self.transformer]:
+        for step in steps:
             features = transform_rows(step, features)
         return Inputs(SharedRows(features if self.sparse else as_dense(features)))
 
     def unscale(self, predicted: np.ndarray) -> np.ndarray:
         """Predictions in the targets' own units."""
-        return (
-            predicted if self.target_spread is None else predicted * self.target_spread + self.target_center
-        )
+        if self.target_spread is None:
+            return predicted
+        return predicted * self.target_spread + self.target_center

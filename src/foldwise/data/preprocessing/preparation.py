@@ -29,7 +29,7 @@ from foldwise.data.preprocessing.transformers import (
     transform_all,
 )
 from foldwise.data.reader import Reader
-from foldwise.data.screening import HIDDEN, Unusable, is_named_like_identifier
+from foldwise.data.screening.identifiers import is_named_like_identifier
 from foldwise.data.target import Target
 from foldwise.errors import InputError
 
@@ -41,6 +41,7 @@ class InputSpec:
     """What a model expects of the automatic preprocessing."""
 
     wants: Literal["encoded", "numbers", "raw"]
+    """Input that is always prepared; numbers, with only files and mixed tables prepared; or X as given."""
     accepts_nan: bool = False
     sequences: bool = False
     """Whether two-dimensional samples are (length, channels) and not grey images."""
@@ -64,73 +65,39 @@ class FitData:
 
 
 class Preparation:
-    """The part of the preprocessing that all fits share."""
+    """The preprocessing that all fits share. It refuses data that the model cannot take."""
 
     def __init__(self, dataset: Dataset, input_spec: InputSpec, preprocess: Any, class_weight: Any) -> None:
+        is_auto = _is_automatic(preprocess)
+        self.input_spec, self.target, self.weights = input_spec, dataset.target, dataset.weights
+        self.transformer = None if is_auto else preprocess
         self._steps = steps_of(preprocess)
         self.resamplers = list(filter(is_resampler, self._steps))
-        # Resamplers alone change which rows there are, and leave their preparation as it was.
-        is_auto = (isinstance(preprocess, str) and preprocess == "auto") or (
-            0 < len(self.resamplers) == len(self._steps)
-        )
-        if not (is_auto or preprocess is None or self.resamplers or hasattr(preprocess, "fit_transform")):
-            raise InputError(
-                f'preprocess must be "auto", None, a transformer or a resampler, not {preprocess!r}.'
-            )
-        features, self.target, self.weights = dataset.features, dataset.target, dataset.weights
-        self.transformer = None if is_auto else preprocess
         self.has_own_code = any(map(has_own_code, self._steps))
-        self.input_spec = input_spec
-        self.class_weight = _check_class_weight(class_weight, dataset.target)
-        self.scale_targets = (
+        self.class_weight = _check_class_weight(class_weight, self.target)
+        self._scales_targets = (
             input_spec.wants == "encoded" and preprocess is not None and not self.target.task.is_discrete
         )
+        # What a transformer or a Pipeline can take is its own affair.
         takes_anything = input_spec.wants == "raw" or self.transformer is not None
-        own_pixels = (
-            input_spec.images != "encoded" and dataset.image_loader is not None and dataset.schema is None
-        )
-        torch_images = own_pixels and input_spec.images == "torch"
-        if torch_images:
-            features = as_torch_images(np.asarray(features))
-        needs_help = input_spec.wants == "encoded" or dataset.from_file or not is_numeric(features)
-        encoded = is_auto and needs_help and not (takes_anything or own_pixels)
-        stays_sparse = is_sparse(features) and (
-            input_spec.accepts_sparse if self.transformer is None else takes_sparse(self.transformer)
-        )
-        blanks = preprocess is not None and not (encoded and dataset.schema)
-        self.reader = Reader(
-            shape=sample_shape(features),
-            columns=tuple(features.columns) if isinstance(features, pd.DataFrame) else None,
-            encoded=encoded,
-            schema=dataset.schema,
-            allow_nan=encoded or takes_anything or input_spec.accepts_nan,
-            blanked=_blanks(dataset) if blanks else (),
-            image_loader=dataset.image_loader,
-            torch_images=torch_images,
-            sparse=stays_sparse,
-        )
+        self.reader = _make_reader(dataset, input_spec, self.transformer, is_auto, takes_anything)
+
         if preprocess is not None:
-            _refuse_unclear(dataset.unusable)
+            _refuse_unclear(dataset)
         if self.resamplers and is_auto:
             _check_resamplers(self.resamplers, self.reader, dataset)
-        if encoded and holds_records(features):
-            raise InputError("X is a list of records. Make it a table with pandas.DataFrame(X).")
-        if (encoded or self.reader.blanked) and dataset.matrix.shape[1] == 0 and _is_all_hidden(self.reader):
-            reasons = "; ".join(f"{found.column}: {found.kind}" for found in dataset.unusable)
-            raise InputError(f"No usable feature is left ({reasons}). Add a column, or name one in keep.")
-        if not (encoded or takes_anything or is_numeric(features)):
-            raise InputError(
-                'X has columns that are not numbers. Encode them, or leave preprocess at "auto".'
-            )
+        _require_usable_features(dataset, self.reader)
         if not takes_anything:
-            refuse_non_finite(_numbers_used(dataset, encoded), dataset.positions, self.reader.allow_nan)
-        features = self.reader.blank(dataset.matrix if encoded else features)
-        self.source = SharedRows(features if stays_sparse else as_dense(features))
+            _require_numbers(dataset, self.reader)
+        self.source = SharedRows(_shared_features(dataset, self.reader))
 
     def for_fit(
         self, train: np.ndarray, stop: np.ndarray, test: np.ndarray = _NO_ROWS, seed: int = 0
     ) -> FitData:
-        """All the rows of the data or, after resampling, the new training rows, then `stop`, then `test`."""
+        """Learn a fit's preprocessing from `train`, and give the rows as its model sees them.
+
+        These are all the rows of the data or, after resampling, the new training rows, `stop` and `test`.
+        """
         target, weights, origins = self.target, self.weights, None
         preprocessor = Preprocessor(self._encode(train) if self.reader.encoded else None)
         inputs, real_train = preprocessor.inputs(self.source), train
@@ -146,7 +113,7 @@ class Preparation:
             transformer = seeded_clone(self.transformer, seed)
             features = transform_all(transformer, self.source.features, target.as_given(train), train)
             preprocessor, inputs = self._for_model(preprocessor, transformer, features)
-        if self.scale_targets:
+        if self._scales_targets:
             values = self.target.values[real_train]
             center, spread = values.mean(axis=0), values.std(axis=0)
             spread[spread <= 1e-12 * np.abs(center)] = 1
@@ -158,9 +125,8 @@ class Preparation:
         schema, shape = self.reader.schema, self.reader.shape
         if schema is not None or not isinstance(shape, tuple):
             return Encoding.learn(self.source.matrix, train, schema.level_counts if schema else ())
-        return Encoding.learn(
-            self.source.matrix, train, (), shape, pixel_axes(shape, self.input_spec.sequences)
-        )
+        shared_axes = pixel_axes(shape, self.input_spec.sequences)
+        return Encoding.learn(self.source.matrix, train, (), shape, shared_axes)
 
     def _for_model(
         self, preprocessor: Preprocessor, transformer: Any, features: Features
@@ -179,6 +145,7 @@ class Preparation:
     def _weigh(
         self, target: Target, weights: np.ndarray | None, train: np.ndarray, stop: np.ndarray
     ) -> np.ndarray | None:
+        """The sample weights, times the class weights in the training and stopping rows."""
         if self.class_weight is None:
             return weights
         classes, by_class = target.values, self.class_weight
@@ -201,17 +168,54 @@ def pixel_axes(shape: tuple[int, ...], sequences: bool) -> tuple[int, ...]:
     return (1, 2) if channels_first else tuple(range(len(shape) - 1))
 
 
-def _numbers_used(dataset: Dataset, encoded: bool) -> Features:
-    if not isinstance(dataset.features, pd.DataFrame):
-        return dataset.features if is_numeric(dataset.features) else dataset.matrix
-    table = dataset.table if encoded and dataset.table is not None else dataset.features
-    ignored = [found.column for found in dataset.unusable if encoded]
-    return table.drop(columns=ignored).select_dtypes("number", exclude="timedelta")
+def _is_automatic(preprocess: Any) -> bool:
+    """Whether `preprocess` is "auto", or only resamplers, which change the rows but not their preparation."""
+    are_resamplers = [is_resampler(step) for step in steps_of(preprocess)]
+    if (isinstance(preprocess, str) and preprocess == "auto") or (are_resamplers and all(are_resamplers)):
+        return True
+    if not (preprocess is None or any(are_resamplers) or hasattr(preprocess, "fit_transform")):
+        raise InputError(
+            f'preprocess must be "auto", None, a transformer or a resampler, not {preprocess!r}.'
+        )
+    return False
+
+
+def _make_reader(
+    dataset: Dataset, spec: InputSpec, transformer: Any, is_auto: bool, takes_anything: bool
+) -> Reader:
+    """Decide the form in which the data's rows, and later new ones, reach a fit."""
+    features, shape = dataset.features, sample_shape(dataset.features)
+    takes_pixels = spec.images != "encoded" and dataset.image_loader is not None and dataset.schema is None
+    torch_images = takes_pixels and spec.images == "torch"
+    needs_encoding = spec.wants == "encoded" or dataset.from_file or not is_numeric(features)
+    encoded = is_auto and needs_encoding and not (takes_anything or takes_pixels)
+    # An encoded table has no unusable columns left, and `preprocess=None` changes nothing.
+    hides_columns = (is_auto or transformer is not None) and not (encoded and dataset.schema)
+    return Reader(
+        shape=(shape[-1], *shape[:-1]) if torch_images else shape,
+        columns=tuple(features.columns) if isinstance(features, pd.DataFrame) else None,
+        encoded=encoded,
+        schema=dataset.schema,
+        allow_nan=encoded or takes_anything or spec.accepts_nan,
+        blanked=_blanks(dataset) if hides_columns else (),
+        image_loader=dataset.image_loader,
+        torch_images=torch_images,
+        sparse=is_sparse(features)
+        and (spec.accepts_sparse if transformer is None else takes_sparse(transformer)),
+    )
+
+
+def _shared_features(dataset: Dataset, reader: Reader) -> Features:
+    """The data's own rows in the form that the reader gives to new ones."""
+    if reader.torch_images:
+        return as_torch_images(np.asarray(dataset.features))
+    features = reader.blank(dataset.matrix if reader.encoded else dataset.features)
+    return features if reader.sparse else as_dense(features)
 
 
 def _blanks(dataset: Dataset) -> tuple[tuple[Any, Any], ...]:
     """The columns to hide from a model that expects them, each with the constant that takes its place."""
-    hidden, features = [found for found in dataset.unusable if found.kind in HIDDEN], dataset.features
+    hidden, features = [found for found in dataset.unusable if found.misleads], dataset.features
     if not hidden or is_sparse(features):
         return tuple((found.column, 0) for found in hidden)
     table, blanks = pd.DataFrame(features, copy=False), []
@@ -225,12 +229,31 @@ def _blanks(dataset: Dataset) -> tuple[tuple[Any, Any], ...]:
     return tuple(blanks)
 
 
-def _is_all_hidden(reader: Reader) -> bool:
-    return reader.encoded or reader.shape == (len(reader.blanked),)
+def _require_usable_features(dataset: Dataset, reader: Reader) -> None:
+    if reader.encoded and holds_records(dataset.features):
+        raise InputError("X is a list of records. Make it a table with pandas.DataFrame(X).")
+    hides_all = reader.encoded or (reader.blanked and reader.shape == (len(reader.blanked),))
+    if hides_all and dataset.matrix.shape[1] == 0:
+        reasons = "; ".join(f"{found.column}: {found.kind}" for found in dataset.unusable)
+        raise InputError(f"No usable feature is left ({reasons}). Add a column, or name one in keep.")
 
 
-def _refuse_unclear(unusable: tuple[Unusable, ...]) -> None:
-    for found in unusable:
+def _require_numbers(dataset: Dataset, reader: Reader) -> None:
+    """Refuse text that nothing encodes, and numbers that are infinite, or missing with nothing to impute."""
+    features = dataset.features
+    if not (reader.encoded or is_numeric(features)):
+        raise InputError('X has columns that are not numbers. Encode them, or leave preprocess at "auto".')
+    if isinstance(features, pd.DataFrame):
+        if reader.encoded and dataset.table is not None:
+            features = dataset.table.drop(columns=[found.column for found in dataset.unusable])
+        features = features.select_dtypes("number", exclude="timedelta")
+    elif not is_numeric(features):
+        features = dataset.matrix
+    refuse_non_finite(features, dataset.positions, reader.allow_nan)
+
+
+def _refuse_unclear(dataset: Dataset) -> None:
+    for found in dataset.unusable:
         if found.kind == "unclear":
             raise InputError(
                 f"It is unclear whether column {found.column!r} is a feature: {found.evidence}. "
@@ -239,15 +262,12 @@ def _refuse_unclear(unusable: tuple[Unusable, ...]) -> None:
 
 
 def _check_resamplers(resamplers: list[Any], reader: Reader, dataset: Dataset) -> None:
-    """Those that come without a transformer get the rows as the model would."""
+    """Refuse resamplers that cannot work on rows in the form that the model gets."""
     if not isinstance(reader.shape, tuple):
         raise InputError("A resampler takes one input. Join the arrays side by side, or use class_weight.")
+    changes_columns = reader.encoded and (reader.columns or dataset.unusable)
     for resampler in resamplers:
-        if (
-            reader.encoded
-            and (reader.columns or dataset.unusable)
-            and hasattr(resampler, "categorical_features")
-        ):
+        if changes_columns and hasattr(resampler, "categorical_features"):
             raise InputError(
                 f"{type(resampler).__name__} picks columns that the automatic preparation has changed. "
                 "Follow it with an encoder in an imbalanced-learn Pipeline, and pass that as preprocess."

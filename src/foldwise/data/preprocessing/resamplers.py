@@ -25,13 +25,17 @@ class Resampled:
 
 
 def is_resampler(step: Any) -> bool:
+    """Whether a step has imbalanced-learn's `fit_resample`."""
     return hasattr(step, "fit_resample")
 
 
 def resample(
     steps: list[Any], rows: Features, held: Features, target: Target, origins: np.ndarray, seed: int
 ) -> Resampled:
-    """`origins` numbers the training `rows` and then the `held` rows, which no resampler sees."""
+    """Run the steps on the training `rows`, and only their transformers on the `held` rows.
+
+    `origins` gives the row of the data that each is, first for `rows` and then for `held`.
+    """
     train, held_out = np.split(origins, [count_rows(rows)])
     picked: np.ndarray | None = train
     values, transformers = target.values[train], []
@@ -57,6 +61,7 @@ def resample(
 
 
 def require_origins(origins: np.ndarray | None, needed: str) -> np.ndarray:
+    """The origins, without which resampled rows cannot be given what is `needed`."""
     if origins is None:
         raise InputError(
             f"The rows that this resampler makes have no {needed}. Leave that out, or use a resampler that "

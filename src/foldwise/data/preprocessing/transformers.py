@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldwise.data.features import Features, as_features, count_rows, is_sparse, sample_shape, take
+from foldwise.data.features import (
+    Features,
+    as_features,
+    count_rows,
+    is_sparse,
+    random_rows,
+    sample_shape,
+    spaced,
+    take,
+)
 from foldwise.errors import InputError
 
 PROBED_ROWS = 256
@@ -25,7 +34,7 @@ _REMEDY = (
 
 
 def seeded_clone(estimator: Any, seed: int) -> Any:
-    """Untrained, and with this seed wherever the user left `random_state` open."""
+    """An untrained copy, with this seed wherever the user left `random_state` open."""
     from sklearn.base import clone
 
     seed_open_states(copy := clone(estimator), seed)
@@ -33,6 +42,7 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
 
 
 def seed_open_states(estimator: Any, seed: int | None) -> None:
+    """Set each `random_state` that is None, nested ones included."""
     settings = estimator.get_params()
     if left_open := [name for name in settings if name.endswith("random_state") and settings[name] is None]:
         estimator.set_params(**dict.fromkeys(left_open, seed))
@@ -46,7 +56,7 @@ def steps_of(estimator: Any) -> list[Any]:
 
 
 def takes_sparse(estimator: Any) -> bool:
-    """By scikit-learn's tags. Those of a Pipeline overlook that a step may make the rows dense."""
+    """Whether scikit-learn's tags allow sparse input. A Pipeline's own overlook steps that make it dense."""
     from sklearn.utils import get_tags
 
     for step in steps_of(estimator):
@@ -71,27 +81,50 @@ def _is_function(step: Any) -> bool:
     return type(step).__name__ == "FunctionTransformer"
 
 
+def transform_all(transformer: Any, features: Features, y: np.ndarray, train: np.ndarray) -> Features:
+    """Fit on the training rows, whose targets are `y`, and give every row as the model is to see it."""
+    learned = fit_rows(transformer, take(features, train), y)
+    others = np.delete(np.arange(count_rows(features)), train)
+    if len(others):
+        learned = stack_rows(learned, transform_rows(transformer, take(features, others)))
+    places = np.empty(count_rows(features), np.intp)
+    places[np.concatenate([train, others])] = np.arange(count_rows(learned))
+    everything = take(learned, places)
+    return everything.reset_index(drop=True) if isinstance(everything, pd.DataFrame) else everything
+
+
 def fit_rows(transformer: Any, features: Features, y: np.ndarray) -> Features:
     """Fit on these rows and transform them. Target encoders treat them differently from later rows."""
+    if not has_own_code(transformer):
+        return _counted(transformer, transformer.fit_transform(features, y), len(y))
     # A copy, since the transformer may write into what it is given.
-    given = take(features, np.arange(len(y))) if (is_checked := has_own_code(transformer)) else features
-    learned = _counted(transformer, transformer.fit_transform(given, y), len(y))
-    if is_checked:
-        check_row_wise(transformer, features, learned)
+    learned = _counted(transformer, transformer.fit_transform(take(features, np.arange(len(y))), y), len(y))
+    again = _probed(transformer, features, PROBED_ROWS, FEW_ROWS)
+    if sample_shape(learned) == sample_shape(again) and _are_moved(learned, again):
+        raise InputError(f"{_name(transformer)} puts the rows in another order in fit_transform. {_REMEDY}")
     return learned
 
 
 def transform_rows(transformer: Any, features: Features) -> Features:
+    """The rows through a fitted transformer. One with the user's own code must work row by row."""
     if not has_own_code(transformer):
         return _transformed(transformer, features, np.arange(count_rows(features)))
     return _probed(transformer, features, PROBED_ROWS)
 
 
-def check_row_wise(transformer: Any, features: Features, learned: Features | None = None) -> None:
-    """Refuse a fitted transformer that moves rows, or whose output for a row depends on the others."""
-    again = _probed(transformer, features, PROBED_ROWS, FEW_ROWS)
-    if learned is not None and sample_shape(learned) == sample_shape(again) and _are_moved(learned, again):
-        raise InputError(f"{_name(transformer)} puts the rows in another order in fit_transform. {_REMEDY}")
+def stack_rows(first: Any, second: Any) -> Features:
+    """A transformer's output for two batches, as one."""
+    both_named = isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame)
+    if sample_shape(first) != sample_shape(second) or (both_named and list(first) != list(second)):
+        raise InputError(
+            "The transformer gives other columns for the test rows than for the training rows. "
+            "Have it settle its columns in fit, as OneHotEncoder does."
+        )
+    if is_sparse(first) or is_sparse(second):
+        from scipy import sparse
+
+        return sparse.vstack([first, second], format="csr")
+    return pd.concat([first, second], ignore_index=True) if both_named else np.concatenate([first, second])
 
 
 def check_order(predict: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> None:
@@ -121,17 +154,18 @@ def _transformed(transformer: Any, features: Features, rows: np.ndarray) -> Feat
 
 def _probed(transformer: Any, features: Features, *sizes: int) -> Features:
     """All the rows transformed, provided that shuffled samples of these sizes come out the same."""
-    count, rng = count_rows(features), np.random.default_rng(0)
+    count = count_rows(features)
     output = _transformed(transformer, features, np.arange(count))
-    sample = rng.choice(count, min(count, PROBED_ROWS), replace=False)
+    sample = random_rows(count, PROBED_ROWS)
     expected = _comparable(take(output, sample))
     allowed = TOLERATED * expected.std(axis=0) + ROUNDING * (1 + np.abs(expected).max(axis=0))
+
+    def is_off(errors: np.ndarray) -> bool:
+        return bool((np.sqrt((errors**2).mean(axis=0)) > allowed).any())
+
     for size in sizes:
         probe = _transformed(transformer, features, sample[:size])
-        if (
-            sample_shape(probe) != sample_shape(output)
-            or (np.sqrt(((_comparable(probe) - expected[:size]) ** 2).mean(axis=0)) > allowed).any()
-        ):
+        if sample_shape(probe) != sample_shape(output) or is_off(_comparable(probe) - expected[:size]):
             raise InputError(
                 f"{_name(transformer)} gives other values when the rows come in another order or batch: "
                 f"it reorders rows, learns from those that it transforms, or is random. {_REMEDY}"
@@ -145,7 +179,7 @@ def _comparable(features: Any) -> np.ndarray:
         mix = np.random.default_rng(0).normal(size=(features.shape[1], 4))
         return np.nan_to_num(features @ mix, posinf=0, neginf=0)
     flat = features if isinstance(features, pd.DataFrame) else features.reshape(len(features), -1)
-    table = pd.DataFrame(flat, copy=False).iloc[:, :: -(-flat.shape[1] // MOST_COLUMNS_COMPARED)]
+    table = pd.DataFrame(flat, copy=False).iloc[:, spaced(flat.shape[1], MOST_COLUMNS_COMPARED)]
     columns = [
         column.to_numpy(float, na_value=np.nan)
         if column.dtype.kind in "biuf"
@@ -167,30 +201,3 @@ def _are_moved(learned: Features, again: Features) -> bool:
         len(np.unique(values)) >= MANY_VALUES and (shuffled or np.isin(values, others).all())
         for values, others, shuffled in zip(one.T, other.T, is_shuffled, strict=True)
     )
-
-
-def stack_rows(first: Any, second: Any) -> Features:
-    """A transformer's output for two batches, as one."""
-    both_named = isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame)
-    if sample_shape(first) != sample_shape(second) or (both_named and list(first) != list(second)):
-        raise InputError(
-            "The transformer gives other columns for the test rows than for the training rows. "
-            "Have it settle its columns in fit, as OneHotEncoder does."
-        )
-    if is_sparse(first) or is_sparse(second):
-        from scipy import sparse
-
-        return sparse.vstack([first, second], format="csr")
-    return pd.concat([first, second], ignore_index=True) if both_named else np.concatenate([first, second])
-
-
-def transform_all(transformer: Any, features: Features, y: np.ndarray, train: np.ndarray) -> Features:
-    """Fit on the training rows, whose targets are `y`, and give every row as the model is to see it."""
-    learned = fit_rows(transformer, take(features, train), y)
-    others = np.delete(np.arange(count_rows(features)), train)
-    if len(others):
-        learned = stack_rows(learned, transform_rows(transformer, take(features, others)))
-    places = np.empty(count_rows(features), np.intp)
-    places[np.concatenate([train, others])] = np.arange(count_rows(learned))
-    everything = take(learned, places)
-    return everything.reset_index(drop=True) if isinstance(everything, pd.DataFrame) else everything

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldwise.data.features import is_sparse
+from foldwise.data.features import is_sparse, spaced
 
 UNLIKELY, LIKELY = 0.01, 0.5
 """A row is copied if fewer repeats of it are to be expected than the first, and never above the second."""
@@ -45,7 +45,7 @@ def find_copies(matrix: np.ndarray, targets: np.ndarray, ignored: Sequence[int] 
         repeated = repeated[~is_heavy]
     if len(repeated) == 0:
         return None
-    columns = [*targets.T, *_without_one_hot(matrix[:, :: -(-matrix.shape[1] // MOST_COLUMNS_WEIGHED)])]
+    columns = [*targets.T, *_without_one_hot(matrix[:, spaced(matrix.shape[1], MOST_COLUMNS_WEIGHED)])]
     copied = repeated[_are_unlikely(columns, distinct, repeated, len(first))]
     if len(copied) == 0 or len(repeated) <= TIMES_CHANCE * _expected_repeats(columns, distinct):
         return None
@@ -73,17 +73,16 @@ def _sketch(matrix: Any) -> np.ndarray:
 def _hash(values: np.ndarray, salt: int) -> np.ndarray:
     """64 bits for each row: a random linear combination of its values' bits."""
     bits = (values + np.float32(0)).view(np.uint32)  # Adding zero turns −0 into 0.
-    factors = np.random.default_rng(salt).integers(
-        1 << 64, size=values.shape[1], dtype=np.uint64
-    ) | np.uint64(1)
-    return np.einsum("ij,j->i", bits ^ (bits >> 16), factors)
+    factors = np.random.default_rng(salt).integers(1 << 64, size=values.shape[1], dtype=np.uint64)
+    return np.einsum("ij,j->i", bits ^ (bits >> 16), factors | np.uint64(1))
 
 
 def _first_equal_rows(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For each row, the first with the same features and targets."""
     first = np.arange(len(matrix))
     hashes = _hash(targets, salt=0)
     # A few columns tell most rows apart, which saves reading the rest.
-    glance = hashes + _hash(matrix[:, :: -(-matrix.shape[1] // GLANCE_COLUMNS)], salt=1)
+    glance = hashes + _hash(matrix[:, spaced(matrix.shape[1], GLANCE_COLUMNS)], salt=1)
     suspects = np.flatnonzero(pd.Index(glance).duplicated(keep=False))
     step = max(1, BLOCK_VALUES // matrix.shape[1])
     for start in range(0, len(suspects), step):
@@ -96,7 +95,7 @@ def _first_equal_rows(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 def _without_one_hot(matrix: np.ndarray) -> Iterator[np.ndarray]:
     """The columns, with each run of one-hot ones as a single code. Apart they would make rows look rare."""
-    sample = matrix[:: -(-len(matrix) // ONE_HOT_SAMPLE_ROWS)]
+    sample = matrix[spaced(len(matrix), ONE_HOT_SAMPLE_ROWS)]
     is_binary = ((sample == 0) | (sample == 1)).all(axis=0)
     start = 0
     while start < matrix.shape[1]:

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from foldwise.data.target import Target
-
 ENOUGH_CHANGES = 20
 """With fewer changes of class to be expected, a lack of them is no evidence."""
 
@@ -18,11 +16,9 @@ def likeness(
     """
     if population.dtype.kind == "f":
         by_chance = 2 * population.var()
-        return (
-            1 - ((before - after) ** 2).mean(axis=-1) / by_chance
-            if by_chance
-            else np.zeros(before.shape[:-1])
-        )
+        if not by_chance:
+            return np.zeros(before.shape[:-1])
+        return 1 - ((before - after) ** 2).mean(axis=-1) / by_chance
     shares = np.bincount(population) / len(population)
     excused = np.count_nonzero(shares) - 1 if forced else 0
     by_chance = (1 - shares @ shares) * before.shape[-1] - excused
@@ -31,11 +27,7 @@ def likeness(
     return 1 - ((before != after).sum(axis=-1) - excused) / by_chance
 
 
-def sample_rows(rows: int, most: int) -> np.ndarray:
-    """In random order, so that the order of the file cannot pass for a pattern."""
-    return np.random.default_rng(0).choice(rows, min(rows, most), replace=False)
-
-
-def target_series(target: Target) -> list[np.ndarray]:
-    """Each target as one column."""
-    return list(target.values.reshape(len(target.values), -1).T)
+def is_sorted(values: np.ndarray) -> bool:
+    """Whether the values never fall, or never rise."""
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())
