@@ -1,7 +1,7 @@
 """A plugin, `pytest -p skip_missing`, that skips the tests which import an optional library that is absent.
 
-Without it they fail, so that the main run cannot lose tests silently. Tests need no mark: an import at the top
-of a file skips the file, and one inside a test or a fixture skips only that test.
+Without it they fail, so that the main run cannot lose tests silently. Tests need no mark: an import at the
+top of a file skips the file, and one inside a test or a fixture skips only that test.
 """
 
 import pytest
