@@ -8,6 +8,7 @@ from foldwise.errors import DivergenceError, FitError, InputError
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from foldwise.api.compare import compare as compare
     from foldwise.api.cross_validation import cross_validate as cross_validate
     from foldwise.api.learning_curve import learning_curve as learning_curve
     from foldwise.api.loading import load as load
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from foldwise.models.builtin import MLP as MLP
     from foldwise.models.torch import Torch as Torch
     from foldwise.results.comparison import Comparison as Comparison
-    from foldwise.results.comparison import compare as compare
     from foldwise.results.result import Result as Result
     from foldwise.results.search import Search as Search
 
@@ -38,7 +38,7 @@ _HOMES = {
     "Search": "results.search",
     "Torch": "models.torch",
     "load": "api.loading",
-    "compare": "results.comparison",
+    "compare": "api.compare",
     "cross_validate": "api.cross_validation",
     "learning_curve": "api.learning_curve",
     "metric": "metrics.custom",

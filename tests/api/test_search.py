@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import LinearSVC
 
 import foldwise as fw
-from foldwise.execution.trainer import Trial
+from foldwise.execution.trainer import Trainer
 
 SGD = fw.MLP((8,), optimizer="sgd")
 RATES = {"learning_rate": [1e-5, 0.2, 1e9]}
@@ -35,13 +35,13 @@ class Guesser(ClassifierMixin, BaseEstimator):
 @pytest.fixture
 def trained(monkeypatch):
     """Every fit that is trained in this process."""
-    fits, run = [], Trial.run
+    fits, run = [], Trainer.run
 
-    def recording(trial, indices, watcher):
-        fits.extend(trial.plan.fit(index) for index in indices)
-        return run(trial, indices, watcher)
+    def recording(trainer, indices, watcher):
+        fits.extend(trainer.plan.fit(index) for index in indices)
+        return run(trainer, indices, watcher)
 
-    monkeypatch.setattr(Trial, "run", recording)
+    monkeypatch.setattr(Trainer, "run", recording)
     return fits
 
 
@@ -177,7 +177,7 @@ def test_an_interrupted_search_names_its_own_folder(blobs, tmp_path, monkeypatch
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Trial, "run", interrupt)
+    monkeypatch.setattr(Trainer, "run", interrupt)
     with pytest.raises(KeyboardInterrupt):
         fw.search(SGD, {"epochs": [1]}, *blobs, cv=2, out=tmp_path)
     assert f"stored in {tmp_path}. To go on" in capsys.readouterr().err

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import foldwise as fw
 from foldwise.reporting.csv import write_csv
-from foldwise.results.export import publish
+from foldwise.results.folder import write_result
 
 LABELS = np.array(["a\r=4+4", 'b\n"c",', "猫\0é"], object)
 
@@ -54,8 +54,8 @@ def test_undecodable_names_are_escaped(folder, tmp_path):
     plan = stored.run.metadata.plan
     plan = replace(plan, target=replace(plan.target, labels=np.array(["a", "b", "caf\udce9"], object)))
     run = replace(stored.run, metadata=replace(stored.run.metadata, plan=plan))
-    result = fw.Result(run, stored.metrics, stored.estimates, [])
-    publish(result, tmp_path)
+    result = fw.Result.of(run, metrics=stored.metrics, estimates=stored.estimates)
+    write_result(result, tmp_path)
     for name in "predictions.csv", "report.html":
         assert r"caf\udce9" in (tmp_path / name).read_text("utf-8")
     assert "caf\udce9" in result.predict_table(folder / "new.csv")["prediction"].tolist()

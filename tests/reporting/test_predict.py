@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -68,7 +69,7 @@ def test_a_fold_model_comes_back_in_its_own_framework(blobs):
     X, y = blobs
     model = MLPClassifier((8,), max_iter=20)
     result = fw.cross_validate(model, X, y, cv=3, engine="compiled")
-    bare = fw.Result(result.run, result.metrics, result.estimates, result.findings)
+    bare = replace(result, source=None)
     tested = result.predictions.query("fold == 1")
     for exported in result.fold_model(1), bare.fold_model(1, like=model):
         assert isinstance(exported, MLPClassifier)

@@ -23,6 +23,7 @@ import foldwise as fw
 from foldwise.data.schema import Number
 from foldwise.engines.frozen import BodyAndHead
 from foldwise.storage.codec import decode
+from foldwise.storage.fit_store import FitStore
 from foldwise.storage.folder import claim
 from foldwise.storage.records import Record, write_record
 from foldwise.storage.run_folder import RunFolder
@@ -134,7 +135,9 @@ def test_a_frozen_body_is_stored_once(tmp_path, blobs, no_drawing):
             model = replace(outcome.model, predictor=BodyAndHead(body, outcome.model.predictor))
             folder.write_fit(replace(outcome, model=model))
     assert sum(map(len, contents(tmp_path).values())) < 1.1 * len(body)
-    first, second, _ = (o.model.predictor for o in RunFolder.opened(tmp_path, True).read_run().outcomes)
+    first, second, _ = (
+        o.model.predictor for o in FitStore(RunFolder.opened(tmp_path, True)).read_run().outcomes
+    )
     assert first.body is second.body and first.body == body
 
 

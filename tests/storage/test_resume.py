@@ -11,12 +11,10 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
 
 import foldwise as fw
-from foldwise.api.experiment import Options, make_experiment, understand
-from foldwise.api.training import train_together
-from foldwise.data.raw import gather
+from foldwise.api.config import Config
+from foldwise.api.experiment import prepare
+from foldwise.api.training import trained
 from foldwise.engines.hashing import fingerprint
-from foldwise.engines.protocol import Settings
-from foldwise.splits import make_plan
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 
@@ -115,7 +113,7 @@ def test_anything_else_is_refused_by_name(tmp_path, blobs, first, second, named)
 def test_fingerprints_agree_between_processes_and_see_edits(tmp_path):
     source = """
         import pandas as pd
-        from foldwise.engines.fingerprints import fingerprint
+        from foldwise.engines.hashing import fingerprint
         from sklearn.compose import make_column_transformer
         from sklearn.preprocessing import FunctionTransformer
         NOISE, rng = 1, np.random.default_rng()
@@ -147,17 +145,22 @@ def test_a_strangers_folder_is_never_written_into(tmp_path, blobs, name):
     assert contents(tmp_path) == {tmp_path / name: b"[1]"}
 
 
-def test_studies_train_together_and_fail_apart(tmp_path, notes, numbered):
-    def study(model, **options):
-        options = Options(Settings(), **options)
-        dataset, source = understand(model, gather(numbered["X"], numbered["y"], None, None, None), options)
-        return make_experiment(source, dataset, make_plan(dataset, numbered["cv"], None, 0, 0), options)
+def test_experiments_train_together_and_fail_apart(tmp_path, notes, numbered):
+    def experiment(model, **options):
+        return prepare(Config(model, **numbered, **options, n_jobs=2))
 
-    failing = study(Fickle(str(notes), "raise", 59), preprocess=Traveller(str(notes)))
-    sound = study(Fickle(str(tmp_path)), preprocess=Traveller(str(notes)))
+    def train_together(experiments, folders, within):
+        with trained(experiments, folders, within) as runs:
+            return runs
+
+    failing = experiment(Fickle(str(notes), "raise", 59), preprocess=Traveller(str(notes)))
+    sound = experiment(Fickle(str(tmp_path)), preprocess=Traveller(str(notes)))
     sound = replace(sound, trainer=replace(sound.trainer, preparation=failing.trainer.preparation))
-    studies, folders = [failing, sound, study(fw.MLP(hidden=(2,)))], [tmp_path / "a", tmp_path / "b", None]
-    error, run, compiled = train_together(studies, 2, folders=folders, within=tmp_path)
+    experiments, folders = (
+        [failing, sound, experiment(fw.MLP(hidden=(2,)))],
+        [tmp_path / "a", tmp_path / "b", None],
+    )
+    error, run, compiled = train_together(experiments, folders=folders, within=tmp_path)
     assert isinstance(error, fw.FitError) and len(run.outcomes) == len(compiled.outcomes) == 6
     arrivals = noted(notes / "arrivals")
     assert len(arrivals) == len(set(arrivals)) > 0  # On a busy machine one worker may do it all.
@@ -167,7 +170,7 @@ def test_studies_train_together_and_fail_apart(tmp_path, notes, numbered):
 
     (notes / "armed").unlink()
     before = noted(tmp_path / "fits")
-    mended, again, _ = train_together(studies, 2, folders=folders, within=tmp_path)
+    mended, again, _ = train_together(experiments, folders=folders, within=tmp_path)
     assert noted(tmp_path / "fits") == before
     np.testing.assert_array_equal(mended.out_of_fold.confidence, again.out_of_fold.confidence)
 

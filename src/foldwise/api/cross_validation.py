@@ -1,54 +1,14 @@
 """`cross_validate`: the one call."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from os import PathLike
-from types import SimpleNamespace
-from typing import Any
-
-from foldwise.api.experiment import Request, suggestion
-from foldwise.api.provenance import command
-from foldwise.api.training import train
-from foldwise.data.images.backbone import Backbone
-from foldwise.errors import InputError
-from foldwise.metrics.resolution import WantedMetrics
+from foldwise.api.config import Config, with_arguments_of
+from foldwise.api.experiment import prepare
+from foldwise.api.training import trained
+from foldwise.errors import FitError
 from foldwise.results.result import Result
 
 
-def cross_validate(
-    model: Any,
-    X: Any,
-    y: Any = None,
-    *,
-    cv: Any = None,
-    repeats: int | None = None,
-    groups: Any = None,
-    time: Any = None,
-    gap: int = 0,
-    task: str | None = None,
-    positive: Any = None,
-    preprocess: Any = "auto",
-    keep: Collection[Any] = (),
-    image_size: int | tuple[int, int] | None = None,
-    backbone: str | Backbone | None = None,
-    sample_weight: Any = None,
-    class_weight: str | Mapping[Any, float] | None = None,
-    epochs: int | None = None,
-    batch_size: int | None = None,
-    patience: int | None = None,
-    shuffle: bool = True,
-    augment: Callable[..., Any] | None = None,
-    callbacks: Sequence[Any] = (),
-    pretrained: bool = False,
-    metrics: WantedMetrics = None,
-    refit: bool = False,
-    seed: int = 0,
-    engine: str = "auto",
-    n_jobs: int | None = None,
-    device: str | None = None,
-    executor: Any = None,
-    out: str | PathLike[str] | None = None,
-    progress: bool = True,
-) -> Result:
+@with_arguments_of(Config)
+def cross_validate(config: Config) -> Result:
     """Estimate how well `model` does on new rows, by training it on each fold's complement.
 
     Args:
@@ -94,25 +54,13 @@ def cross_validate(
         InputError: Before any training, if the data, model or settings cannot be used.
         FitError: If a fit fails or diverges.
     """
-    arguments = locals().copy()
-    request = Request.of(model, X, y, arguments, command(cross_validate, arguments))
-    return train(request.experiment(), n_jobs, executor, out, progress)
+    experiment = prepare(config)
+    with trained([experiment], [config.out]) as (run,):
+        if isinstance(run, FitError):
+            raise run
+        result = experiment.result_of(run)
+        if config.out is not None:
+            from foldwise.results.folder import write_result
 
-
-def with_defaults(caller: str, given: Mapping[str, Any], refused: Collection[str] = ()) -> dict[str, Any]:
-    """All the keyword arguments of `cross_validate`, for another function that takes them too."""
-    defaults = cross_validate.__kwdefaults__ or {}
-    for name in given:
-        if name in refused:
-            raise InputError(f"{name} does not apply to {caller}. Leave it out.")
-        if name not in defaults:
-            raise InputError(f"{caller} has no argument {name!r}.{suggestion(name, defaults)}")
-    return defaults | dict(given)
-
-
-def spelled_call(function: Any, own: Mapping[str, Any]) -> str:
-    """The call of a function that takes those of `cross_validate` as `**arguments`, from its `locals()`."""
-    defaults = (function.__kwdefaults__ or {}) | (cross_validate.__kwdefaults__ or {})
-    given = {name: value for name, value in own.items() if name != "arguments"} | own["arguments"]
-    defaults = {name: default for name, default in defaults.items() if name in given}
-    return command(SimpleNamespace(__name__=function.__name__, __kwdefaults__=defaults), given)
+            write_result(result, config.out)
+        return result

@@ -1,269 +1,124 @@
-"""Everything that is settled, and every refusal that is made, before training starts."""
+"""An experiment: one model on one plan, ready to train. Every refusal is made before one exists."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from difflib import get_close_matches
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
+from foldwise.api.config import Config
+from foldwise.api.problem import read_problem, require_framework, transformer_of
 from foldwise.api.provenance import versions
-from foldwise.checks import Finding, check_inputs
-from foldwise.data.dataset import Dataset, make_dataset
-from foldwise.data.images.loader import ImageLoader
-from foldwise.data.preprocessing.preparation import InputSpec, Preparation
-from foldwise.data.raw import RawData, gather
-from foldwise.data.target import Target
-from foldwise.data.task import Predicts, UnclearTask
-from foldwise.data.torch_datasets import loader_batch_size
-from foldwise.engines.frameworks import Framework, framework_of
+from foldwise.checks import Finding, check_inputs, check_outcomes
+from foldwise.data.dataset import Dataset
+from foldwise.data.preprocessing.preparation import Preparation
 from foldwise.engines.jobs import make_job
-from foldwise.engines.protocol import Engine, Job, Settings, Trained, Watcher
-from foldwise.engines.seeding import declared_parameters
-from foldwise.engines.selection import check_settings, choose_engine
-from foldwise.engines.source import ModelSource, build
-from foldwise.errors import InputError
-from foldwise.execution.run import Metadata
+from foldwise.engines.protocol import Engine, Job, Trained, Watcher
+from foldwise.engines.selection import choose_engine
+from foldwise.engines.source import ModelSource
+from foldwise.execution.run import Run, RunMetadata
+from foldwise.execution.scheduler import count_workers
 from foldwise.execution.trainer import Trainer
-from foldwise.metrics.builtin import BUILT_IN
 from foldwise.metrics.definition import Metric
-from foldwise.metrics.resolution import WantedMetrics, choose_metrics
-from foldwise.models.builtin import LONGEST_SIDE, BuiltIn
+from foldwise.metrics.resolution import choose_metrics
+from foldwise.reporting import mistakes
 from foldwise.reporting.account import write_account
+from foldwise.results.evaluation import Evaluation, estimate_all
 from foldwise.results.result import Result
-from foldwise.results.search import Search
 from foldwise.splits import Plan, make_plan
-from foldwise.splits.plan import NO_ROWS
-from foldwise.splits.schemes import fold_column
-
-
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `cross_validate` that are neither data, splits nor machinery."""
-
-    settings: Settings
-    task: str | None = None
-    positive: Any = None
-    preprocess: Any = "auto"
-    keep: Collection[Any] = ()
-    class_weight: Any = None
-    metrics: WantedMetrics = None
-    refit: bool = False
-    command: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
+    config: Config
     dataset: Dataset
+    source: ModelSource
     trainer: Trainer
-    metadata: Metadata
+    metadata: RunMetadata
     metrics: tuple[Metric, ...]
     findings: tuple[Finding, ...]
-    source: ModelSource
-    options: Options
+    """Those that need no training."""
+
+    @property
+    def plan(self) -> Plan:
+        return self.trainer.plan
 
     def on(self, plan: Plan) -> "Experiment":
         """The same model and data, on other splits."""
+        trainer, metadata = replace(self.trainer, plan=plan), replace(self.metadata, plan=plan)
+        return replace(self, trainer=trainer, metadata=metadata)
+
+    def labelled(self, label: str) -> "Experiment":
+        """The same experiment, with its callbacks' files in a folder of this name."""
+        if not self.config.callbacks:
+            return self
         return replace(
-            self, trainer=replace(self.trainer, plan=plan), metadata=replace(self.metadata, plan=plan)
+            self, trainer=replace(self.trainer, engine=_LabelledEngine(self.trainer.engine, label))
+        )
+
+    def result_of(self, run: Run) -> Result:
+        """Score a run of this experiment, and check how it went."""
+        oof, headline = run.out_of_fold, self.metrics[0]
+        estimates = estimate_all(self.metrics, oof, count_workers(self.config.n_jobs, self.config.executor))
+        has_images = not self.trainer.preparation.input_spec.sequences
+        return Result.of(
+            run,
+            metrics=self.metrics,
+            estimates=estimates,
+            findings=[*self.findings, *check_outcomes(run, headline, estimates[headline.name])],
+            thumbnails=mistakes.thumbnails(self.dataset, oof) if has_images else {},
+            file_names=mistakes.file_names(self.dataset, oof),
+            source=self.source,
         )
 
 
-def understand(model: Any, given: RawData, options: Options) -> tuple[Dataset, ModelSource]:
-    """The data and the model, together, since a model's loss may settle what the targets mean."""
-    check_settings(options.settings)
-
-    def dataset_for(predicts: Predicts) -> Dataset:
-        return make_dataset(given, options.task, options.keep, predicts, options.positive)
-
-    if (framework := framework_of(model)) and (predicts := framework.predicts(model)):
-        return dataset_for(predicts), ModelSource(model)
-    implied, doubt = _implied_by(options), None
-    try:
-        dataset = dataset_for(None)
-    except UnclearTask as error:
-        # A function that builds the same kind of model whatever it is told may yet settle it.
-        if not implied and (framework or not callable(model) or "task" in declared_parameters(model)):
-            raise
-        dataset, doubt = dataset_for(implied or "values"), None if implied else error
-    if implied == "classes" and options.task is None and _could_be_classes(dataset.target):
-        dataset = dataset_for(implied)
-    source = source_for(model, dataset, options)
-    predicts = _framework(source.example).predicts(source.example)
-    if doubt and not predicts:
-        raise doubt
-    if options.task is None and predicts and (predicts == "values") == dataset.target.task.is_discrete:
-        dataset = dataset_for(predicts)
-        source = source_for(model, dataset, options)
-    return dataset, source
+def prepare(config: Config) -> Experiment:
+    """Read the data, split it and choose the engine."""
+    dataset, source = read_problem(config)
+    return make_experiment(config, dataset, source, plan_for(config, dataset))
 
 
-def _implied_by(options: Options) -> Predicts:
-    """What the other arguments take the targets for."""
-    if options.class_weight is not None or options.positive is not None:
-        return "classes"
-    wanted = options.metrics if isinstance(options.metrics, list | tuple) else [options.metrics]
-    tasks = {BUILT_IN[name].tasks for name in wanted if isinstance(name, str) and name in BUILT_IN}
-    return None if not tasks else "values" if ("regression",) in tasks else "classes"
-
-
-def _could_be_classes(target: Target) -> bool:
-    values = target.values
-    return not target.task.is_discrete and values.shape[1] == 1 and not (values % 1).any()
-
-
-def source_for(model: Any, dataset: Dataset, options: Options) -> ModelSource:
-    """A function is called once, to see what it builds."""
-    if framework_of(model) is not None or not callable(model):
-        return ModelSource(model)
-
-    def example(input_spec: InputSpec) -> Any:
-        input_shape = None
-        if "input_shape" in declared_parameters(model):
-            preparation = Preparation(dataset, input_spec, options.preprocess, None)
-            input_shape = preparation.for_fit(np.arange(len(dataset)), NO_ROWS).inputs.shape
-        return build(model, input_shape, dataset.target, options.settings.seed)
-
-    first = example(InputSpec("numbers", accepts_nan=True, images="bytes"))
-    # Only now is the framework known, and with it where an image's channels go.
-    input_spec = _framework(first).input_spec(first)
-    return ModelSource(
-        example(input_spec) if dataset.image_loader and input_spec.images == "torch" else first, model
-    )
+def plan_for(config: Config, dataset: Dataset) -> Plan:
+    cv = config.cv.metadata.plan if isinstance(config.cv, Evaluation) else config.cv
+    return make_plan(dataset, cv, config.repeats, config.gap, config.seed)
 
 
 def make_experiment(
-    source: ModelSource, dataset: Dataset, plan: Plan, options: Options, siblings: Sequence[Experiment] = ()
+    config: Config, dataset: Dataset, source: ModelSource, plan: Plan, siblings: Sequence[Experiment] = ()
 ) -> Experiment:
-    """`siblings` differ only in model and training. One with the same appetite lends its prepared data."""
-    framework = _framework(source.example)
+    """Choose the engine and the metrics.
+
+    `siblings` differ from this one only in model and training, so their prepared data and metrics are reused.
+    """
+    framework = require_framework(source.example)
     input_spec = framework.input_spec(source.example)
-    twin = next(
-        (experiment for experiment in siblings if experiment.trainer.preparation.input_spec == input_spec),
-        None,
-    )
+    twin = next((each for each in siblings if each.trainer.preparation.input_spec == input_spec), None)
     if twin is None:
-        preparation = Preparation(dataset, input_spec, options.preprocess, options.class_weight)
+        preparation = Preparation(dataset, input_spec, transformer_of(config), config.class_weight)
     else:
         preparation = twin.trainer.preparation
-    engine, obstacle = choose_engine(framework, source, make_job(preparation, plan.fit(0)), options.settings)
-    model_info, reader = engine.model_info, preparation.reader
-    # Trying a function takes a moment, which a search need not spend on every candidate.
-    alike = (
-        experiment.metrics
-        for experiment in siblings
-        if experiment.metadata.model_info.confidence == model_info.confidence
-    )
+    engine, obstacle = choose_engine(framework, source, make_job(preparation, plan.fit(0)), config.settings)
+    info = engine.model_info
+    alike = (each.metrics for each in siblings if each.metadata.model_info.confidence == info.confidence)
     metrics = next(alike, None) or choose_metrics(
-        options.metrics,
+        config.metrics,
         dataset.target,
         weights=dataset.weights,
-        has_confidence=model_info.confidence is not None,
-        is_probability=model_info.confidence == "probabilities",
+        has_confidence=info.confidence is not None,
+        is_probability=info.confidence == "probabilities",
     )
-    account = write_account(dataset, plan, preparation, model_info, obstacle)
-    metadata = Metadata(
-        plan,
-        model_info,
-        reader,
-        dataset.positions,
-        dataset.weights,
-        dataset.group_names,
-        account,
-        options.command,
-        versions(),
+    metadata = RunMetadata(
+        plan=plan,
+        positions=dataset.positions,
+        weights=dataset.weights,
+        group_names=dataset.group_names,
+        account=write_account(dataset, plan, preparation, info, obstacle),
+        command=config.command,
+        versions=versions(),
+        model_info=info,
+        reader=preparation.reader,
     )
+    findings = tuple(check_inputs(dataset, plan, preparation.reader)) if twin is None else twin.findings
     return Experiment(
-        dataset,
-        Trainer(plan, preparation, engine),
-        metadata,
-        metrics,
-        tuple(check_inputs(dataset, plan, reader)) if twin is None else twin.findings,
-        source,
-        options,
-    )
-
-
-def _framework(model: Any) -> Framework:
-    if (framework := framework_of(model)) is None:
-        raise InputError(
-            "model must be fw.MLP, fw.CNN, a Keras model, a torch module, a scikit-learn estimator "
-            f"or a function that returns one of these, not {type(model).__name__}."
-        )
-    return framework
-
-
-_SETTINGS = tuple(field.name for field in fields(Settings))
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    source: ModelSource
-    dataset: Dataset
-    plan: Plan
-    options: Options
-
-    @classmethod
-    def of(cls, model: Any, X: Any, y: Any, arguments: Mapping[str, Any], call: str) -> "Request":
-        """`arguments` holds every keyword argument of `cross_validate`."""
-        options = _options(arguments, call)
-        if options.settings.batch_size is None and not hasattr(model, "get_params"):
-            settings = replace(options.settings, batch_size=loader_batch_size(X))
-            options = replace(options, settings=settings)
-        longest_side = LONGEST_SIDE if isinstance(model, BuiltIn) else ImageLoader.longest_side
-        image_loader = ImageLoader.of(arguments["image_size"], arguments["backbone"], longest_side)
-        per_row = arguments["groups"], arguments["time"], arguments["sample_weight"]
-        given = gather(X, y, *per_row, image_loader, fold_column(arguments["cv"]))
-        dataset, source = understand(model, given, options)
-        return cls(source, dataset, plan_for(dataset, arguments), options)
-
-    def experiment(self) -> Experiment:
-        return make_experiment(self.source, self.dataset, self.plan, self.options)
-
-
-def plan_for(dataset: Dataset, arguments: Mapping[str, Any]) -> Plan:
-    if isinstance(cv := arguments["cv"], Result | Search):
-        cv = cv.run.metadata.plan
-    return make_plan(dataset, cv, arguments["repeats"], arguments["gap"], arguments["seed"])
-
-
-def _options(arguments: Mapping[str, Any], call: str) -> Options:
-    settings = {name: arguments[name] for name in _SETTINGS}
-    settings["callbacks"] = tuple(settings["callbacks"])
-    keep = arguments["keep"]
-    return Options(
-        Settings(**settings),
-        task=arguments["task"],
-        positive=arguments["positive"],
-        preprocess=_checked(arguments["preprocess"], arguments["pretrained"]),
-        keep=[keep] if isinstance(keep, str) else keep,
-        class_weight=arguments["class_weight"],
-        metrics=arguments["metrics"],
-        refit=arguments["refit"],
-        command=call,
-    )
-
-
-def _checked(preprocess: Any, pretrained: bool) -> Any:
-    if not hasattr(preprocess, "get_params"):
-        return preprocess
-    from foldwise.engines.sklearn.pretrained import checked_transformer
-
-    return checked_transformer(preprocess, pretrained)
-
-
-def suggestion(name: object, known: Iterable[str]) -> str:
-    close = get_close_matches(str(name), list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
-
-
-def labelled(experiment: Experiment, label: str) -> Experiment:
-    """The same study, with jobs that carry this label if there are callbacks to use it."""
-    if not experiment.options.settings.callbacks:
-        return experiment
-    return replace(
-        experiment,
-        trainer=replace(experiment.trainer, engine=_LabelledEngine(experiment.trainer.engine, label)),
+        config, dataset, source, Trainer(plan, preparation, engine), metadata, metrics, findings
     )
 
 

@@ -27,7 +27,7 @@ _PROBES = {"keras": "foldwise.engines.keras.pretrained", "torch": "foldwise.engi
 
 
 def identity_of(experiment: Experiment) -> dict[str, str]:
-    """By name, so that a difference can be named. Metrics, refit and the machinery change no fit."""
+    """All that decides the fits, as named literals and hashes. Metrics, refit and n_jobs change no fit."""
     values = (
         _data(experiment)
         | _training(experiment)
@@ -48,7 +48,7 @@ def probe_of(experiment: Experiment) -> list[float]:
     job = make_job(trainer.preparation, trainer.plan.fit(0))
     rows = job.fit.train[np.linspace(0, len(job.fit.train) - 1, PROBED_ROWS, dtype=int)]
     once, again = (
-        raw_outputs(predict(experiment.source, job, experiment.options.settings, rows), job.data.target)
+        raw_outputs(predict(experiment.source, job, experiment.config.settings, rows), job.data.target)
         for _ in "12"
     )
     return once[:, :PROBED_OUTPUTS].ravel().tolist() if np.allclose(once, again, 1e-3, 1e-6) else []
@@ -73,7 +73,7 @@ def _data(experiment: Experiment) -> dict[str, Any]:
         "gap": plan.gap,
         "fits": len(plan),
         "splits": [plan.splits, plan.seed, plan.clusters],
-        "preprocess": _as_fits_get_it(experiment.options.preprocess),
+        "preprocess": _as_fits_get_it(experiment.config.preprocess),
         "categories": reader.schema and reader.schema.categories,
         "sample_weight": preparation.weights,
         "class_weight": preparation.class_weight,
@@ -82,7 +82,7 @@ def _data(experiment: Experiment) -> dict[str, Any]:
 
 def _training(experiment: Experiment) -> dict[str, Any]:
     engine = experiment.trainer.engine.model_info.engine
-    values = _fields(experiment.options.settings, "pretrained") | {"engine": engine}
+    values = _fields(experiment.config.settings, "pretrained") | {"engine": engine}
     for library in {"foldwise", engine} & experiment.metadata.versions.keys():
         values[f"{library}'s version"] = experiment.metadata.versions[library].partition("+")[0]
     return values | _library_settings(_framework_name(experiment))
@@ -104,7 +104,7 @@ def _library_settings(framework: str) -> dict[str, Any]:
 def _model(experiment: Experiment) -> dict[str, Any]:
     """What the engine trains in the first fit, and what the user gave, which decides the other fits."""
     model = experiment.source.example
-    if not experiment.options.settings.pretrained:
+    if not experiment.config.pretrained:
         model = _as_fits_get_it(model)
     is_declared = dataclasses.is_dataclass(model) and type(model).__module__.startswith("foldwise.")
     given = _fields(model) if is_declared else {"definition": model}
@@ -116,7 +116,7 @@ def _framework_name(experiment: Experiment) -> str:
 
 
 def _as_fits_get_it(value: Any) -> Any:
-    """An estimator is cloned, so what it has learned does not count."""
+    """The value, or an estimator's clone, since what it has learned reaches no fit."""
     if not hasattr(value, "get_params"):
         return value
     from sklearn.base import clone

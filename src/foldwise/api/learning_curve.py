@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldwise.api.cross_validation import spelled_call, with_defaults
-from foldwise.api.experiment import Request
+from foldwise.api.config import Config
+from foldwise.api.experiment import prepare
+from foldwise.api.training import train_all
 from foldwise.errors import InputError, require_number
 from foldwise.reporting.diagnosis import curve_answer, curve_method, curve_panel
-from foldwise.results.diagnosis import NOT_TAKEN, Diagnosis, train_all
+from foldwise.reporting.terminal import Prose
+from foldwise.results.diagnosis import Diagnosis
 from foldwise.results.tables import summary_table
 from foldwise.splits import Plan
 from foldwise.splits.stratified import hold_out
@@ -44,14 +46,14 @@ def learning_curve(
         Its `table` has a row for each share: the mean training `rows`, and the first metric's `estimate`,
         `low`, `high` and `baseline`.
     """
-    call = spelled_call(learning_curve, locals())
-    arguments = with_defaults("learning_curve", arguments, NOT_TAKEN)
+    own = {"model": model, "X": X, "y": y, "shares": shares, "tie": tie}
+    config = Config.of(learning_curve, own, arguments, refused=("out", "refit"))
     shares = _checked(shares)
     if tie is not None:
         require_number("tie", tie, 0)
-    base = Request.of(model, X, y, arguments, call).experiment()
-    plans = zip(shares, _shrunk_plans(base.metadata.plan, shares), strict=True)
-    runs = train_all({f"share-{share}": base.on(plan) for share, plan in plans}, arguments)
+    base = prepare(config)
+    plans = zip(shares, _shrunk_plans(base.plan, shares), strict=True)
+    runs = train_all({f"share-{share}": base.on(plan) for share, plan in plans})
 
     metric, predictions = base.metrics[0], [run.out_of_fold for run in runs]
     table = summary_table(
@@ -61,10 +63,11 @@ def learning_curve(
     table.insert(0, "rows", [round(oof.train_sizes.mean()) for oof in predictions])
     last_step = difference(metric, predictions[-1], predictions[-2], tie)
     return Diagnosis(
-        base,
+        base.metadata,
+        list(base.findings),
         table,
         curve_panel(table, metric),
-        curve_answer(table, metric, last_step),
+        Prose(curve_answer(table, metric, last_step)),
         curve_method(table, base.metadata),
     )
 
@@ -77,7 +80,7 @@ def _checked(shares: Any) -> list[float]:
 
 
 def _shrunk_plans(plan: Plan, shares: Sequence[float]) -> list[Plan]:
-    """Smallest first. Each subset lies within the next, so that neighbours differ only by added rows."""
+    """A plan for each share. Each lies within the next, so that neighbours differ only by added rows."""
     rng, plans = np.random.default_rng(plan.seed), []
     for larger, share in pairwise([1.0, *reversed(shares)]):
         if share < 1:

@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from foldwise.api.cross_validation import spelled_call, with_defaults
-from foldwise.api.experiment import Experiment, Request, labelled, make_experiment, source_for
+from foldwise.api.config import Config
+from foldwise.api.experiment import Experiment, make_experiment, plan_for
 from foldwise.api.identity import identity_of
+from foldwise.api.problem import read_problem, source_for
 from foldwise.api.search_selection import failures, inner_plan, select, survivors, unbiased_estimates
 from foldwise.api.search_space import Params, Space, candidates_in, realise
-from foldwise.api.training import train_together
+from foldwise.api.training import trained
 from foldwise.checks import check_outcomes
 from foldwise.engines.hashing import fingerprint
 from foldwise.engines.selection import check_settings
@@ -20,10 +21,8 @@ from foldwise.execution.run import Run
 from foldwise.execution.scheduler import count_workers
 from foldwise.metrics.definition import Metric
 from foldwise.metrics.resolution import choose_metrics
-from foldwise.reporting.search import named, spelled
-from foldwise.results.export import write_report, write_table
-from foldwise.results.persistence import candidate_folder, store_search
-from foldwise.results.result import Result
+from foldwise.reporting.search import named
+from foldwise.results.folder import candidate_folder, write_search
 from foldwise.results.search import Search
 from foldwise.splits.plan import INNER_FOLDS, Split
 from foldwise.storage.folder import claim, path_of
@@ -60,73 +59,71 @@ def search(
         InputError: Before any training, if any candidate, the data or the settings cannot be used.
         FitError: If every candidate fails, or the winner's refit does.
     """
-    call = spelled_call(search, locals())
-    arguments = with_defaults("search", {"refit": True} | arguments)
+    own = {"builder": builder, "space": space, "X": X, "y": y, "n_candidates": n_candidates, "nested": nested}
+    config = Config.of(search, own, arguments, defaults={"refit": True})
     if not isinstance(nested, bool):
         raise InputError(f"nested must be True or False, not {nested!r}.")
-    count_workers(arguments["n_jobs"], arguments["executor"])
-    candidates = candidates_in(space, n_candidates, arguments["seed"])
-    experiments = _studies(builder, candidates, X, y, arguments, call)
-    plan, metrics = experiments[0].metadata.plan, _shared_metrics(experiments)
+    count_workers(config.n_jobs, config.executor)
+    candidates = candidates_in(space, n_candidates, config.seed)
+    experiments = _experiments(replace(config, refit=False), candidates)
+    plan, metrics = experiments[0].plan, _shared_metrics(experiments)
     _refuse_too_many(len(experiments) * len(plan) * (1 + INNER_FOLDS * nested))
-    jobs = [("outer", index, experiment) for index, experiment in enumerate(experiments)]
-    if nested:
-        inside = inner_plan(plan)
-        jobs += [("inner", index, experiment.on(inside)) for index, experiment in enumerate(experiments)]
+    stages = {"outer": plan, "inner": inner_plan(plan)} if nested else {"outer": plan}
+    staged = {(stage, i): each.on(stages[stage]) for stage in stages for i, each in enumerate(experiments)}
 
-    with _claimed(arguments["out"], candidates, experiments[0]) as folder:
-        runs = _train(jobs, arguments, folder)
+    with _claimed(config.out, candidates, experiments[0]) as folder:
+        runs = _train(staged, folder)
         outer, inner, errors = survivors(candidates, runs[: len(experiments)], runs[len(experiments) :])
         selection = select(metrics[0], candidates, outer, inner, errors, n_candidates is not None)
         estimates = unbiased_estimates(metrics, selection, outer)
-        run, experiment = outer[selection.best], experiments[selection.best]
+        run, winner = outer[selection.best], experiments[selection.best]
         findings = [
-            *experiment.findings,
+            *winner.findings,
             *failures(candidates, errors),
             *check_outcomes(run, metrics[0], estimates[metrics[0].name]),
         ]
-        if arguments["refit"]:
-            (refit,) = _train([("refit", selection.best, _on_all_rows(experiment))], arguments, folder)
+        if config.refit:
+            (refit,) = _train({("refit", selection.best): _on_all_rows(winner)}, folder)
             if isinstance(refit, FitError):
                 raise type(refit)(
                     f"The winner, {named(candidates[selection.best])}, failed on all rows. {refit.args[0]} "
                     "With refit=False its fold models predict."
                 ) from refit
             run = replace(run, refit=refit.outcomes[0].model)
-        winner = Result(run, metrics, estimates, findings)
-        found = Search(winner, selection)
+        found = Search.won_by(
+            run, selection, metrics=metrics, estimates=estimates, findings=findings, source=winner.source
+        )
         if folder is not None:
-            store_search(winner, selection, folder)
-            _publish(found, folder)
+            write_search(found, folder)
         return found
 
 
-def _studies(
-    builder: Any, candidates: Sequence[Params], X: Any, y: Any, arguments: Mapping[str, Any], call: str
-) -> list[Experiment]:
-    models = [realise(builder, params) for params in candidates]
+def _experiments(config: Config, candidates: Sequence[Params]) -> list[Experiment]:
+    """One for each candidate, all on the same data and plan."""
+    models = [realise(config.model, params) for params in candidates]
     for name in models[0][1]:
-        if arguments[name] is not None and all(name in settings for _, settings in models):
+        if getattr(config, name) is not None and all(name in settings for _, settings in models):
             raise InputError(f"{name} is both an argument and in the space. Leave one of them out.")
-    request = Request.of(models[0][0], X, y, {**arguments, "refit": False}, call)
+    dataset, source = read_problem(replace(config, model=models[0][0]))
+    plan = plan_for(config, dataset)
     experiments: list[Experiment] = []
     for params, (model, settings) in zip(candidates, models, strict=True):
-        options = replace(request.options, settings=replace(request.options.settings, **settings))
+        own = replace(config, model=model, **settings)
         try:
-            check_settings(options.settings)
-            source = source_for(model, request.dataset, options) if experiments else request.source
-            experiments.append(make_experiment(source, request.dataset, request.plan, options, experiments))
+            check_settings(own.settings)
+            source = source_for(own, dataset) if experiments else source
+            experiments.append(make_experiment(own, dataset, source, plan, experiments))
         except InputError as error:
             raise InputError(f"For {named(params)}: {error}") from error
     return experiments
 
 
 def _shared_metrics(experiments: Sequence[Experiment]) -> tuple[Metric, ...]:
-    """Probabilities and decision values cannot be pooled, so a mix of them is scored by its predictions."""
+    """The metrics that all can be scored on. Probabilities and decision values cannot be pooled."""
     first = experiments[0]
     if len({experiment.metadata.model_info.confidence for experiment in experiments}) == 1:
         return first.metrics
-    wanted, target, weights = first.options.metrics, first.dataset.target, first.dataset.weights
+    wanted, target, weights = first.config.metrics, first.dataset.target, first.dataset.weights
     return choose_metrics(wanted, target, weights=weights, has_confidence=False, is_probability=False)
 
 
@@ -138,35 +135,24 @@ def _refuse_too_many(fits: int) -> None:
 
 
 def _on_all_rows(experiment: Experiment) -> Experiment:
-    plan = experiment.metadata.plan
-    fit = plan.fit(len(plan))
-    return experiment.on(replace(plan, splits=(Split(fit.repeat, fit.fold, fit.test, fit.train),)))
+    fit = experiment.plan.fit(len(experiment.plan))
+    return experiment.on(replace(experiment.plan, splits=(Split(fit.repeat, fit.fold, fit.test, fit.train),)))
 
 
-def _train(
-    jobs: Sequence[tuple[str, int, Experiment]], arguments: Mapping[str, Any], folder: Path | None
-) -> list[Run | FitError]:
-    folders = [folder and candidate_folder(folder, stage, index) for stage, index, _ in jobs]
-    experiments = [labelled(experiment, f"candidate-{index}/{stage}") for stage, index, experiment in jobs]
-    n_jobs, executor, progress = arguments["n_jobs"], arguments["executor"], arguments["progress"]
-    return train_together(experiments, n_jobs, executor, folders, progress, within=folder)
+def _train(staged: Mapping[tuple[str, int], Experiment], folder: Path | None) -> list[Run | FitError]:
+    """Train experiments that go by their stage and candidate."""
+    folders = [folder and candidate_folder(folder, stage, index) for stage, index in staged]
+    labelled = [each.labelled(f"candidate-{index}/{stage}") for (stage, index), each in staged.items()]
+    with trained(labelled, folders, within=folder) as runs:
+        return runs
 
 
 @contextlib.contextmanager
 def _claimed(out: Any, candidates: Sequence[Params], first: Experiment) -> Iterator[Path | None]:
-    """Neither metrics nor nesting change a fit, so a stored search can be scored anew or made nested."""
+    """Hold the search's folder, if any. Metrics and nesting change no fit, so they may differ from before."""
     if out is None:
         yield None
         return
     space = {"candidates": str(len(candidates)), "space": fingerprint(list(candidates))}
     with claim(path := path_of(out), "search", space | identity_of(first)):
         yield path
-
-
-def _publish(found: Search, folder: Path) -> None:
-    write_table(found.summary.reset_index(), folder / "summary.csv")
-    candidates = found.candidates.assign(params=found.candidates["params"].map(named))
-    settings = [name for name in candidates if name.startswith("param_")]
-    candidates[settings] = candidates[settings].map(spelled)
-    write_table(candidates.reset_index(), folder / "candidates.csv")
-    write_report(found, folder)

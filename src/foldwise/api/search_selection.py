@@ -1,4 +1,4 @@
-"""From every candidate's fits to a winner, and an honest score for the choice."""
+"""Choosing a search's winner, and scoring that choice without selection bias."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,74 +22,6 @@ MOST_CHOICES_PER_REPEAT = 10
 
 Runs = Mapping[int, Run]
 """By candidate. Those that failed are left out."""
-
-
-def ranking(metric: Metric, scores: np.ndarray) -> np.ndarray:
-    """Places along axis 0, best first. Of equals the earlier wins, and one without a score comes last."""
-    return np.argsort(-scores if metric.higher_is_better else scores, axis=0, kind="stable")
-
-
-def inner_plan(plan: Plan) -> Plan:
-    """Splits of each fit's training rows, with the outer fit's index as their repeat."""
-    splits = []
-    for fit in map(plan.fit, range(len(plan))):
-        if not (folds := plan.inner_folds(fit.train, fit.seed)):
-            raise InputError(
-                f"The training rows of {fit} hold too few rows, groups or times to split again. "
-                "Use more folds, or leave nested out."
-            )
-        splits += [Split(fit.index, fold, test, train) for fold, (train, test) in enumerate(folds)]
-    return replace(plan, splits=tuple(splits), description=f"inner splits of {plan.description}")
-
-
-def picks_by_inner_folds(metric: Metric, inner: Runs) -> np.ndarray:
-    """Nested cross-validation: for each outer fit, the candidate that did best inside its training rows."""
-    scores = [[score(metric, part.out_of_fold) for part in _repeats(run)] for run in inner.values()]
-    return np.array(list(inner))[ranking(metric, np.array(scores))[0]]
-
-
-def _repeats(run: Run) -> list[Run]:
-    plan = run.metadata.plan
-    starts = [index for index, split in enumerate(plan.splits) if split.fold == 0]
-    parts = []
-    for start, end in zip(starts, [*starts[1:], len(plan)], strict=True):
-        splits = tuple(replace(split, repeat=0) for split in plan.splits[start:end])
-        parts.append(Run(replace(run.metadata, plan=replace(plan, splits=splits)), run.outcomes[start:end]))
-    return parts
-
-
-def picks_by_other_rows(metric: Metric, runs: Runs) -> np.ndarray | None:
-    """For each fit, the candidate that did best on the rows outside its test fold; None if there are none."""
-    first = next(iter(runs.values()))
-    splits = first.metadata.plan.splits
-    if len(runs) == 1:
-        return np.full(len(splits), next(iter(runs)))
-    keys = [split.repeat * MOST_CHOICES_PER_REPEAT + split.fold % MOST_CHOICES_PER_REPEAT for split in splits]
-    choice_of_fit = np.unique(keys, return_inverse=True)[1]
-    counts = np.zeros((choice_of_fit.max() + 1, len(first.out_of_fold.truth)))
-    counts[:, first.out_of_fold.rows] = 1
-    for choice, split in zip(choice_of_fit, splits, strict=True):
-        counts[choice, split.test] = 0
-    if not counts.any(axis=1).all():
-        return None
-    bounds = first.out_of_fold.repeat_bounds
-    scores = [
-        mean_of_defined(metric.scorer(run.out_of_fold).resample(bounds, counts)) for run in runs.values()
-    ]
-    return np.array(list(runs))[ranking(metric, np.array(scores))[0]][choice_of_fit]
-
-
-def picked_predictions(runs: Runs, picks: np.ndarray) -> Prediction:
-    """Each fit's predictions from its own pick, laid end to end."""
-    parts = [runs[pick].outcomes[index].prediction for index, pick in enumerate(picks.tolist())]
-    confidences = [part.confidence for part in parts if part.confidence is not None]
-    is_one_kind = len({run.metadata.model_info.confidence for run in runs.values()}) == 1
-    return Prediction(
-        np.concatenate([part.predicted for part in parts]),
-        np.concatenate(confidences) if confidences and is_one_kind else None,
-    )
-
-
 MOST_FAILURES_TOLD = 5
 
 
@@ -137,8 +69,7 @@ def select(
 
 def unbiased_estimates(metrics: Sequence[Metric], selection: Selection, outer: Runs) -> dict[str, Estimate]:
     winner = outer[selection.best]
-    if selection.nested and selection.fair is not None:
-        oof = replace(winner.out_of_fold, predicted=selection.fair[0], confidence=selection.fair[1])
+    if selection.nested and (oof := selection.chosen_predictions(winner)):
         return {metric.name: estimate(metric, oof) for metric in metrics}
     predictions = [run.out_of_fold for run in outer.values()]
     return correct_selection(metrics[0], metrics, predictions, winner.metadata.plan.seed)
@@ -149,3 +80,73 @@ def failures(candidates: Sequence[Params], errors: Mapping[int, str]) -> Iterato
         yield Finding("failed-candidate", f"{named(candidates[index])} is ranked last. {errors[index]}")
     if (others := len(errors) - MOST_FAILURES_TOLD) > 0:
         yield Finding("failed-candidate", f"{others:,} more failed. The table of candidates names them.")
+
+
+def ranking(metric: Metric, scores: np.ndarray) -> np.ndarray:
+    """Places along axis 0, best first. Of equals the earlier wins, and one without a score comes last."""
+    return np.argsort(-scores if metric.higher_is_better else scores, axis=0, kind="stable")
+
+
+def inner_plan(plan: Plan) -> Plan:
+    """Splits of each fit's training rows, with the outer fit's index as their repeat."""
+    splits = []
+    for fit in map(plan.fit, range(len(plan))):
+        if not (folds := plan.inner_folds(fit.train, fit.seed)):
+            raise InputError(
+                f"The training rows of {fit} hold too few rows, groups or times to split again. "
+                "Use more folds, or leave nested out."
+            )
+        splits += [Split(fit.index, fold, test, train) for fold, (train, test) in enumerate(folds)]
+    return replace(plan, splits=tuple(splits), description=f"inner splits of {plan.description}")
+
+
+def picks_by_inner_folds(metric: Metric, inner: Runs) -> np.ndarray:
+    """Nested cross-validation: for each outer fit, the candidate that did best inside its training rows."""
+    scores = [[score(metric, part.out_of_fold) for part in _repeats(run)] for run in inner.values()]
+    return np.array(list(inner))[ranking(metric, np.array(scores))[0]]
+
+
+def _repeats(run: Run) -> list[Run]:
+    plan = run.metadata.plan
+    starts = [index for index, split in enumerate(plan.splits) if split.fold == 0]
+    parts = []
+    for start, end in zip(starts, [*starts[1:], len(plan)], strict=True):
+        splits = tuple(replace(split, repeat=0) for split in plan.splits[start:end])
+        parts.append(Run(replace(run.metadata, plan=replace(plan, splits=splits)), run.outcomes[start:end]))
+    return parts
+
+
+def picks_by_other_rows(metric: Metric, runs: Runs) -> np.ndarray | None:
+    """For each fit, the candidate that did best on the rows outside its test fold; None if there are none."""
+    first = next(iter(runs.values()))
+    splits = first.metadata.plan.splits
+    if len(runs) == 1:
+        return np.full(len(splits), next(iter(runs)))
+    repeats = first.out_of_fold.repeats
+    places = np.arange(len(splits)) - np.searchsorted(
+        repeats, repeats
+    )  # A column may number its folds freely.
+    keys = repeats * MOST_CHOICES_PER_REPEAT + places % MOST_CHOICES_PER_REPEAT
+    choice_of_fit = np.unique(keys, return_inverse=True)[1]
+    counts = np.zeros((choice_of_fit.max() + 1, len(first.out_of_fold.truth)))
+    counts[:, first.out_of_fold.rows] = 1
+    for choice, split in zip(choice_of_fit, splits, strict=True):
+        counts[choice, split.test] = 0
+    if not counts.any(axis=1).all():
+        return None
+    bounds = first.out_of_fold.repeat_bounds
+    scores = [
+        mean_of_defined(metric.scorer(run.out_of_fold).resample(bounds, counts)) for run in runs.values()
+    ]
+    return np.array(list(runs))[ranking(metric, np.array(scores))[0]][choice_of_fit]
+
+
+def picked_predictions(runs: Runs, picks: np.ndarray) -> Prediction:
+    """Each fit's predictions from its own pick, laid end to end."""
+    parts = [runs[pick].outcomes[index].prediction for index, pick in enumerate(picks.tolist())]
+    confidences = [part.confidence for part in parts if part.confidence is not None]
+    is_one_kind = len({run.metadata.model_info.confidence for run in runs.values()}) == 1
+    return Prediction(
+        np.concatenate([part.predicted for part in parts]),
+        np.concatenate(confidences) if confidences and is_one_kind else None,
+    )

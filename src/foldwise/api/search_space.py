@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.api.experiment import suggestion
+from foldwise.api.config import suggestion
 from foldwise.engines.frameworks import framework_of
 from foldwise.errors import InputError, require_count
 from foldwise.models.builtin import BuiltIn

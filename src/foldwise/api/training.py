@@ -1,12 +1,12 @@
-"""Training studies while showing their progress and storing what they yield."""
+"""Training experiments, while their fits are stored and their progress is shown."""
 
 import contextlib
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,12 +18,13 @@ from foldwise.execution.run import Run
 from foldwise.execution.scheduler import PendingFits, count_workers, run_fits
 from foldwise.execution.trainer import Outcome
 from foldwise.reporting.progress import ProgressBar
-from foldwise.results.result import Result
 from foldwise.splits import Fit
+from foldwise.storage.fit_store import FitStore, MemoryBudget
+from foldwise.storage.folder import claim, mark, path_of
+from foldwise.storage.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from foldwise.reporting.tensorboard import Curves
-    from foldwise.storage.run_folder import RunFolder
 
 SECONDS_BEFORE_WEIGHING = 1.0
 """A run that is over sooner cannot fill the memory, and is spared the cost of checking."""
@@ -33,146 +34,111 @@ _TO_GO_ON = "To go on, repeat the call or command with the same folder as out (-
 Out = str | PathLike[str] | None
 
 
-def train(experiment: Experiment, n_jobs: int | None, executor: Any, out: Out, progress: bool) -> Result:
-    with _recorded([experiment], [out], n_jobs, executor, progress) as (recording,):
-        if isinstance(run := recording.run(), FitError):
-            raise run
-        result = Result.of(run, experiment, count_workers(n_jobs, executor))
-        if recording.folder is not None:
-            from foldwise.results.export import publish
-            from foldwise.results.persistence import store
-
-            store(result, recording.folder.path)
-            publish(result, recording.folder.path)
-        return result
-
-
-def train_together(
-    experiments: Sequence[Experiment],
-    n_jobs: int | None,
-    executor: Any = None,
-    folders: Sequence[Out] | None = None,
-    progress: bool = True,
-    within: Path | None = None,
-) -> list[Run | FitError]:
-    """Train on shared cores or a shared cluster. A study that fails does not stop the others.
-
-    A study with a folder stores its fits there, and resumes from there. `within` is a folder around them all
-    that the caller holds, since a lock for each would use up the open files. A `Preparation` or `Plan` that
-    several studies share travels to each worker once.
-    """
-    folders = folders or [None] * len(experiments)
-    with _recorded(experiments, folders, n_jobs, executor, progress, within) as recordings:
-        return [recording.run() for recording in recordings]
-
-
-class _Recording(Watcher):
-    """Takes in what one study's fits yield, on the threads that train them."""
-
-    def __init__(
-        self, experiment: Experiment, bar: ProgressBar, folder: "RunFolder | None", curves: "Curves | None"
-    ) -> None:
-        super().__init__()
-        self._study, self._bar, self.folder, self._curves = experiment, bar, folder, curves
-        self._started, self._weighed = time.monotonic(), threading.Lock()
-        self._fits = len(experiment.metadata.plan)
-        wanted = range(self._fits + experiment.options.refit)
-        self.outcomes = {} if folder is None else folder.sound_fits(wanted)
-        self.work = PendingFits(
-            experiment.trainer, [i for i in wanted if i not in self.outcomes], self, self._keep
-        )
-        self.stored = set(self.outcomes)
-        bar.expect(len(wanted), len(self.outcomes))
-
-    def epochs_done(self, fit: Fit, history: np.ndarray) -> None:
-        self._bar.advance(
-            (self, fit.index), len(history) / (self._study.metadata.model_info.epochs or np.inf)
-        )
-        self._draw_curves(fit.index, history)
-
-    def run(self) -> Run | FitError:
-        if (error := self.work.error) is not None:
-            error.whereabouts = self.whereabouts()
-            error.outcomes = tuple(self.outcomes[index] for index in sorted(self.outcomes))
-            return error
-        refit = self.outcomes[self._fits].model if self._study.options.refit else None
-        return Run(self._study.metadata, tuple(self.outcomes[index] for index in range(self._fits)), refit)
-
-    def whereabouts(self) -> str:
-        if self.folder is None:
-            finished = len(self.outcomes)
-            return f"This error's `outcomes` holds the fits that finished: {finished:,}." if finished else ""
-        return (
-            f"{len(self.stored):,} of {self._fits + self._study.options.refit:,} fits are stored in "
-            f"{self.folder.path}. {_TO_GO_ON}"
-        )
-
-    def _keep(self, outcome: Outcome) -> None:
-        self.outcomes[outcome.index] = outcome
-        try:
-            self._draw_curves(outcome.index, outcome.history)  # First, so that a stored fit has them all.
-        finally:
-            if self.folder is not None:
-                self.folder.write_fit(outcome)
-                self.stored.add(outcome.index)
-        self._bar.finish((self, outcome.index))
-        if time.monotonic() - self._started > SECONDS_BEFORE_WEIGHING and self._weighed.acquire(False):
-            check_trained_size(self._study.trainer, outcome.model)
-
-    def _draw_curves(self, index: int, history: np.ndarray) -> None:
-        if self._curves is not None and index < self._fits:  # The refit has no test rows.
-            split = self._study.metadata.plan.splits[index]
-            self._curves.extend(split.repeat, split.fold, history)
-
-
 @contextlib.contextmanager
-def _recorded(
-    experiments: Sequence[Experiment],
-    folders: Sequence[Out],
-    n_jobs: int | None,
-    executor: Any,
-    progress: bool,
-    within: Path | None = None,
-) -> Iterator[list[_Recording]]:
-    """Train the studies. A folder not `within` another gets curves, and stays locked for the caller."""
-    check_memory([experiment.trainer for experiment in experiments], count_workers(n_jobs, executor))
-    bar, recordings = ProgressBar(progress), []
+def trained(
+    experiments: Sequence[Experiment], folders: Sequence[Out], within: Path | None = None
+) -> Iterator[list[Run | FitError]]:
+    """Train experiments on shared cores or a shared cluster. One that fails does not stop the others.
+
+    An experiment with a folder stores its fits there and resumes from there, and the folder stays locked
+    until the context ends. `within` is a folder around them all that the caller holds instead, since a lock
+    for each would use up the open files.
+    """
+    config = experiments[0].config
+    workers = count_workers(config.n_jobs, config.executor)
+    check_memory([each.trainer for each in experiments], workers, holds_models=not any(folders))
+    bar, budget, recorders = ProgressBar(config.progress), MemoryBudget(), []
     with contextlib.ExitStack() as locks:
         try:
             for experiment, out in zip(experiments, folders, strict=True):
-                folder = None if out is None else _begun(experiment, out, None if within else locks)
+                folder = None if out is None else _begin(experiment, path_of(out), None if within else locks)
                 curves = _curves(experiment, folder.path) if folder and not within else None
-                recordings.append(_Recording(experiment, bar, folder, curves))
+                recorders.append(_Recorder(experiment, FitStore(folder, budget), bar, curves))
             with contextlib.closing(bar):
-                run_fits([recording.work for recording in recordings], n_jobs, executor, bar.draw)
-            yield recordings
+                run_fits([each.pending for each in recorders], config.n_jobs, config.executor, bar.draw)
+            yield [each.run() for each in recorders]
         except KeyboardInterrupt:
-            bar.say(f"Interrupted. {_what_is_safe(recordings, within)}".rstrip())
+            bar.say(f"Interrupted. {_what_is_safe(recorders, within)}".rstrip())
             raise
         except OSError as error:
             if not any(folders):
                 raise
             advice = "Free some space, or check the folder's path and permissions."
-            message = (
-                f"Could not store the run: {error}. {advice} {_what_is_safe(recordings, within)}".rstrip()
-            )
-            failure = type(error)(message)
+            message = f"Could not store the run: {error}. {advice} {_what_is_safe(recorders, within)}"
+            failure = type(error)(message.rstrip())
             failure.errno = error.errno
             raise failure from error
 
 
-def _what_is_safe(recordings: Sequence[_Recording], within: Path | None) -> str:
+def train_all(experiments: Mapping[str, Experiment]) -> list[Run]:
+    """Train experiments under these labels. A failure is raised, since leaving it out would bias the rest."""
+    labelled = [experiment.labelled(label) for label, experiment in experiments.items()]
+    with trained(labelled, [None] * len(labelled)) as runs:
+        if failures := [run for run in runs if isinstance(run, FitError)]:
+            raise failures[0]
+        return [run for run in runs if isinstance(run, Run)]
+
+
+class _Recorder(Watcher):
+    """Takes in what one experiment's fits yield, on the threads that train them."""
+
+    def __init__(
+        self, experiment: Experiment, store: FitStore, bar: ProgressBar, curves: "Curves | None"
+    ) -> None:
+        super().__init__()
+        self._experiment, self.store, self._bar, self._curves = experiment, store, bar, curves
+        self._started, self._weighed = time.monotonic(), threading.Lock()
+        self._wanted = range(len(experiment.plan) + experiment.config.refit)
+        store.resume(self._wanted)
+        missing = [index for index in self._wanted if index not in store.outcomes]
+        self.pending = PendingFits(experiment.trainer, missing, self, self._keep)
+        bar.expect(len(self._wanted), len(store.outcomes))
+
+    def epochs_done(self, fit: Fit, history: np.ndarray) -> None:
+        epochs = self._experiment.metadata.model_info.epochs or np.inf
+        self._bar.advance((self, fit.index), len(history) / epochs)
+        self._draw_curves(fit.index, history)
+
+    def run(self) -> Run | FitError:
+        if (error := self.pending.error) is None:
+            return self.store.run(self._experiment.metadata)
+        error.whereabouts = self.whereabouts()
+        error.outcomes = tuple(outcome for _, outcome in sorted(self.store.outcomes.items()))
+        return error
+
+    def whereabouts(self) -> str:
+        """Where the finished fits are, for an error's message."""
+        finished, folder = len(self.store.outcomes), self.store.folder
+        if folder is None:
+            return f"This error's `outcomes` holds the fits that finished: {finished:,}." if finished else ""
+        return f"{finished:,} of {len(self._wanted):,} fits are stored in {folder.path}. {_TO_GO_ON}"
+
+    def _keep(self, outcome: Outcome) -> None:
+        try:
+            self._draw_curves(outcome.index, outcome.history)  # First, so that a stored fit has them all.
+        finally:
+            self.store.add(outcome)
+        self._bar.finish((self, outcome.index))
+        is_slow = time.monotonic() - self._started > SECONDS_BEFORE_WEIGHING
+        if is_slow and self.store.folder is None and self._weighed.acquire(False):
+            check_trained_size(self._experiment.trainer, outcome.model)
+
+    def _draw_curves(self, index: int, history: np.ndarray) -> None:
+        splits = self._experiment.plan.splits
+        if self._curves is not None and index < len(splits):  # The refit has no test rows.
+            self._curves.extend(splits[index].repeat, splits[index].fold, history)
+
+
+def _what_is_safe(recorders: Sequence[_Recorder], within: Path | None) -> str:
     if within is not None:
         return f"The finished fits are stored in {within}. {_TO_GO_ON}"
-    return " ".join(recording.whereabouts() for recording in recordings if recording.folder)
+    return " ".join(each.whereabouts() for each in recorders if each.store.folder)
 
 
-def _begun(experiment: Experiment, out: Out, locks: contextlib.ExitStack | None) -> "RunFolder":
+def _begin(experiment: Experiment, path: Path, locks: contextlib.ExitStack | None) -> RunFolder:
     from foldwise.api.identity import identity_of, probe_of
-    from foldwise.storage.folder import claim, mark, path_of
-    from foldwise.storage.run_folder import RunFolder
 
-    path, identity, probe = path_of(out), identity_of(experiment), probe_of(experiment)
+    identity, probe = identity_of(experiment), probe_of(experiment)
     if locks is None:
         mark(path, "run", identity, probe)
     else:

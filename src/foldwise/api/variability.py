@@ -1,6 +1,6 @@
 """`variability`: how far a score moves with the split, and how far with the seed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri, fdtr
 
-from foldwise.api.cross_validation import spelled_call, with_defaults
-from foldwise.api.experiment import Experiment, Request, make_experiment, plan_for
+from foldwise.api.config import Config
+from foldwise.api.experiment import Experiment, make_experiment, plan_for, prepare
+from foldwise.api.training import train_all
 from foldwise.errors import require_count
 from foldwise.reporting.diagnosis import spread_answer, spread_method, spread_panel
-from foldwise.results.diagnosis import NOT_TAKEN, Diagnosis, train_all
+from foldwise.reporting.terminal import Prose
+from foldwise.results.diagnosis import Diagnosis
 from foldwise.stats import estimate, score
 
 
@@ -31,52 +33,53 @@ def variability(model: Any, X: Any, y: Any = None, *, draws: int = 10, **argumen
         metric's estimate, with a 95% interval from `low` to `high`, and the `least` and `most` seen.
         Splits that involve no chance, such as those forward in time, get no row.
     """
-    call = spelled_call(variability, locals())
+    own = {"model": model, "X": X, "y": y, "draws": draws}
+    config = Config.of(variability, own, arguments, defaults={"repeats": 1}, refused=("out", "refit"))
     require_count("draws", draws, least=3)
-    arguments = with_defaults("variability", {"repeats": 1} | arguments, NOT_TAKEN)
-    base = Request.of(model, X, y, arguments, call).experiment()
-    seeds = range(arguments["seed"] + 1, arguments["seed"] + draws)
+    base, seeds = prepare(config), range(config.seed + 1, config.seed + draws)
     varied = {
-        "split": _other_splits(base, arguments, seeds),
+        "split": _other_splits(base, seeds),
         "seed": [_reseeded(base, seed) for seed in seeds],
     }
     experiments = {
         f"{name}-{n}": experiment for name, each in varied.items() for n, experiment in enumerate(each, 1)
     }
-    first, *others = train_all({"base": base} | experiments, arguments)
+    first, *others = train_all({"base": base} | experiments)
 
     metric = base.metrics[0]
     scores = iter([score(metric, run.out_of_fold) for run in others])
-    whole, own = estimate(metric, first.out_of_fold), score(metric, first.out_of_fold)
-    rows = {name: _spread([own, *(next(scores) for _ in each)]) for name, each in varied.items() if each}
+    whole, base_score = estimate(metric, first.out_of_fold), score(metric, first.out_of_fold)
+    rows = {
+        name: _spread([base_score, *(next(scores) for _ in each)]) for name, each in varied.items() if each
+    }
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("varied")
     return Diagnosis(
-        base,
+        base.metadata,
+        list(base.findings),
         table,
         spread_panel(table, metric, whole, base.metadata),
-        spread_answer(table, metric, _is_clear(table, draws)),
+        Prose(spread_answer(table, metric, _is_clear(table, draws))),
         spread_method(table, draws, base.metadata),
     )
 
 
-def _other_splits(base: Experiment, arguments: Mapping[str, Any], seeds: range) -> list[Experiment]:
-    """The plan's seed decides each fit's, so it is put back once the folds are dealt."""
-    plan = base.metadata.plan
-    if isinstance(arguments["cv"], Iterable):
+def _other_splits(base: Experiment, seeds: range) -> list[Experiment]:
+    """The experiment on the splits of these seeds, with its own seed for training. None if they are fixed."""
+    if isinstance(base.config.cv, Iterable):
         return []
-    plans = [replace(plan_for(base.dataset, {**arguments, "seed": seed}), seed=plan.seed) for seed in seeds]
-    if all(other.fingerprint == plan.fingerprint for other in plans):
+    plans = [plan_for(replace(base.config, seed=seed), base.dataset) for seed in seeds]
+    if all(map(base.plan.has_same_folds, plans)):
         return []
-    return [base.on(other) for other in plans]
+    return [base.on(replace(plan, seed=base.plan.seed)) for plan in plans]
 
 
 def _reseeded(base: Experiment, seed: int) -> Experiment:
-    options = replace(base.options, settings=replace(base.options.settings, seed=seed))
-    return make_experiment(base.source, base.dataset, replace(base.metadata.plan, seed=seed), options, [base])
+    config, plan = replace(base.config, seed=seed), replace(base.plan, seed=seed)
+    return make_experiment(config, base.dataset, base.source, plan, [base])
 
 
 def _spread(scores: list[float]) -> dict[str, float]:
-    """With the chi-squared interval for a standard deviation."""
+    """The standard deviation with its chi-squared interval, and the range."""
     freedom = len(scores) - 1
     sd = float(np.std(np.subtract(scores, scores[0]), ddof=1))  # Equal scores then give exactly zero.
     low, high = sd * np.sqrt(freedom / chdtri(freedom, [0.025, 0.975]))

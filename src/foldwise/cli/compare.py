@@ -31,7 +31,7 @@ def compare(
       foldwise compare runs/* --metric roc_auc --out comparison.html
     """
     import foldwise
-    from foldwise.results.pairing import default_names
+    from foldwise.api.compare import default_names
 
     if len(runs) < 2:
         raise InputError("There is nothing to compare one run with. Name two or more folders.")

@@ -153,7 +153,7 @@ class _TrainingOptions:
 
 
 def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer reads a command's signature. This one then receives the shared options as `**options`."""
+    """Add the training options to a command's signature, which Typer reads. It gets them as `**options`."""
     signature = inspect.signature(command)
     own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
     shared = inspect.signature(_TrainingOptions).parameters.values()

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def show(outcome: Any, as_json: bool, folder: Path | None = None, report: Path | None = None) -> None:
-    """`folder` is where it is stored already, and `report` a file to write."""
+    """Print a result. `folder` is where it is stored already, and `report` a file to write."""
     from foldwise.reporting.text import printable
 
     stored = "" if folder is None else f"\n\nStored in {printable(folder)}"

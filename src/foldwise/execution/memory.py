@@ -24,7 +24,7 @@ COPIES_IN_TRAINING = 4
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 _REMEDIES = {
     "the data": "Use fewer rows or columns, or pass X as a np.memmap of float32.",
-    "the trained models": "Use fewer folds or repeats, such as cv=10, or a smaller model.",
+    "the trained models": "Store them with out (--out), or use fewer folds, such as cv=10.",
     "predictions and history": "Use fewer repeats, epochs or classes.",
     "fits in training": "Lower n_jobs, or use a smaller model.",
 }
@@ -41,8 +41,8 @@ def machine_bytes() -> float:
     return min(limits)
 
 
-def check_memory(trainers: Sequence[Trainer], workers: int) -> None:
-    """Before training. `workers` counts those on this machine."""
+def check_memory(trainers: Sequence[Trainer], workers: int, holds_models: bool) -> None:
+    """Refuse fits that cannot be trained by this many local workers, or whose models cannot all be held."""
     sizes = {trainer: trainer.engine.model_bytes for trainer in trainers}
     data = {trainer.preparation: _data_bytes(trainer) for trainer in trainers}
     at_once = min(workers, sum(len(trainer.plan) for trainer in trainers))
@@ -53,7 +53,9 @@ def check_memory(trainers: Sequence[Trainer], workers: int) -> None:
     )
     needs = {
         "the data": sum(data.values()),
-        "the trained models": sum(size * len(trainer.plan) for trainer, size in sizes.items()),
+        "the trained models": sum(
+            size * len(trainer.plan) for trainer, size in sizes.items() if holds_models
+        ),
         "predictions and history": COPIES_OF_FIGURES * sum(map(_figures_bytes, trainers)),
         "fits in training": max(working, default=0),
     }
@@ -61,7 +63,7 @@ def check_memory(trainers: Sequence[Trainer], workers: int) -> None:
 
 
 def check_trained_size(trainer: Trainer, model: FoldModel) -> None:
-    """Some models, such as forests, show their size only once one is trained."""
+    """Refuse to go on if all the fits' models would not fit. Forests show their size only once trained."""
     from foldwise.execution.serialization import SerializationError, pack
 
     with contextlib.suppress(SerializationError):
@@ -83,7 +85,7 @@ def _refuse_excess(needs: dict[str, int], trainers: Sequence[Trainer]) -> None:
 
 
 def _data_bytes(trainer: Trainer) -> int:
-    """What is mapped from a file takes no memory."""
+    """The size of the shared rows. What is mapped from a file takes no memory."""
     return sum(_bytes(part) for part in parts_of(trainer.preparation.source.features) if not _is_mapped(part))
 
 
@@ -98,7 +100,7 @@ def _is_mapped(array: object) -> bool:
 
 
 def _private_copy_bytes(trainer: Trainer) -> int:
-    """Networks read the shared rows a batch at a time. scikit-learn needs a fit's rows in one piece."""
+    """The size of a fit's own copy of its rows, which scikit-learn and transformers need."""
     is_shared = trainer.preparation.transformer is None and not trainer.preparation.resamplers
     if is_shared and trainer.engine.model_info.engine != "sklearn":
         return 0

@@ -1,4 +1,4 @@
-"""One model on one plan: the unit of work that a thread, process or cluster worker is handed."""
+"""Training the fits of a plan, on whichever thread, process or cluster worker is handed them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class FoldModel:
         return Prediction(self.preprocessor.unscale(prediction.predicted), prediction.confidence)
 
     def without_body(self) -> "FoldModel":
-        """A frozen body is large and the same in every fit, so it is neither sent nor stored with each."""
+        """The model less any frozen body, which all fits share, so it is neither sent nor stored with each."""
         return self.with_body(None)
 
     def with_body(self, body: Any) -> "FoldModel":
@@ -54,6 +54,8 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False)
 class Trainer:
+    """The part of an experiment that goes to workers."""
+
     plan: Plan
     preparation: Preparation
     engine: Engine

@@ -85,7 +85,7 @@ def methods(comparison: Compared) -> str:
         f"We compared {len(entries)} training recipes on {counted(len(metadata.positions), 'row')}, "
         f"with {plan.description} ({counted(len(plan), 'fit')} each, on the same splits).",
         f"The target was {plan.target.name}, and the task {plan.target.describe()}.",
-        *(f"The recipe “{name}” was {entry.model_info}." for name, entry in entries.items()),
+        *(f"The recipe “{name}” was {entry.recipe}." for name, entry in entries.items()),
         *_notes(comparison),
         f"Differences in {spoken(comparison.metric.name)} were given a two-sided t test on paired fits, "
         "corrected for overlapping training sets (Nadeau and Bengio, 2003), with a variance no smaller than "
@@ -109,7 +109,7 @@ def document(comparison: Compared) -> Document:
         account=[
             ("Target", f"{plan.target.name}: {plan.target.describe()}"),
             ("Splits", f"{plan.description}, {counted(len(plan), 'fit')} each"),
-            *(("Recipe", f"{name}: {entry.model_info}") for name, entry in comparison.entries.items()),
+            *(("Recipe", f"{name}: {entry.recipe}") for name, entry in comparison.entries.items()),
         ],
         methods=methods(comparison),
         commands=[metadata.command for metadata in setups],

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from foldwise.checks.finding import listed
-from foldwise.execution.run import Metadata
+from foldwise.execution.run import RunMetadata
 from foldwise.metrics.definition import Metric
 from foldwise.reporting.comparison import SIGNIFICANT
 from foldwise.reporting.document import Panel, forest_of
@@ -31,7 +31,7 @@ def spread_answer(table: pd.DataFrame, metric: Metric, is_clear: bool) -> str:
     return f"The {spreads.idxmax()} moves {name} more than the {spreads.idxmin()} does: {figures}."
 
 
-def spread_panel(table: pd.DataFrame, metric: Metric, whole: Estimate, metadata: Metadata) -> Panel:
+def spread_panel(table: pd.DataFrame, metric: Metric, whole: Estimate, metadata: RunMetadata) -> Panel:
     name, interval = spoken(metric.name), interval_texts(whole.estimate, whole.low, whole.high)[1]
     lines = [
         [f"another {varied}", *interval_texts(sd, low, high), f"{number(least)} to {number(most)}"]
@@ -51,7 +51,7 @@ def spread_panel(table: pd.DataFrame, metric: Metric, whole: Estimate, metadata:
     return Panel("spread", "Split and seed", ["", "sd", "95% interval", f"{name} seen"], lines, caption, draw)
 
 
-def spread_method(table: pd.DataFrame, draws: int, metadata: Metadata) -> str:
+def spread_method(table: pd.DataFrame, draws: int, metadata: RunMetadata) -> str:
     splits = f", and with {draws} random splits under one training seed" if "split" in table.index else ""
     return (
         f"We cross-validated {metadata.model_info.model} with {metadata.plan.description}, under {draws} "
@@ -97,7 +97,7 @@ def curve_panel(table: pd.DataFrame, metric: Metric) -> Panel:
     )
 
 
-def curve_method(table: pd.DataFrame, metadata: Metadata) -> str:
+def curve_method(table: pd.DataFrame, metadata: RunMetadata) -> str:
     plan = metadata.plan
     subsets = "nested random subsets" + ("" if plan.groups is None else " of whole groups")
     return (

@@ -1,4 +1,4 @@
-"""An answer with its evidence, ready to be set as text or as a page."""
+"""The content of a comparison, search or diagnosis, ready to be set as text or as a page."""
 
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -49,6 +49,8 @@ class Panel:
 
 @dataclass(frozen=True, eq=False)
 class Document:
+    """A conclusion, with its findings, tables and methods."""
+
     kind: str
     subject: str
     """The target's name."""
@@ -77,7 +79,7 @@ def forest_of(
     highlight: int | None = 0,
     is_terse: bool = False,
 ) -> Draw:
-    """The first lines of a table as intervals. Terse ones leave their room to long names."""
+    """A function that draws the first lines of a table as intervals. Terse ones omit the figures."""
 
     def draw() -> "Figure":
         from foldwise.reporting.forest import forest

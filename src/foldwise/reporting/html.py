@@ -59,7 +59,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _columns(table: pd.DataFrame, is_ranked: bool, most_rows: int) -> list[Column]:
-    """As much of a table as a page can hold, as text."""
+    """A table's columns as text, cut down to so many rows."""
     rows = np.arange(min(len(table), most_rows)) if is_ranked else text.spaced(len(table), most_rows)
     columns = []
     for name, column in table.iloc[rows].items():
@@ -73,7 +73,7 @@ def _columns(table: pd.DataFrame, is_ranked: bool, most_rows: int) -> list[Colum
 
 
 def _figures(values: np.ndarray) -> list[str]:
-    """To one number of decimals, except where that would round a small value away."""
+    """Numbers as text with the same decimals, except where that would round a small value away."""
     sizes = np.abs(values[np.isfinite(values)])
     largest = sizes.max(initial=0)
     if len(sizes) == len(values) and largest < 1e15 and (sizes == sizes.round()).all():

@@ -16,7 +16,7 @@ LONGEST_SIDE = 96
 
 
 class WrongRows(NamedTuple):
-    """Worst first. A row that was tested more than once is represented by its worst prediction."""
+    """The worst rows, worst first. A row that was tested more than once has its worst prediction."""
 
     rows: np.ndarray
     predictions: np.ndarray
@@ -28,7 +28,7 @@ class WrongRows(NamedTuple):
 
 
 def worst_rows(oof: OutOfFold) -> WrongRows:
-    """Ranked by the mean over repeats, so that a row which is always wrong comes before a fluke."""
+    """Rank rows by their mean error over repeats, so that a steady mistake comes before a fluke."""
     by_output = _wrongness(oof)
     wrongness, tested = by_output.max(axis=1), np.bincount(oof.rows)
     mean = np.bincount(oof.rows, wrongness) / np.maximum(tested, 1)
@@ -85,7 +85,7 @@ def file_names(dataset: Dataset, oof: OutOfFold) -> dict[int, str]:
 
 
 def _shrunk(images: np.ndarray) -> np.ndarray:
-    """With channels last, and either three of them or none."""
+    """The images at thumbnail size, with channels last, and either three of them or none."""
     axes = [1 + axis for axis in pixel_axes(images.shape[1:], sequences=False)]
     images = np.moveaxis(images, axes, [1, 2])
     step = math.ceil(max(images.shape[1:3]) / LONGEST_SIDE)
@@ -96,7 +96,7 @@ def _shrunk(images: np.ndarray) -> np.ndarray:
 
 
 def _as_bytes(images: np.ndarray) -> np.ndarray:
-    """Stretched to the full range, as pixels may run to 1, 16 or 255, or be standardised."""
+    """The pixels stretched to 0–255, as they may run to 1, 16 or 255, or be standardised."""
     values = np.nan_to_num(images.astype(np.float64))
     values -= values.min()
     return (values * (255 / (values.max() or 1))).round().astype(np.uint8)

@@ -58,13 +58,13 @@ _STYLE: dict[Any, Any] = {
 
 
 def figure(draw: Callable[[], Figure]) -> Figure:
-    """Draw in the house style. The user's own settings are back in place afterwards."""
+    """Draw in foldwise's style. The user's own settings are back in place afterwards."""
     with matplotlib.rc_context(_STYLE):
         return draw()
 
 
 def svg(draw: Callable[[], Figure]) -> str:
-    """An element to put in a page. Its text stays text, which the browser sets in its own fonts."""
+    """Draw an SVG element for a page. Its text stays text, which the browser sets in its own fonts."""
     buffer = io.StringIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -110,7 +110,7 @@ def finish(axes: Axes, across: str = "", up: str = "", bottom: float = 0.5) -> F
     return sheet
 
 
-def key(axes: Axes, entries: Sequence[tuple[object, str]], marker: str = "") -> None:
+def legend(axes: Axes, entries: Sequence[tuple[object, str]], marker: str = "") -> None:
     """A legend of names and colours in one line above the axes."""
     handles: list[Artist] = [
         Line2D([], [], color=color, marker=marker, linewidth=0 if marker else 2) for _, color in entries

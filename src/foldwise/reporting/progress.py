@@ -27,7 +27,7 @@ class ProgressBar:
             self._under_way[fit] = share
 
     def finish(self, fit: Any) -> None:
-        """Any thread may call this too."""
+        """Note that one fit is done. Any thread may call this."""
         self._finished.add(fit)
         self._under_way.pop(fit, None)
 

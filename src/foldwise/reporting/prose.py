@@ -3,7 +3,7 @@
 import numpy as np
 
 from foldwise.checks.finding import listed
-from foldwise.execution.run import Metadata
+from foldwise.execution.run import Metadata, RunMetadata
 from foldwise.metrics.definition import Metric
 from foldwise.reporting.protocols import Evaluated
 from foldwise.reporting.text import counted, interval_texts
@@ -60,13 +60,13 @@ def conclusion(result: Evaluated) -> str:
 
 
 def methods(result: Evaluated) -> str:
-    metadata = result.run.metadata
+    metadata = result.metadata
     parts = [*_data(metadata), *_splits(metadata), *_training(result), *_intervals(result), *_outcome(result)]
     return " ".join(parts)
 
 
 def _data(metadata: Metadata) -> list[str]:
-    account, target, reader = dict(metadata.account), metadata.plan.target, metadata.reader
+    account, target = dict(metadata.account), metadata.plan.target
     aside = f" No target was named, so it is the last column, {target.name}."
     sentences = [
         f"The data were {account['Data'].replace('; ', ' with ', 1).replace(aside, '')}",
@@ -74,7 +74,7 @@ def _data(metadata: Metadata) -> list[str]:
     ]
     if "Left out" in account:
         sentences.append(f"These columns were left out: {account['Left out']}.")
-    if reader.encoded:
+    if isinstance(metadata, RunMetadata) and (reader := metadata.reader).encoded:
         has_categories = reader.schema is not None and reader.schema.categories
         steps = (
             "Imputation, scaling and the encoding of categories"
@@ -112,7 +112,7 @@ def _splits(metadata: Metadata) -> list[str]:
 
 
 def _keeps_clusters_together(metadata: Metadata) -> bool:
-    """Splits that the user gave are used as they are, and may part copies."""
+    """Whether no split parts copies, as those that the user gave may."""
     plan = metadata.plan
     assert plan.clusters is not None
     return not any(
@@ -122,19 +122,21 @@ def _keeps_clusters_together(metadata: Metadata) -> bool:
 
 
 def _training(result: Evaluated) -> list[str]:
-    model_info = result.run.metadata.model_info
+    if not isinstance(result.metadata, RunMetadata):
+        return []
+    model_info = result.metadata.model_info
     sentences = [f"The model was {model_info.model}."]
     if model_info.training:
         sentences.append(f"Training used {model_info.training}.")
     if model_info.shared_weights:
         sentences.append("Every fit started from the same weights.")
-    if any(outcome.kept_epoch is not None for outcome in result.run.outcomes):
+    if any(outcome.kept_epoch is not None for outcome in result.outcomes):
         sentences.append("Early stopping was decided on an inner split of the training rows.")
     return sentences
 
 
 def _intervals(result: Evaluated) -> list[str]:
-    oof = result.run.out_of_fold
+    oof = result.out_of_fold
     units = (
         "blocks of time" if oof.forward_in_time else "rows" if oof.clusters is None else "clusters of rows"
     )
@@ -169,11 +171,13 @@ def _outcome(result: Evaluated) -> list[str]:
         value, interval, baseline = interval_texts(found.estimate, found.low, found.high, found.baseline)
         against = "" if np.isnan(found.baseline) else f"; baseline {baseline}"
         scores.append(f"{spoken(name)} {value} ({interval}{against})")
-    metadata, codes = result.run.metadata, dict.fromkeys(finding.code for finding in result.findings)
-    engine = _ENGINES[metadata.model_info.engine].format_map(metadata.versions)
+    metadata, codes = result.metadata, dict.fromkeys(finding.code for finding in result.findings)
+    software = f"foldwise {metadata.versions['foldwise']}"
+    if isinstance(metadata, RunMetadata):
+        software += f" with {_ENGINES[metadata.model_info.engine].format_map(metadata.versions)}"
     return [
         f"The estimates were {', '.join(scores)}, where the baseline is a constant prediction.",
         *dict.fromkeys(note for found in result.estimates.values() for note in found.notes),
         *([f"Automatic checks reported: {', '.join(codes)}."] if codes else []),
-        f"The analysis used foldwise {metadata.versions['foldwise']} with {engine}.",
+        f"The analysis used {software}.",
     ]

@@ -14,14 +14,14 @@ _SECTIONS = {
 
 @with_any_text
 def report_page(result: Evaluated) -> str:
-    from foldwise.reporting.charts import MAKERS
+    from foldwise.reporting.charts import CHARTS
 
-    made = {name: chart for name, make in MAKERS.items() if (chart := make(result))}
+    made = {name: chart for name, make in CHARTS.items() if (chart := make(result))}
     sections = {title: [made[name] for name in names if name in made] for title, names in _SECTIONS.items()}
     return html.render(
         "run.html",
         result=result,
-        metadata=result.run.metadata,
+        metadata=result.metadata,
         conclusion=prose.conclusion(result),
         small_print=prose.small_print(result),
         methods=prose.methods(result),

@@ -14,20 +14,16 @@ from foldwise.reporting.text import counted, interval_texts
 
 
 class Chosen(Protocol):
-    """What the views need to know of how the winner was chosen."""
+    """How the winner was chosen, as `results.Selection` offers it."""
 
     @property
     def params(self) -> tuple[dict[str, Any], ...]: ...
-
     @property
     def errors(self) -> dict[int, str]: ...
-
     @property
     def best(self) -> int: ...
-
     @property
     def is_random(self) -> bool: ...
-
     @property
     def nested(self) -> bool: ...
 
@@ -51,18 +47,18 @@ def conclusion(winner: Evaluated, choice: Chosen) -> str:
     return f"The best of {among} is {named(choice.params[choice.best])}. {prose.conclusion(winner)}"
 
 
-def methods(winner: Evaluated, choice: Chosen) -> str:
+def methods(winner: Evaluated, choice: Chosen, is_refitted: bool) -> str:
     names = dict.fromkeys(name for params in choice.params for name in params)
     varied = ", ".join(_tried(choice.params, name) for name in names)
     kind, among = "random" if choice.is_random else "grid", counted(len(choice.params), "candidate")
-    refit = "" if winner.run.refit is None else ", and was refitted on all rows"
+    refit = ", and was refitted on all rows" if is_refitted else ""
     parts = [
         f"Settings were chosen by a {kind} search over {among} on shared splits, varying {varied}.",
         f"{counted(len(choice.errors), 'candidate')} failed to train and ranked last."
         if choice.errors
         else "",
         f"The best by {spoken(winner.metrics[0].name)} had {named(choice.params[choice.best])}{refit}.",
-        _correction(choice, is_forward=winner.run.metadata.plan.time is not None),
+        _correction(choice, is_forward=winner.metadata.plan.time is not None),
         prose.methods(winner),
     ]
     return " ".join(filter(None, parts))
@@ -90,8 +86,8 @@ def _tried(candidates: tuple[Mapping[str, Any], ...], name: str) -> str:
     return f"{name} [{'; '.join(distinct)}]"
 
 
-def document(winner: Evaluated, choice: Chosen, candidates: pd.DataFrame) -> Document:
-    metadata, count = winner.run.metadata, counted(len(choice.params), "candidate")
+def document(winner: Evaluated, choice: Chosen, candidates: pd.DataFrame, methods: str) -> Document:
+    metadata, count = winner.metadata, counted(len(choice.params), "candidate")
     account = [("Winner" if label == "Model" else label, line) for label, line in metadata.account]
     return Document(
         kind="search",
@@ -100,7 +96,7 @@ def document(winner: Evaluated, choice: Chosen, candidates: pd.DataFrame) -> Doc
         findings=winner.findings,
         panels=[_estimates(winner, choice), _candidates(winner, candidates)],
         account=[*account, ("Search", f"{count}, each on these splits; {_remedy(choice)}")],
-        methods=methods(winner, choice),
+        methods=methods,
         commands=[metadata.command],
         versions=metadata.versions,
     )

@@ -23,7 +23,7 @@ class Curves:
         self._lock = threading.Lock()
 
     def extend(self, repeat: int, fold: int, history: np.ndarray) -> None:
-        """Takes a fit's history so far, and writes what is new in it."""
+        """Write what is new in a fit's history so far."""
         with self._lock:
             if len(history) > (written := self._written.get((repeat, fold), 0)):
                 write_curves(self._folder, repeat, fold, history, written, self._with_accuracy)

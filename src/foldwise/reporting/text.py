@@ -12,7 +12,7 @@ MOST_DECIMALS = 8
 
 
 def printable(text: object) -> str:
-    """Names come from files, and must not be able to steer a terminal or break a page."""
+    """The text with control characters escaped, so that a name cannot steer a terminal or break a page."""
     return "".join(
         c if c.isprintable() else ascii(c)[1:-1] for c in (text if isinstance(text, str) else str(text))
     )
@@ -24,7 +24,7 @@ def well_formed(text: object) -> str:
 
 
 def shortened(text: object, length: int) -> str:
-    """Cut in the middle, since long names often differ only at one end."""
+    """Printable text of at most this length. It is cut in the middle, as names often differ at one end."""
     whole, tail = printable(text), (length - 1) // 3
     return whole if len(whole) <= length else f"{whole[: length - 1 - tail]}…{whole[-tail:]}"
 
@@ -34,7 +34,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def number(value: float, like: float | None = None, extra_digits: int = 0) -> str:
-    """With as many decimals as suit `like`, so that a row of figures lines up."""
+    """The value with as many decimals as suit `like`, so that a row of figures lines up."""
     size = abs(value if like is None else like)
     if not math.isfinite(value):
         return "-" if math.isnan(value) else str(value)

@@ -1,6 +1,6 @@
-"""`compare`: whether one recipe beats another on the same folds."""
+"""What `compare` returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -8,57 +8,14 @@ from typing import Any
 import pandas as pd
 
 from foldwise.checks import Finding
-from foldwise.errors import InputError, require_number
 from foldwise.metrics.definition import Metric
-from foldwise.metrics.resolution import MetricLike, choose_metrics
 from foldwise.reporting.comparison import document, methods, verdict
 from foldwise.reporting.document import Document
 from foldwise.reporting.terminal import Prose
-from foldwise.results.pairing import Entry, entries_of, paired
-from foldwise.results.presentation import Presentable, plain_records
-from foldwise.results.tables import summary_table
+from foldwise.results.pairing import Entry
+from foldwise.results.presentation import Presentable
+from foldwise.results.tables import plain_records, summary_table
 from foldwise.stats import difference, estimate, holm
-
-
-def compare(
-    results: Mapping[str, Any] | Sequence[Any], metric: MetricLike | None = None, tie: float | None = None
-) -> "Comparison":
-    """Set results against each other, fit by fit. Nothing is trained.
-
-    Args:
-        results: Two or more results, searches or their folders; in a dict, to name them.
-        metric: A name or a function. By default the first result's first metric.
-        tie: The largest difference that does not matter. By default 0.01 for a score between 0 and 1,
-            and otherwise 1% of the better score.
-
-    Raises:
-        InputError: If the results differ in their targets, groups, weights or folds.
-    """
-    if tie is not None:
-        require_number("tie", tie, 0)
-    entries = paired(entries_of(results))
-    return Comparison(entries, _metric_for(entries, metric), tie)
-
-
-def _metric_for(entries: Mapping[str, Entry], wanted: MetricLike | None) -> Metric:
-    known = [metric for entry in entries.values() for metric in entry.metrics]
-    if wanted is None:
-        wanted = known[0]
-    elif isinstance(wanted, str):
-        wanted = next((metric for metric in known if metric.name == wanted), wanted)
-    for name, entry in entries.items():
-        oof = entry.out_of_fold
-        try:
-            (chosen,) = choose_metrics(
-                [wanted],
-                entry.metadata.plan.target,
-                weights=oof.weights,
-                has_confidence=oof.confidence is not None,
-                is_probability=oof.is_probability,
-            )
-        except InputError as error:
-            raise InputError(f"{name} cannot be scored. {error}") from None
-    return chosen
 
 
 class Comparison(Presentable):

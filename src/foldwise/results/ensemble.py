@@ -14,7 +14,7 @@ from foldwise.results.tables import labelled_columns
 
 @dataclass(frozen=True, eq=False)
 class Consensus:
-    """Each is (rows, classes or labels or targets)."""
+    """What several models say together. Each array is (rows, outputs)."""
 
     mean: np.ndarray
     """Of the probabilities if there are any, or else of the votes or predicted values."""
@@ -25,7 +25,7 @@ class Consensus:
 
 
 def answer(run: Run, source: SharedRows) -> Consensus:
-    """That of the refit if there is one, or else of the fold models."""
+    """The consensus of the refit if there is one, or else of the fold models."""
     return _consult(run, _fold_models(run) if run.refit is None else [run.refit], source)
 
 
@@ -79,7 +79,7 @@ def _fold_models(run: Run) -> list[FoldModel]:
 
 
 def _consult(run: Run, models: Sequence[FoldModel], source: SharedRows) -> Consensus:
-    """One model at a time, by Welford's update, so that memory does not grow with the number of fits."""
+    """Average the models one at a time, by Welford's update, so that memory does not grow with the number of fits."""
     mean = squares = votes = np.zeros(())
     for seen, model in enumerate(models, start=1):
         prediction = model.predict(source)

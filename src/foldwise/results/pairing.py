@@ -1,22 +1,18 @@
 """Lining results up so that their fits can be paired, or saying why they cannot be."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from foldwise.api.loading import load
 from foldwise.checks import Finding
 from foldwise.data.target import Target
 from foldwise.errors import InputError
 from foldwise.execution.run import Metadata
 from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
-from foldwise.reporting.text import well_formed
+from foldwise.results.evaluation import Evaluation
 from foldwise.results.result import Result
 from foldwise.results.search import Search
 from foldwise.splits import Plan
@@ -32,65 +28,42 @@ class Entry:
     out_of_fold: OutOfFold
     metrics: Sequence[Metric]
     findings: Sequence[Finding]
-    model_info: str
+    recipe: str
     """The model and its training, in words."""
     notes: tuple[str, ...] = ()
     """Why its score here is not the one in its own summary."""
 
 
-def entries_of(results: Mapping[str, Any] | Sequence[Any]) -> dict[str, Entry]:
-    if isinstance(results, str) or not isinstance(results, Mapping | Sequence) or len(results) < 2:
-        raise InputError('compare takes two or more results in a list or dict, such as {"a": a, "b": b}.')
-    given = list(results.values() if isinstance(results, Mapping) else results)
-    entries = [_entry(load(each) if isinstance(each, str | PathLike) else each) for each in given]
-    names = list(map(well_formed, results if isinstance(results, Mapping) else default_names(given)))
-    if len(set(names)) < len(names):
-        raise InputError(f"Two of the names {names} read the same. Give each result its own.")
-    return dict(zip(names, entries, strict=True))
-
-
-def default_names(results: Sequence[Any]) -> list[str]:
-    """Folders by their names, or their paths if need be; anything else by its place in the list."""
-    folders = {place: Path(each) for place, each in enumerate(results) if isinstance(each, str | PathLike)}
-    names = [f"result {place}" for place in range(len(results))]
-    uses = Counter(folder.resolve().name for folder in folders.values())
-    for place, folder in folders.items():
-        names[place] = name if uses[name := folder.resolve().name] == 1 else str(folder)
-    return [name if names.count(name) == 1 else f"{name} ({place})" for place, name in enumerate(names)]
-
-
-def _entry(result: Any) -> Entry:
+def entry_of(result: Any) -> Entry:
     if isinstance(result, Search):
         return _search_entry(result)
-    if not isinstance(result, Result):
+    if not isinstance(result, Evaluation):
         raise InputError(
             f"compare takes results, searches or their folders, not a {type(result).__name__}. "
             "Pass each model to cross_validate first."
         )
-    metadata = result.run.metadata
-    model_info = "; ".join(filter(None, [metadata.model_info.model, metadata.model_info.training]))
-    return Entry(metadata, result.run.out_of_fold, result.metrics, result.findings, model_info)
+    info = result.run.metadata.model_info if isinstance(result, Result) else None
+    recipe = "; ".join(filter(None, [info.model, info.training])) if info else "trained elsewhere"
+    return Entry(result.metadata, result.out_of_fold, result.metrics, result.findings, recipe)
 
 
 def _search_entry(search: Search) -> Entry:
-    """The winner's own predictions helped it to win, so they would flatter it."""
+    """Each fit's predictions from the candidate chosen without it. The winner's own would flatter it."""
     selection = search.selection
-    if selection.fair is None:
+    if (oof := selection.chosen_predictions(search.run)) is None:
         raise InputError(
             "This search chose its winner on its only test rows, which leaves none to compare it on. "
             "Search again with nested=True (--nested), or with several folds."
         )
-    predicted, confidence = selection.fair
-    oof = replace(search.run.out_of_fold, predicted=predicted, confidence=confidence)
     if selection.nested:
         chooser = "inner folds of its training rows, so that choosing gains nothing"
     else:
         chooser = "the other folds' rows, which removes most of the luck of choosing; nesting removes it all"
     note = f"each fold is scored with the candidate that did best on {chooser}"
-    model_info = (
+    recipe = (
         f"a search over {len(selection.params):,} candidates, won by {search.run.metadata.model_info.model}"
     )
-    return Entry(search.run.metadata, oof, search.metrics, search.findings, model_info, (note,))
+    return Entry(search.run.metadata, oof, search.metrics, search.findings, recipe, (note,))
 
 
 def paired(entries: Mapping[str, Entry]) -> dict[str, Entry]:
@@ -108,7 +81,7 @@ def paired(entries: Mapping[str, Entry]) -> dict[str, Entry]:
 
 
 def _with_classes_of(target: Target, entry: Entry) -> Entry:
-    """The entrant with its classes named and ordered as the target's, and with the same one positive."""
+    """The entry with its classes named and ordered as the target's, and with the same one positive."""
     oof, notes = entry.out_of_fold, entry.notes
     if oof.task != target.task or not oof.task.is_exclusive or len(oof.labels) != len(target.labels):
         return entry
@@ -143,12 +116,12 @@ def _obstacle(first: Metadata, second: Metadata) -> str | None:
         return f"their tasks are {a.target.task} and {b.target.task}. Give both the same task."
     if not np.array_equal(a.target.values, b.target.values):
         return "their targets differ. Give both the same y, in the same order."
-    if a.data_fingerprint != b.data_fingerprint:
+    if not a.has_same_data(b):
         return f"their groups differ. Give both the same groups. {_REUSE}"
     if not np.array_equal(np.asarray(first.weights), np.asarray(second.weights)):
         return "their rows are weighted differently in the scores. Give both the same sample_weight."
     ends_a_repeat = len(a) == len(b) or b.splits[len(a)].repeat != b.splits[len(a) - 1].repeat
-    if ends_a_repeat and replace(b, splits=b.splits[: len(a)]).fingerprint == a.fingerprint:
+    if ends_a_repeat and replace(b, splits=b.splits[: len(a)]).has_same_folds(a):
         return None
     return f"their folds differ, {_why_folds_differ(a, b)}. {_REUSE}"
 

@@ -3,10 +3,7 @@
 from abc import ABC, abstractmethod
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from foldwise.errors import require_choice
 from foldwise.reporting.document import Document
@@ -43,9 +40,3 @@ class Presentable(ABC):
         from foldwise.reporting import html
 
         return html.render("document_notebook.html", document=self.document())
-
-
-def plain_records(table: pd.DataFrame) -> list[Any]:
-    """A table's rows as dicts, with None for the numbers that JSON cannot hold."""
-    defined = table.replace([np.inf, -np.inf], np.nan).notna()
-    return table.astype(object).where(defined, None).to_dict("records")

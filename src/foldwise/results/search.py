@@ -1,17 +1,22 @@
 """What `search` returns."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from foldwise.execution.run import Run
+from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.reporting.document import Document
 from foldwise.reporting.search import document, methods, spelled
 from foldwise.reporting.terminal import Prose
-from foldwise.results.presentation import Presentable, plain_records
+from foldwise.results.presentation import Presentable
 from foldwise.results.result import Result
+from foldwise.results.tables import cached_table, plain_records
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,35 +40,40 @@ class Selection:
     def best(self) -> int:
         return self.order[0]
 
+    def chosen_predictions(self, winner: Run) -> OutOfFold | None:
+        """Each fit's predictions from its own pick, if there are any."""
+        if self.fair is None:
+            return None
+        return replace(winner.out_of_fold, predicted=self.fair[0], confidence=self.fair[1])
 
-class Search(Presentable):
-    """A finished search: its winner, and what the choice is worth on new rows."""
 
-    def __init__(self, winner: Result, selection: Selection) -> None:
-        """`winner` has the winning candidate's fits, but the estimates of the whole search."""
-        self._winner, self.selection = winner, selection
-        self.run, self.metrics, self.estimates = winner.run, winner.metrics, winner.estimates
-        self.findings = winner.findings
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Search(Presentable, Result):
+    """A finished search. Its estimates are corrected for the bias of having picked the best candidate.
+
+    The models and `history` are the winner's. So are `scores` and `predictions`, unless the search is
+    nested: then each fit's are those of the candidate that was chosen for it.
+    """
+
+    selection: Selection
+
+    @classmethod
+    def won_by(cls, run: Run, selection: Selection, **fields: Any) -> "Search":
+        oof = selection.chosen_predictions(run) if selection.nested else None
+        return cls.of(run, out_of_fold=oof or run.out_of_fold, selection=selection, **fields)
 
     @property
     def best_params(self) -> dict[str, Any]:
         return dict(self.selection.params[self.selection.best])
 
-    @property
-    def summary(self) -> pd.DataFrame:
-        """As a Result's, and corrected for the bias of having picked the best."""
-        return self._winner.summary
-
-    @cached_property
+    @cached_table
     def candidates(self) -> pd.DataFrame:
         """Best first: `rank`, `params`, a `param_` column for each, `score`, `low`, `high` and any `error`.
 
         Each score is the candidate's own, on the first metric. The top ones are partly luck.
         """
-        selection, names = (
-            self.selection,
-            dict.fromkeys(name for each in self.selection.params for name in each),
-        )
+        selection = self.selection
+        names = dict.fromkeys(name for each in selection.params for name in each)
         columns: dict[str, Any] = {"params": [dict(params) for params in selection.params]}
         columns |= {f"param_{name}": [params.get(name) for params in selection.params] for name in names}
         columns |= dict(zip(("score", "low", "high"), selection.figures.T, strict=True))
@@ -72,42 +82,29 @@ class Search(Presentable):
         table.insert(0, "rank", np.arange(1, len(table) + 1))
         return table
 
-    @property
-    def labels(self) -> np.ndarray:
-        """The classes, in the order of `predict_proba`'s columns."""
-        return self._winner.labels
-
-    @property
-    def folds(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return self._winner.folds
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Predict with the winner, refitted on all rows; after `refit=False`, with its fold models."""
-        return self._winner.predict(X)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return self._winner.predict_proba(X)
-
-    def predict_table(self, X: Any) -> pd.DataFrame:
-        return self._winner.predict_table(X)
+    def plot(self, name: str | None = None) -> "Figure":
+        """One of the report's plots, by default the first, or any other that a `Result` has."""
+        if name is None or name in (panel.name for panel in self.document().panels):
+            return Presentable.plot(self, name)
+        return Result.plot(self, name)
 
     @property
     def methods(self) -> str:
         """A paragraph for a paper, written from what was run."""
-        return Prose(methods(self._winner, self.selection))
+        return Prose(methods(self, self.selection, self.run.refit is not None))
 
     def to_dict(self) -> dict[str, Any]:
         """The headline facts, ready for JSON."""
         table = self.candidates[["rank", "params", "score", "low", "high", "error"]]
         candidates = [line | {"params": _for_json(line["params"])} for line in plain_records(table)]
-        return self._winner.to_dict() | {
+        return super().to_dict() | {
             "nested": self.selection.nested,
             "best_params": candidates[0]["params"],
             "candidates": candidates,
         }
 
     def document(self) -> Document:
-        return document(self._winner, self.selection, self.candidates)
+        return document(self, self.selection, self.candidates, self.methods)
 
 
 def _for_json(value: Any) -> Any:

@@ -1,14 +1,32 @@
-"""A run as data frames."""
+"""Scores, histories and predictions as data frames."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from foldwise.engines.protocol import HISTORY
-from foldwise.execution.run import Run
+from foldwise.execution.run import Metadata, Run
+from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.reporting.text import with_any_text
+from foldwise.splits import Plan
 from foldwise.stats import Estimate
+
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
+
+def cached_table(make: Callable[[Any], pd.DataFrame]) -> pd.DataFrame:
+    """A property that makes its table once, and hands out copies so that the owner stays as it is."""
+
+    @wraps(make)
+    def copy(owner: Any) -> pd.DataFrame:
+        if (key := f"_{make.__name__}") not in vars(owner):
+            vars(owner)[key] = make(owner)
+        return vars(owner)[key].copy(deep=not _COPIES_ON_WRITE)
+
+    return cast(pd.DataFrame, property(copy))
 
 
 @with_any_text
@@ -19,9 +37,9 @@ def summary_table(estimates: Mapping[str, Estimate]) -> pd.DataFrame:
     )
 
 
-def scores_table(run: Run, estimates: Mapping[str, Estimate]) -> pd.DataFrame:
+def scores_table(plan: Plan, estimates: Mapping[str, Estimate]) -> pd.DataFrame:
     return pd.DataFrame(
-        _fit_columns(run, 1) | {name: estimate.scores for name, estimate in estimates.items()}
+        _fit_columns(plan, 1) | {name: estimate.scores for name, estimate in estimates.items()}
     )
 
 
@@ -33,14 +51,14 @@ def history_table(run: Run) -> pd.DataFrame:
         names += [name.replace("loss", "accuracy") for name in names]
     epochs = np.concatenate([np.arange(1, length + 1) for length in lengths])
     return pd.DataFrame(
-        _fit_columns(run, lengths) | {"epoch": epochs} | {name: figures[name] for name in names}
+        _fit_columns(run.metadata.plan, lengths) | {"epoch": epochs} | {name: figures[name] for name in names}
     )
 
 
 @with_any_text
-def predictions_table(run: Run) -> pd.DataFrame:
-    oof, target = run.out_of_fold, run.metadata.plan.target
-    columns = {"row": run.metadata.positions[oof.rows]} | _fit_columns(run, np.diff(oof.bounds))
+def predictions_table(metadata: Metadata, oof: OutOfFold) -> pd.DataFrame:
+    target = metadata.plan.target
+    columns = {"row": metadata.positions[oof.rows]} | _fit_columns(metadata.plan, np.diff(oof.bounds))
     for name, values in ("y_true", target.values[oof.rows]), ("y_pred", oof.predicted):
         decoded = target.decode(values)
         columns |= {name: decoded} if decoded.ndim == 1 else labelled_columns(name, target.labels, decoded)
@@ -54,9 +72,14 @@ def labelled_columns(prefix: str, labels: np.ndarray, values: np.ndarray) -> dic
     return {f"{prefix}_{label}": column for label, column in zip(labels, values.T, strict=True)}
 
 
-def _fit_columns(run: Run, rows_per_fit: int | list[int] | np.ndarray) -> dict[str, np.ndarray]:
-    splits = run.metadata.plan.splits
+def _fit_columns(plan: Plan, rows_per_fit: int | list[int] | np.ndarray) -> dict[str, np.ndarray]:
     return {
-        name: np.repeat([getattr(split, name) for split in splits], rows_per_fit)
+        name: np.repeat([getattr(split, name) for split in plan.splits], rows_per_fit)
         for name in ("repeat", "fold")
     }
+
+
+def plain_records(table: pd.DataFrame) -> list[Any]:
+    """A table's rows as dicts, with None for the numbers that JSON cannot hold."""
+    defined = table.replace([np.inf, -np.inf], np.nan).notna()
+    return table.astype(object).where(defined, None).to_dict("records")

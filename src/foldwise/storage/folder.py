@@ -50,7 +50,7 @@ def mark(path: Path, kind: str, identity: Mapping[str, str], probe: Sequence[flo
 
 @contextlib.contextmanager
 def _lock(path: Path) -> Iterator[None]:
-    """The operating system holds the lock, and so lets go of it however the process ends."""
+    """Lock the folder. The operating system lets go of the lock however the process ends."""
     import filelock
 
     try:
@@ -79,7 +79,7 @@ def read_manifest(path: Path, kind: str | None = None) -> dict[str, Any]:
 
 
 def differences(stored: Mapping[str, str], given: Mapping[str, str]) -> list[str]:
-    """Such as "epochs (30 there, 40 here)"."""
+    """The settings that differ, each such as "epochs (30 there, 40 here)"."""
     names = [name for name in {**given, **stored} if stored.get(name) != given.get(name)]
     return [name + _contrast(stored.get(name, "none"), given.get(name, "none")) for name in names]
 

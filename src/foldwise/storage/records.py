@@ -54,7 +54,7 @@ def write_record(
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """Each value is decoded only when it is asked for."""
+    """A record that has been read and checked. Each value is decoded only when it is asked for."""
 
     path: Path
     tree: dict[str, Any]
@@ -75,6 +75,11 @@ class Record:
             f"{path} is missing, cut short or altered. Repeat the call or command that made the run, "
             "on the same folder: it keeps every sound fit and replaces the rest."
         )
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every value could be stored."""
+        return '"$": "unstorable"' not in json.dumps(self.tree)
 
     def __getitem__(self, name: str) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""Every table and picture of a run, by name. Reports and `Result.plot` both draw on these."""
+"""Every chart of an evaluation, by name. Reports and `Result.plot` both draw on these."""
 
 from collections.abc import Callable
 
@@ -8,9 +8,9 @@ from foldwise.reporting.charts.chart import Chart
 from foldwise.reporting.protocols import Evaluated
 from foldwise.reporting.text import with_any_text
 
-__all__ = ["MAKERS", "Exhibit", "exhibit"]
+__all__ = ["CHARTS", "Exhibit", "exhibit"]
 
-MAKERS: dict[str, Callable[[Evaluated], Chart | None]] = {
+CHARTS: dict[str, Callable[[Evaluated], Chart | None]] = {
     "estimates": overview.estimates,
     "curves": training.loss_curves,
     "accuracy_curves": training.accuracy_curves,
@@ -32,9 +32,9 @@ MAKERS: dict[str, Callable[[Evaluated], Chart | None]] = {
 
 @with_any_text
 def chart(result: Evaluated, name: str) -> Chart:
-    require_choice("name", name, MAKERS)
-    if (found := MAKERS[name](result)) is None:
-        others = ", ".join(other for other, make in MAKERS.items() if make(result))
+    require_choice("name", name, CHARTS)
+    if (found := CHARTS[name](result)) is None:
+        others = ", ".join(other for other, make in CHARTS.items() if make(result))
         raise InputError(
             f"{name!r} does not apply to this run's task, model or splits. Choose from {others}."
         )

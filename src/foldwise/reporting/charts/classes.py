@@ -18,7 +18,7 @@ _SHADES = LinearSegmentedColormap.from_list("shades", ["white", plotting.BLUE])
 
 
 def confusion(result: Evaluated) -> Chart | None:
-    oof = result.run.out_of_fold
+    oof = result.out_of_fold
     if not oof.task.is_exclusive:
         return None
     count, repeats = len(oof.labels), len(oof.repeat_bounds) - 1
@@ -47,7 +47,7 @@ def _cells(oof: OutOfFold, side: int) -> np.ndarray:
 
 
 def _weights(oof: OutOfFold) -> np.ndarray | None:
-    """None keeps counts whole."""
+    """The predictions' weights, or None so that counts stay whole."""
     return None if oof.weights is None else oof.prediction_weights
 
 
@@ -84,7 +84,7 @@ def _draw_matrix(cells: np.ndarray, labels: np.ndarray) -> Figure:
 
 
 def class_scores(oof: OutOfFold) -> pd.DataFrame:
-    """Indexed by class code, and with NaN where a class was never present or never predicted."""
+    """Each class's precision, recall and F1, weakest first and indexed by code. NaN where undefined."""
     weights, count = oof.prediction_weights, len(oof.labels)
     if not oof.task.is_exclusive:
         rows = oof.truth.sum(axis=0)
@@ -107,7 +107,7 @@ def class_scores(oof: OutOfFold) -> pd.DataFrame:
 
 
 def classes(result: Evaluated) -> Chart | None:
-    oof = result.run.out_of_fold
+    oof = result.out_of_fold
     if not oof.task.is_discrete:
         return None
     table = class_scores(oof).reset_index(drop=True)

@@ -18,11 +18,11 @@ MOST_CURVES, MOST_THRESHOLDS, BINS = 12, 150, 10
 
 
 def roc(result: Evaluated) -> Chart | None:
-    return _tradeoff(result.run.out_of_fold, "ROC curve", "false_positive_rate", "recall")
+    return _tradeoff(result.out_of_fold, "ROC curve", "false_positive_rate", "recall")
 
 
 def precision_recall(result: Evaluated) -> Chart | None:
-    return _tradeoff(result.run.out_of_fold, "Precision and recall", "recall", "precision")
+    return _tradeoff(result.out_of_fold, "Precision and recall", "recall", "precision")
 
 
 def _tradeoff(oof: OutOfFold, title: str, across: str, up: str) -> Chart | None:
@@ -53,7 +53,7 @@ def _tradeoff(oof: OutOfFold, title: str, across: str, up: str) -> Chart | None:
         )
         for line, (_, color) in zip(lines, named, strict=False):
             axes.plot(*line.T, color=color, linewidth=1.6)
-        plotting.key(axes, named)
+        plotting.legend(axes, named)
         return plotting.finish(axes, across.replace("_", " "), up)
 
     return Chart(title, _caption(oof, len(curves), has_chance=up == "recall" or oof.is_binary), table, draw)
@@ -97,7 +97,7 @@ def _caption(oof: OutOfFold, drawn: int, has_chance: bool) -> str:
 
 
 def calibration(result: Evaluated) -> Chart | None:
-    oof = result.run.out_of_fold
+    oof = result.out_of_fold
     if oof.confidence is None or not oof.is_probability:
         return None
     weights = oof.prediction_weights

@@ -25,5 +25,5 @@ def dot_plot(table: pd.DataFrame, columns: Sequence[str], across: str) -> Figure
     axes.set(xlim=limits, ylim=(len(shown) - 0.4, -0.6))
     axes.spines["left"].set_visible(False)
     if len(series) > 1:
-        plotting.key(axes, series, "o")
+        plotting.legend(axes, series, "o")
     return plotting.finish(axes, across)

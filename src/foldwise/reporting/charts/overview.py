@@ -21,7 +21,7 @@ _TRAINING = "#cfdcec"
 
 
 def estimates(result: Evaluated) -> Chart:
-    """Metrics in different units share a scale that runs from the baseline to a perfect score."""
+    """The metrics' intervals, on a scale that runs from the baseline to a perfect score."""
     summary = result.summary.rename(index=spoken)
     best = np.array([metric.range[metric.higher_is_better] for metric in result.metrics])
     room = best - summary["baseline"].to_numpy()
@@ -48,7 +48,7 @@ def folds(result: Evaluated) -> Chart | None:
     scored = [name for name, found in result.estimates.items() if np.isfinite(found.scores).sum() > 1]
     if not scored:
         return None
-    name, found, sizes = spoken(scored[0]), result.estimates[scored[0]], result.run.out_of_fold.fit_sizes
+    name, found, sizes = spoken(scored[0]), result.estimates[scored[0]], result.out_of_fold.fit_sizes
     scores = found.scores
     # The quartiles of a few fits can lie close by luck, so a score inside the interval is never marked.
     is_outlier = _outliers(scores, sizes) & ((scores < found.low) | (scores > found.high))
@@ -85,7 +85,7 @@ def folds(result: Evaluated) -> Chart | None:
 
 
 def _outliers(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """By Tukey's fences. Scores of tiny folds take too few values for that to mean anything."""
+    """Which scores lie outside Tukey's fences. None of tiny folds, which take too few values."""
     defined = scores[np.isfinite(scores)]
     if len(defined) < FEWEST_FITS_FOR_OUTLIERS or np.median(sizes) < FEWEST_ROWS_FOR_OUTLIERS:
         return np.zeros(len(scores), bool)
@@ -95,7 +95,7 @@ def _outliers(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def split(result: Evaluated) -> Chart:
-    plan, oof = result.run.metadata.plan, result.run.out_of_fold
+    plan, oof = result.metadata.plan, result.out_of_fold
     table = pd.DataFrame(
         {name: result.scores[name] for name in ("repeat", "fold")}
         | {"training_rows": oof.train_sizes, "test_rows": oof.fit_sizes}
@@ -121,7 +121,7 @@ def split(result: Evaluated) -> Chart:
         axes.set_yticks(ticks, fits[ticks].astype(str))
         axes.set_xticks([-0.5, roles.shape[1] - 0.5], ["first", "last"])
         axes.spines[:].set_visible(False)
-        plotting.key(axes, [("training", _TRAINING), ("test", plotting.ORANGE)], "s")
+        plotting.legend(axes, [("training", _TRAINING), ("test", plotting.ORANGE)], "s")
         return plotting.finish(axes, f"rows, {ordering}", "fit")
 
     caption = f"{plan.description[0].upper()}{plan.description[1:]}."

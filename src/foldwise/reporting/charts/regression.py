@@ -29,11 +29,11 @@ def residuals(result: Evaluated) -> Chart | None:
 
 
 def _scatter(result: Evaluated, title: str, caption: str, across: str, up: str) -> Chart | None:
-    oof = result.run.out_of_fold
+    oof = result.out_of_fold
     if oof.task.is_discrete:
         return None
     names = oof.labels[:MOST_TARGETS]
-    samples = [_sample(oof, output, result.run.metadata.positions) for output in range(len(names))]
+    samples = [_sample(oof, output, result.metadata.positions) for output in range(len(names))]
     if len(samples[0]) < len(oof.rows):
         caption += f" An even sample of the {len(oof.rows):,} predictions is drawn, with the largest errors."
     if len(names) < len(oof.labels):
@@ -66,7 +66,7 @@ def _sample(oof: OutOfFold, output: int, positions: np.ndarray) -> pd.DataFrame:
 
 
 def targets(result: Evaluated) -> Chart | None:
-    oof = result.run.out_of_fold
+    oof = result.out_of_fold
     if oof.task.is_discrete or len(oof.labels) == 1:
         return None
     alone = [

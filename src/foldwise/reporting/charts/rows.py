@@ -14,8 +14,8 @@ from foldwise.reporting.protocols import Evaluated
 
 
 def groups(result: Evaluated) -> Chart | None:
-    """By accuracy or MAE, which unlike AUC or R² have a value for any group."""
-    metadata, oof = result.run.metadata, result.run.out_of_fold
+    """Each group's accuracy or MAE, which unlike AUC or R² have a value for any group."""
+    metadata, oof = result.metadata, result.out_of_fold
     if metadata.plan.groups is None:
         return None
     metric, codes = (
@@ -45,7 +45,7 @@ def groups(result: Evaluated) -> Chart | None:
 
 
 def mistakes(result: Evaluated) -> Chart | None:
-    metadata, oof = result.run.metadata, result.run.out_of_fold
+    metadata, oof = result.metadata, result.out_of_fold
     worst = worst_rows(oof)
     if len(worst.rows) == 0:
         return None

@@ -1,12 +1,14 @@
 """How loss and accuracy moved over the epochs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from foldwise.engines.protocol import HISTORY
-from foldwise.execution.run import Run
+from foldwise.execution.trainer import Outcome
 from foldwise.reporting import plotting
 from foldwise.reporting.charts.chart import Chart
 from foldwise.reporting.protocols import Evaluated
@@ -18,17 +20,19 @@ _SIDES = {"training": ("", plotting.BLUE), "validation": ("val_", plotting.ORANG
 
 
 def loss_curves(result: Evaluated) -> Chart | None:
-    return _curves(result.run, "loss")
+    return _curves(result.outcomes, "loss")
 
 
 def accuracy_curves(result: Evaluated) -> Chart | None:
-    return None if not result.run.out_of_fold.task.is_discrete else _curves(result.run, "accuracy")
+    return _curves(result.outcomes, "accuracy") if result.out_of_fold.task.is_discrete else None
 
 
-def _curves(run: Run, measure: str) -> Chart | None:
-    lengths = np.array([len(outcome.history) for outcome in run.outcomes])
+def _curves(outcomes: Sequence[Outcome], measure: str) -> Chart | None:
+    if not outcomes:
+        return None
+    lengths = np.array([len(outcome.history) for outcome in outcomes])
     epochs = spaced(lengths.max(), MOST_EPOCHS)
-    by_side = {side: _by_fit(run, prefix + measure, epochs) for side, (prefix, _) in _SIDES.items()}
+    by_side = {side: _by_fit(outcomes, prefix + measure, epochs) for side, (prefix, _) in _SIDES.items()}
     by_side = {side: values for side, values in by_side.items() if np.isfinite(values).any()}
     if not by_side:
         return None
@@ -54,16 +58,16 @@ def _curves(run: Run, measure: str) -> Chart | None:
             axes.plot(columns["epoch"], columns[side], color=color, linewidth=1.8, marker=marker)
         axes.set(xlim=(0, epochs[-1] + 1.5), ylim=plotting.padded(table.iloc[:, 1:].to_numpy()))
         plotting.whole_numbers(axes.xaxis)
-        plotting.key(axes, [(side, _SIDES[side][1]) for side in by_side])
+        plotting.legend(axes, [(side, _SIDES[side][1]) for side in by_side])
         return plotting.finish(axes, "epoch", measure)
 
     return Chart(f"{measure.capitalize()} by epoch", _caption(lengths, "validation" in by_side), table, draw)
 
 
-def _by_fit(run: Run, column: str, epochs: np.ndarray) -> np.ndarray:
+def _by_fit(outcomes: Sequence[Outcome], column: str, epochs: np.ndarray) -> np.ndarray:
     """(fits, epochs), with NaN once a fit has stopped."""
-    values = np.full((len(run.outcomes), len(epochs)), np.nan)
-    for line, outcome in zip(values, run.outcomes, strict=True):
+    values = np.full((len(outcomes), len(epochs)), np.nan)
+    for line, outcome in zip(values, outcomes, strict=True):
         reached = epochs[epochs < len(outcome.history)]
         line[: len(reached)] = outcome.history[reached, HISTORY.index(column)]
     return values

@@ -1,0 +1,112 @@
+"""Reading the data and the model together, since either may settle what the other means."""
+
+from typing import Any
+
+import numpy as np
+
+from foldwise.api.config import Config
+from foldwise.data.dataset import Dataset, make_dataset
+from foldwise.data.images.loader import ImageLoader
+from foldwise.data.preprocessing.preparation import InputSpec, Preparation
+from foldwise.data.raw import RawData, gather
+from foldwise.data.target import Target
+from foldwise.data.task import Predicts, UnclearTask
+from foldwise.engines.frameworks import Framework, framework_of
+from foldwise.engines.seeding import declared_parameters
+from foldwise.engines.selection import check_settings
+from foldwise.engines.source import ModelSource, build
+from foldwise.errors import InputError
+from foldwise.metrics.builtin import BUILT_IN
+from foldwise.models.builtin import LONGEST_SIDE, BuiltIn
+from foldwise.splits.plan import NO_ROWS
+from foldwise.splits.schemes import fold_column
+
+
+def read_problem(config: Config) -> tuple[Dataset, ModelSource]:
+    """The checked data and the model. A loss may decide the task, and the task what a builder builds."""
+    check_settings(config.settings)
+    model, raw = config.model, _raw_data(config)
+
+    def dataset_for(predicts: Predicts) -> Dataset:
+        return make_dataset(raw, config.task, config.keep, predicts, config.positive)
+
+    if (framework := framework_of(model)) and (predicts := framework.predicts(model)):
+        return dataset_for(predicts), ModelSource(model)
+    implied, doubt = _implied_by(config), None
+    try:
+        dataset = dataset_for(None)
+    except UnclearTask as error:
+        # A function that builds the same kind of model whatever it is told may yet settle it.
+        if not implied and (framework or not callable(model) or "task" in declared_parameters(model)):
+            raise
+        dataset, doubt = dataset_for(implied or "values"), None if implied else error
+    if implied == "classes" and config.task is None and _could_be_classes(dataset.target):
+        dataset = dataset_for(implied)
+    source = source_for(config, dataset)
+    predicts = require_framework(source.example).predicts(source.example)
+    if doubt and not predicts:
+        raise doubt
+    if config.task is None and predicts and (predicts == "values") == dataset.target.task.is_discrete:
+        dataset = dataset_for(predicts)
+        source = source_for(config, dataset)
+    return dataset, source
+
+
+def _raw_data(config: Config) -> RawData:
+    longest_side = LONGEST_SIDE if isinstance(config.model, BuiltIn) else ImageLoader.longest_side
+    loader = ImageLoader.of(config.image_size, config.backbone, longest_side)
+    per_row = config.groups, config.time, config.sample_weight
+    return gather(config.X, config.y, *per_row, loader, fold_column(config.cv))
+
+
+def _implied_by(config: Config) -> Predicts:
+    """What the other arguments take the targets for."""
+    if config.class_weight is not None or config.positive is not None:
+        return "classes"
+    wanted = config.metrics if isinstance(config.metrics, list | tuple) else [config.metrics]
+    tasks = {BUILT_IN[name].tasks for name in wanted if isinstance(name, str) and name in BUILT_IN}
+    return None if not tasks else "values" if ("regression",) in tasks else "classes"
+
+
+def _could_be_classes(target: Target) -> bool:
+    values = target.values
+    return not target.task.is_discrete and values.shape[1] == 1 and not (values % 1).any()
+
+
+def source_for(config: Config, dataset: Dataset) -> ModelSource:
+    """The model as engines take it. A builder is called once, to see what it builds."""
+    model = config.model
+    if framework_of(model) is not None or not callable(model):
+        return ModelSource(model)
+
+    def example(input_spec: InputSpec) -> Any:
+        input_shape = None
+        if "input_shape" in declared_parameters(model):
+            preparation = Preparation(dataset, input_spec, transformer_of(config), None)
+            input_shape = preparation.for_fit(np.arange(len(dataset)), NO_ROWS).inputs.shape
+        return build(model, input_shape, dataset.target, config.seed)
+
+    first = example(InputSpec("numbers", accepts_nan=True, images="bytes"))
+    # Only now is the framework known, and with it where an image's channels go.
+    input_spec = require_framework(first).input_spec(first)
+    return ModelSource(
+        example(input_spec) if dataset.image_loader and input_spec.images == "torch" else first, model
+    )
+
+
+def transformer_of(config: Config) -> Any:
+    """`preprocess` as the fits should clone it. One that would keep earlier training is refused."""
+    if not hasattr(config.preprocess, "get_params"):
+        return config.preprocess
+    from foldwise.engines.sklearn.pretrained import checked_transformer
+
+    return checked_transformer(config.preprocess, config.pretrained)
+
+
+def require_framework(model: Any) -> Framework:
+    if (framework := framework_of(model)) is None:
+        raise InputError(
+            "model must be fw.MLP, fw.CNN, a Keras model, a torch module, a scikit-learn estimator "
+            f"or a function that returns one of these, not {type(model).__name__}."
+        )
+    return framework
