@@ -32,7 +32,7 @@ class FoldModel:
         return Prediction(self.preprocessor.unscale(prediction.predicted), prediction.confidence)
 
     def without_body(self) -> "FoldModel":
-        """The model less any frozen body, which all fits share, so it is neither sent nor stored with each."""
+        """The model less any frozen body, which all fits share and which is sent and stored once."""
         return self.with_body(None)
 
     def with_body(self, body: Any) -> "FoldModel":

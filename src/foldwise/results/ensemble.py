@@ -79,7 +79,7 @@ def _fold_models(run: Run) -> list[FoldModel]:
 
 
 def _consult(run: Run, models: Sequence[FoldModel], source: SharedRows) -> Consensus:
-    """Average the models one at a time, by Welford's update, so that memory does not grow with the number of fits."""
+    """Average the models one at a time, by Welford's update, so that memory does not grow with the fits."""
     mean = squares = votes = np.zeros(())
     for seen, model in enumerate(models, start=1):
         prediction = model.predict(source)
