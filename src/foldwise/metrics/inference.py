@@ -28,34 +28,36 @@ def infer_metric(declared: Declaration, target: Target, weighted: bool, has_deci
     """The metric that a function stands for on this target. What stays unclear is refused."""
     function, probes = declared.function, make_probes(target, weighted)
     name = declared.name or name_of(function)
-    calls = Calls(function, name, "predictions", False, probes.fair[0], sign=declared.sign, was_tried=True)
+    calls = Calls(
+        function, name, "predictions", False, probes.realistic[0], sign=declared.sign, was_tried=True
+    )
     _require_two_arguments(calls)
-    calls = replace(calls, takes_weights=weighted and _accepts_weights(calls, _Trial(probes)))
+    calls = replace(calls, takes_weights=weighted and _accepts_weights(calls, _Prober(probes)))
     calls = _with_needs(calls, declared.needs, probes)
     as_decision_values = calls.needs == "decision values" or (
         calls.needs == "confidence" and has_decision_values
     )
-    trial = _Trial(probes, as_decision_values)
-    calls, higher = trial.settle(calls, declared)
-    trial.require_sound(calls)
+    prober = _Prober(probes, as_decision_values)
+    calls, higher = prober.settle(calls, declared)
+    prober.require_sound(calls)
 
-    twin = trial.twin(calls)
-    if twin and twin.higher_is_better == higher and _module_of(function).startswith("sklearn."):
-        return replace(twin, name=name)
-    limits = declared.range or (twin.range_for(probes.fair[0]) if twin else None)
+    builtin = prober.builtin(calls)
+    if builtin and builtin.higher_is_better == higher and _module_of(function).startswith("sklearn."):
+        return replace(builtin, name=name)
+    limits = declared.range or (builtin.range_for(probes.realistic[0]) if builtin else None)
     if limits is None:
-        other = _Trial(make_probes(target, weighted, rows=151), as_decision_values)
-        limits = _shared_limits(trial.limits(calls), other.limits(calls))
+        other = _Prober(make_probes(target, weighted, rows=151), as_decision_values)
+        limits = _shared_limits(prober.limits(calls), other.limits(calls))
     form = {field: getattr(calls, field) for field in ("classes", "every_column", "sign", "was_tried")}
     return Metric(
         name,
         partial(Calls, function, name, calls.needs, calls.takes_weights, **form),
         limits,
         higher,
-        pooling=twin.pooling if twin else "repeat",
+        pooling=builtin.pooling if builtin else "repeat",
         tasks=(target.task.name,),
         needs=calls.needs,
-        baseline=twin.baseline if twin else None,
+        baseline=builtin.baseline if builtin else None,
     )
 
 
@@ -64,7 +66,7 @@ def name_of(function: object) -> str:
     return getattr(inner, "__name__", type(inner).__name__).strip("<>")
 
 
-class _Trial:
+class _Prober:
     """A function's values on one set of probes."""
 
     def __init__(self, probes: Probes, as_decision_values: bool = False) -> None:
@@ -86,11 +88,11 @@ class _Trial:
                 self.error = self.error or error
         return values
 
-    def fair(self, calls: Calls, labels: np.ndarray | None = None) -> np.ndarray:
-        return self.values(calls, self._probes.fair, labels)
+    def realistic(self, calls: Calls, labels: np.ndarray | None = None) -> np.ndarray:
+        return self.values(calls, self._probes.realistic, labels)
 
     def works(self, calls: Calls) -> bool:
-        return isfinite(self.values(calls, self._probes.fair[:1])[0])
+        return isfinite(self.values(calls, self._probes.realistic[:1])[0])
 
     def working_forms(self, calls: Calls) -> list[Calls]:
         """The ways to hand over the classes that the function accepts, the user's own first."""
@@ -107,14 +109,14 @@ class _Trial:
 
     def direction(self, calls: Calls, labels: np.ndarray | None = None) -> bool | None:
         """Whether higher is better, if each spoiling moves the score the same way."""
-        ladder, biased = (
-            self.values(calls, each, labels) for each in (self._probes.ladder, self._probes.biased)
+        graded, biased = (
+            self.values(calls, each, labels) for each in (self._probes.graded, self._probes.biased)
         )
-        ladder = ladder[~np.isnan(ladder)]
-        if len(ladder) < 2:
+        graded = graded[~np.isnan(graded)]
+        if len(graded) < 2:
             return None
-        steps = np.r_[np.diff(ladder), biased[~np.isnan(biased)] - ladder[0]]
-        noise = 1e-9 * max(np.abs(steps).max(), np.abs(ladder).max(), calls.oof.task.is_discrete)
+        steps = np.r_[np.diff(graded), biased[~np.isnan(biased)] - graded[0]]
+        noise = 1e-9 * max(np.abs(steps).max(), np.abs(graded).max(), calls.oof.task.is_discrete)
         falls, rises = bool((steps < -noise).any()), bool((steps > noise).any())
         return None if falls == rises else falls
 
@@ -128,7 +130,7 @@ class _Trial:
         if calls.needs == "predictions" and len(forms) > 1:
             # A function that knows the classes only by their sorting order has to be told the run's order.
             places = 1000 + sorting_order(calls.oof.labels).argsort()
-            forms = forms[1:] if _same(self.fair(calls), self.fair(calls, places)) else forms[:1]
+            forms = forms[1:] if _same(self.realistic(calls), self.realistic(calls, places)) else forms[:1]
         higher = declared.higher_is_better
         if higher is None:
             higher = self._safe_direction(forms)
@@ -146,10 +148,10 @@ class _Trial:
         if calls.oof.is_binary:
             return agreeing[0], higher
         best = max if higher else min
-        return best(agreeing, key=lambda form: self.values(form, self._probes.ladder[:1])[0]), higher
+        return best(agreeing, key=lambda form: self.values(form, self._probes.graded[:1])[0]), higher
 
     def require_sound(self, calls: Calls) -> None:
-        if not _same(self.fair(calls), self.fair(calls)):
+        if not _same(self.realistic(calls), self.realistic(calls)):
             raise InputError(
                 f"The metric {calls.name!r} gives another score each time, so it keeps state or draws at "
                 "random. Wrap it in a function that starts afresh on each call."
@@ -160,7 +162,7 @@ class _Trial:
                 "`sample_weight` parameter, or choose another metric."
             )
 
-    def twin(self, calls: Calls) -> Metric | None:
+    def builtin(self, calls: Calls) -> Metric | None:
         """The built-in metric that has the function's value on every probe."""
         probes, task = self._probes.ordinary, calls.oof.task
         values = self.values(calls, probes)
@@ -218,26 +220,26 @@ def _with_needs(calls: Calls, needs: Needs | None, probes: Probes) -> Calls:
     needs = needs or _DECLARED_BY.get("".join(list(parameters_of(calls.function))[1:2]))
     if needs is not None and needs != "decision values":
         return replace(calls, needs=needs)
-    trial, soft = _Trial(probes), replace(calls, needs="probabilities")
+    prober, soft = _Prober(probes), replace(calls, needs="probabilities")
     if needs is None and (
-        _module_of(calls.function).endswith("metrics._regression") or not trial.responds(soft)
+        _module_of(calls.function).endswith("metrics._regression") or not prober.responds(soft)
     ):
         return calls
-    forms = trial.working_forms(soft)
-    on_probabilities = [trial.fair(form) for form in forms]
-    if needs is None and trial.responds(calls):
-        hard = trial.working_forms(calls)[0]
-        if _same(trial.fair(hard), on_probabilities[0]):
+    forms = prober.working_forms(soft)
+    on_probabilities = [prober.realistic(form) for form in forms]
+    if needs is None and prober.responds(calls):
+        hard = prober.working_forms(calls)[0]
+        if _same(prober.realistic(hard), on_probabilities[0]):
             return calls  # It makes predictions of the probabilities itself.
-        both, mean = averaged(probes.ladder[0], probes.ladder[-1])
-        is_linear = _same(trial.values(hard, [both]), trial.values(forms[0], [mean]))
-        if is_linear or trial.twin(hard) is BUILT_IN["mcc"]:
+        both, mean = averaged(probes.graded[0], probes.graded[-1])
+        is_linear = _same(prober.values(hard, [both]), prober.values(forms[0], [mean]))
+        if is_linear or prober.builtin(hard) is BUILT_IN["mcc"]:
             # Counts made by arithmetic on 0 and 1, and correlations, mean something for either.
             raise InputError(
                 f"The metric {calls.name!r} takes both predicted labels and probabilities, and scores them "
                 'differently. Declare which: fw.metric(function, needs="predictions" or "probabilities").'
             )
-    on_decision_values = [_Trial(probes, as_decision_values=True).fair(form) for form in forms]
+    on_decision_values = [_Prober(probes, as_decision_values=True).realistic(form) for form in forms]
     if forms and _same(on_probabilities, on_decision_values):
         return replace(calls, needs="confidence")
     return replace(calls, needs=needs or "probabilities")
@@ -258,15 +260,15 @@ def _require_two_arguments(calls: Calls) -> None:
         )
 
 
-def _accepts_weights(calls: Calls, trial: _Trial) -> bool:
+def _accepts_weights(calls: Calls, prober: _Prober) -> bool:
     parameters = parameters_of(calls.function)
     if "sample_weight" in parameters:
         return True
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return False
     # Keywords may be passed on, or swallowed.
-    forms = [*trial.working_forms(calls), *trial.working_forms(replace(calls, needs="probabilities"))]
-    pairs = ((trial.fair(form), trial.fair(replace(form, takes_weights=True))) for form in forms)
+    forms = [*prober.working_forms(calls), *prober.working_forms(replace(calls, needs="probabilities"))]
+    pairs = ((prober.realistic(form), prober.realistic(replace(form, takes_weights=True))) for form in forms)
     return any(isfinite(weighted[0]) and not _same(plain, weighted) for plain, weighted in pairs)
 
 

@@ -11,18 +11,18 @@ from foldwise.metrics.out_of_fold import OutOfFold
 
 @dataclass(frozen=True)
 class Probes:
-    ladder: list[OutOfFold]
+    graded: list[OutOfFold]
     """Perfect, then with a quarter of the rows shuffled, then with all of them shuffled."""
     biased: list[OutOfFold]
     """Wrong in one direction: always one class, or too high, too low or too spread."""
-    fair: list[OutOfFold]
+    realistic: list[OutOfFold]
     """As real models make them. There are several, so that two scores do not agree on all by chance."""
     extremes: list[OutOfFold]
     """As right and as wrong as can be."""
 
     @property
     def ordinary(self) -> list[OutOfFold]:
-        return [*self.fair, *self.ladder, *self.biased]
+        return [*self.realistic, *self.graded, *self.biased]
 
 
 def make_probes(target: Target, weighted: bool, rows: int = 240) -> Probes:
@@ -45,19 +45,19 @@ def make_probes(target: Target, weighted: bool, rows: int = 240) -> Probes:
         positive=target.positive,
     )
     shuffled = truth[np.r_[rng.permutation(n // 4), n // 4 + rng.permutation(n - n // 4)]]
-    ladder = [truth, np.concatenate([shuffled[: n // 4], truth[n // 4 :]]), shuffled]
+    graded = [truth, np.concatenate([shuffled[: n // 4], truth[n // 4 :]]), shuffled]
     if not target.task.is_discrete:
         mean, spread = truth.mean(axis=0), truth.std(axis=0)
         far = rows * rng.uniform(1, 2)
         biased = [truth + spread, truth - spread, (truth + truth.min(axis=0)) / 2, 2 * truth - mean]
-        fair = [truth + rng.uniform(0, most, truth.shape) * (shuffled - truth) for most in (0.8, 0.3)]
+        realistic = [truth + rng.uniform(0, most, truth.shape) * (shuffled - truth) for most in (0.8, 0.3)]
         extremes = [truth, truth + far * spread, mean - far * (truth - mean)]
 
         def predicting(values: np.ndarray) -> OutOfFold:
             # A count may be 0, but a deviance refuses a prediction of 0.
             return replace(perfect, predicted=np.where(values == 0, 1e-30, values))
 
-        return Probes(*(list(map(predicting, kind)) for kind in (ladder, biased, fair, extremes)))
+        return Probes(*(list(map(predicting, kind)) for kind in (graded, biased, realistic, extremes)))
 
     is_multilabel = not target.task.is_exclusive
 
@@ -70,13 +70,13 @@ def make_probes(target: Target, weighted: bool, rows: int = 240) -> Probes:
         confidence = (1 - share) * _flags(predicted, k) + share * doubt
         return replace(perfect, predicted=predicted, confidence=confidence)
 
-    fair = [guessing(skill, bias) for skill, bias in ((1.5, 0), (1, 0.6), (0.5, -0.6), (0.2, 1))]
-    doubt, last = np.asarray(fair[0].confidence), 1 if is_multilabel else k - 1
+    realistic = [guessing(skill, bias) for skill, bias in ((1.5, 0), (1, 0.6), (0.5, -0.6), (0.2, 1))]
+    doubt, last = np.asarray(realistic[0].confidence), 1 if is_multilabel else k - 1
     furthest, without_truth = np.where(2 * truth > last, 0, last), doubt * (1 - _flags(truth, k))
     return Probes(
-        [answering(each, doubt) for each in ladder],
+        [answering(each, doubt) for each in graded],
         [answering(np.full_like(truth, answer), doubt) for answer in (0, last)],
-        fair,
+        realistic,
         [answering(truth, doubt, 1e-14), answering(furthest, without_truth + 1e-3, 1e-14)],
     )
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +15,8 @@ from foldwise.errors import InputError
 from foldwise.metrics.builtin import BUILT_IN, NAMED
 from foldwise.metrics.custom import Calls, Declaration
 from foldwise.metrics.definition import Metric, Needs
-from foldwise.metrics.inference import infer_metric
+from foldwise.metrics.inference import infer_metric, name_of
 from foldwise.metrics.probes import make_probes
-from foldwise.metrics.sklearn_scorers import scorers_by_name, without_scorer
 
 MetricLike = str | Metric | Declaration | Callable[..., float]
 WantedMetrics = MetricLike | Sequence[MetricLike] | Mapping[str, MetricLike] | None
@@ -107,7 +108,7 @@ def _resolve(wanted: object, target: Target, name: str | None = None) -> Metric 
 
 def _declaration_of(metric: Metric, target: Target) -> Declaration:
     """An earlier result's function is tried again, as its classes may have had another order there."""
-    calls = metric.scorer(make_probes(target, weighted=False).fair[0])
+    calls = metric.scorer(make_probes(target, weighted=False).realistic[0])
     assert isinstance(calls, Calls)
     declared = Declaration(
         calls.function, metric.name, range=metric.range, needs=metric.needs, sign=calls.sign
@@ -138,3 +139,34 @@ def _look_up(name: str, task: Task) -> Metric | Declaration:
 
 def _suitable(task: Task) -> str:
     return ", ".join(name for name, each in BUILT_IN.items() if task.name in each.tasks)
+
+
+_NEEDS: dict[str, Needs] = {
+    "predict": "predictions",
+    "predict_proba": "probabilities",
+    "decision_function": "decision values",
+}
+
+
+def scorers_by_name() -> dict[str, Any]:
+    from sklearn.metrics import get_scorer, get_scorer_names
+
+    return {name: get_scorer(name) for name in get_scorer_names()}
+
+
+def without_scorer(declared: Declaration) -> Declaration:
+    """If the function came from `make_scorer`: the function inside, with its keywords, sign and needs."""
+    scorer: Any = declared.function
+    if not hasattr(scorer, "_score_func"):
+        return declared
+    methods = scorer._response_method
+    needs = [_NEEDS[method] for method in ([methods] if isinstance(methods, str) else methods)]
+    is_either = {"probabilities", "decision values"} <= set(needs) and needs[0] != "predictions"
+    return replace(
+        declared,
+        function=partial(scorer._score_func, **scorer._kwargs),
+        name=declared.name or "neg_" * (scorer._sign < 0) + name_of(scorer._score_func),
+        needs=declared.needs or ("confidence" if is_either else needs[0]),
+        sign=scorer._sign,
+        presumed_higher=True,
+    )

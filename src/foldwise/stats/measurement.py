@@ -8,7 +8,6 @@ from foldwise.metrics.arrays import divide, mean_of_defined
 from foldwise.metrics.definition import Metric, Scorer
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.metrics.ranking import Area
-from foldwise.stats.bootstrap import draw_counts
 
 # With more fits in a repeat, their spread says little that the bootstrap does not.
 _MOST_FITS_FOR_JACKKNIFE = 100
@@ -116,3 +115,14 @@ def _bootstrap_errors(scorer: Scorer, oof: OutOfFold, repeat_scores: np.ndarray)
         drawn = scorer.resample(oof.repeat_bounds[repeat : repeat + 2], draw_counts(oof, 1, rng))
         errors.append(drawn[0, 0] - repeat_scores[repeat])
     return np.array(errors)
+
+
+def draw_counts(oof: OutOfFold, draws: int, rng: np.random.Generator) -> np.ndarray:
+    """(draws, n) how often each row is in a bootstrap sample of the units. Untested rows are arbitrary."""
+    unit_of_row = np.zeros(len(oof.truth), dtype=np.intp)
+    unit_of_row[oof.rows] = oof.units
+    counts = np.empty((draws, len(oof.truth)))
+    for draw in counts:
+        drawn = rng.integers(oof.n_units, size=oof.n_units)
+        draw[:] = np.bincount(drawn, minlength=oof.n_units)[unit_of_row]
+    return counts

@@ -11,10 +11,9 @@ from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.metrics.ranking import Area
 from foldwise.metrics.sums import Sums
-from foldwise.stats.bootstrap import draw_counts
 from foldwise.stats.comparison import check_paired
 from foldwise.stats.estimation import Estimate, estimate
-from foldwise.stats.measurement import measure, score
+from foldwise.stats.measurement import draw_counts, measure, score
 
 _COUNTS_AT_ONCE = 2**24
 
