@@ -29,8 +29,10 @@ def error_of_median(oof: OutOfFold) -> float:
 
 
 def chance_auc(oof: OutOfFold) -> float:
+    """The AUC of a constant."""
     return 0.5
 
 
 def nothing_explained(oof: OutOfFold) -> float:
+    """The R² of the mean."""
     return 0.0

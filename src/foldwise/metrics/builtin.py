@@ -63,6 +63,7 @@ BUILT_IN = {metric.name: metric for metric in _METRICS}
 
 
 def _negated(loss: Metric, name: str) -> Metric:
+    """A loss with its sign turned, so that higher is better."""
     yes_no = loss.yes_no_range
     return replace(
         loss,

@@ -57,7 +57,7 @@ def metric(
 
 
 def parameters_of(function: Callable[..., float]) -> Mapping[str, inspect.Parameter]:
-    """A wrapper has those of the function inside only if it passes keywords on."""
+    """A function's parameters. A wrapper has those of the function inside only if it passes keywords on."""
     try:
         own = inspect.signature(function, follow_wrapped=False).parameters
         passes_on = any(each.kind is each.VAR_KEYWORD for each in own.values())

@@ -63,13 +63,11 @@ class Metric:
     """The range for two classes and for labels, where it is narrower."""
 
     def range_for(self, oof: OutOfFold, *scores: float) -> tuple[float, float]:
-        """Without an end that one of the `scores` proves wrong, as a function's range may be."""
+        """The range on this task. A function's loses any end that one of the `scores` lies beyond."""
         low, high = self.range if oof.is_multiclass else self.yes_no_range or self.range
         if self.scale != "plain":
             return low, high
-        is_below, is_above = (
-            any(sign * (s - end) > 1e-6 for s in scores) for sign, end in ((-1, low), (1, high))
-        )
+        is_below, is_above = any(low - s > 1e-6 for s in scores), any(s - high > 1e-6 for s in scores)
         return -inf if is_below else low, inf if is_above else high
 
     def most_trials(self, oof: OutOfFold) -> float:

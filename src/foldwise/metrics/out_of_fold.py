@@ -1,4 +1,4 @@
-"""What every statistic is computed from."""
+"""`OutOfFold`: the test predictions from which every statistic is computed."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -105,7 +105,7 @@ class OutOfFold:
 
     @cached_property
     def repeats_lack_a_class(self) -> bool:
-        """Likewise for whole repeats, as with many small hold-outs."""
+        """Whether some repeat's test rows lack a class that others have, as with many small hold-outs."""
         if len(self.repeat_bounds) == 2 or not self.fits_lack_a_class:
             return False
         found = self.classes_in(self.repeat_bounds)

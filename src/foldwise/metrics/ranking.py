@@ -125,10 +125,8 @@ class Area:
         first, end = (oof.positive, oof.positive + 1) if oof.is_binary else (0, len(oof.labels))
         for start in range(first, end, step):
             stop = min(start + step, end)
-            classes, ranking = (
-                np.arange(start, stop)[:, None],
-                Ranking(oof.confidence[:, start:stop].T, bounds),
-            )
+            classes = np.arange(start, stop)[:, None]
+            ranking = Ranking(oof.confidence[:, start:stop].T, bounds)
             if not oof.task.is_exclusive:
                 yield ranking, (oof.actual[ranking.order, classes] != 0).ravel()
             else:
@@ -183,9 +181,8 @@ def average_precision(oof: OutOfFold) -> Area:
             reach, per_positive = divide(positive, chosen), ranking.expand(divide(1.0, n_positive))
             by_negative = -ranking.below(reach * precision, ties=1)
             own = precision - ranking.expand(np.nan_to_num(area))
-            return (
-                own + ranking.below(reach, ties=1) + by_negative
-            ) * per_positive, by_negative * per_positive
+            by_positive = own + ranking.below(reach, ties=1) + by_negative
+            return by_positive * per_positive, by_negative * per_positive
 
         return area, slopes
 

@@ -35,6 +35,12 @@ _KNOWN_AS = {
     "root_mean_squared_error": "rmse",
 }
 
+_NEEDS_OF_METHOD: dict[str, Needs] = {
+    "predict": "predictions",
+    "predict_proba": "probabilities",
+    "decision_function": "decision values",
+}
+
 
 def default_metrics(task: Task, *, has_confidence: bool, is_probability: bool) -> tuple[Metric, ...]:
     """Those of the task's defaults that the model can give."""
@@ -103,11 +109,11 @@ def _resolve(wanted: object, target: Target, name: str | None = None) -> Metric 
     if not isinstance(wanted, Metric | Declaration):
         raise InputError(f"A metric is a name, a scorer or a function f(y_true, y_pred), not {wanted!r}.")
     named = wanted if name is None else replace(wanted, name=name)
-    return named if isinstance(named, Metric) else without_scorer(named)
+    return named if isinstance(named, Metric) else _without_scorer(named)
 
 
 def _declaration_of(metric: Metric, target: Target) -> Declaration:
-    """An earlier result's function is tried again, as its classes may have had another order there."""
+    """An earlier result's function, to be tried again as its classes may have had another order there."""
     calls = metric.scorer(make_probes(target, weighted=False).realistic[0])
     assert isinstance(calls, Calls)
     declared = Declaration(
@@ -126,8 +132,10 @@ def _declaration_of(metric: Metric, target: Target) -> Declaration:
 def _look_up(name: str, task: Task) -> Metric | Declaration:
     if name in BUILT_IN or (name in NAMED and task.name in NAMED[name].tasks):
         return NAMED[name]
-    if (scorer := (scorers := scorers_by_name()).get(name)) is not None:
-        return Declaration(scorer, name, higher_is_better=True)
+    from sklearn.metrics import get_scorer, get_scorer_names
+
+    if name in (scorers := get_scorer_names()):
+        return Declaration(get_scorer(name), name, higher_is_better=True)
     plain = name.lower().removesuffix("_score")
     close = get_close_matches(_KNOWN_AS.get(plain, plain), [*BUILT_IN, *scorers], n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -141,26 +149,13 @@ def _suitable(task: Task) -> str:
     return ", ".join(name for name, each in BUILT_IN.items() if task.name in each.tasks)
 
 
-_NEEDS: dict[str, Needs] = {
-    "predict": "predictions",
-    "predict_proba": "probabilities",
-    "decision_function": "decision values",
-}
-
-
-def scorers_by_name() -> dict[str, Any]:
-    from sklearn.metrics import get_scorer, get_scorer_names
-
-    return {name: get_scorer(name) for name in get_scorer_names()}
-
-
-def without_scorer(declared: Declaration) -> Declaration:
-    """If the function came from `make_scorer`: the function inside, with its keywords, sign and needs."""
+def _without_scorer(declared: Declaration) -> Declaration:
+    """If the function came from `make_scorer`, the one inside with its keywords, sign and needs."""
     scorer: Any = declared.function
     if not hasattr(scorer, "_score_func"):
         return declared
     methods = scorer._response_method
-    needs = [_NEEDS[method] for method in ([methods] if isinstance(methods, str) else methods)]
+    needs = [_NEEDS_OF_METHOD[method] for method in ([methods] if isinstance(methods, str) else methods)]
     is_either = {"probabilities", "decision values"} <= set(needs) and needs[0] != "predictions"
     return replace(
         declared,

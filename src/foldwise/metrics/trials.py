@@ -10,21 +10,24 @@ from foldwise.metrics.out_of_fold import OutOfFold
 
 
 def of_every_class(oof: OutOfFold) -> float:
+    """The trials of a mean over all classes, such as balanced accuracy."""
     return _macro(_per_class(oof, oof.actual))
 
 
 def of_positives(oof: OutOfFold) -> float:
+    """The trials of recall."""
     return _macro(_per_scored_class(oof, oof.actual))
 
 
 def of_predicted_positives(oof: OutOfFold) -> float:
+    """The trials of precision."""
     return _macro(_per_scored_class(oof, oof.predicted))
 
 
 def of_either_positives(oof: OutOfFold) -> float:
-    """F1 is 2J/(1 + J), where J is the binomial share of hits among actual or predicted positives.
+    """The trials of F1: (actual + predicted)/(2 − F1), as a hit counts twice and a miss once.
 
-    It varies like a share of (actual + predicted)/(2 − F1) trials, as a hit counts twice and a miss once.
+    F1 is 2J/(1 + J), where J is the binomial share of hits among actual or predicted positives.
     """
     total = _per_scored_class(oof, oof.actual) + _per_scored_class(oof, oof.predicted)
     hits = _per_scored_class(oof, oof.actual, counted=oof.actual == oof.predicted)
@@ -32,12 +35,16 @@ def of_either_positives(oof: OutOfFold) -> float:
 
 
 def of_pairs(oof: OutOfFold) -> float:
-    """A chance AUC over p positives and q negatives has variance (1/p + 1/q)/12, like 3pq/(p + q) trials."""
+    """The trials of AUC: 3pq/(p + q) for p positives and q negatives.
+
+    That many give the variance of a chance AUC, (1/p + 1/q)/12.
+    """
     positives = _per_scored_class(oof, oof.actual)
     return _macro(3 * positives * (1 - positives / oof.n_tested))
 
 
 def of_rarest_class(oof: OutOfFold) -> float:
+    """The tested rows of the rarest class, and at least one."""
     return max(float(_per_class(oof, oof.actual).min()), 1.0)
 
 

@@ -20,6 +20,7 @@ _TRAINING_WORDS = ("train", "training")
 
 
 def from_splitter(splitter: Any, dataset: Dataset, seed: int) -> list[Split]:
+    """The splits of a scikit-learn splitter, seeded if the user left that open."""
     if isinstance(splitter, type):
         raise InputError(f"cv is the class {splitter.__name__}. Call it, as in {splitter.__name__}(5).")
     if hasattr(splitter, "test_fold"):  # A PredefinedSplit counts the rows that lack a target too.
@@ -28,16 +29,13 @@ def from_splitter(splitter: Any, dataset: Dataset, seed: int) -> list[Split]:
     if getattr(splitter, "random_state", 0) is None:  # It would draw on NumPy's global state.
         splitter.random_state = seed
     groups = None if dataset.group_names is None else dataset.group_names[dataset.groups]
-    y = (
-        dataset.target.values
-        if dataset.target.task.is_discrete
-        else dataset.target.decode(dataset.target.values)
-    )
+    target = dataset.target
+    y = target.values if target.task.is_discrete else target.decode(target.values)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored|The least populated class")
             pairs = splitter.split(parts_of(dataset.features)[0], y, groups)
-            return _number(dataset, (_as_pair(pair, len(dataset)) for pair in pairs))
+            return _as_splits(dataset, (_as_pair(pair, len(dataset)) for pair in pairs))
     except InputError:
         raise
     except ValueError as error:
@@ -45,7 +43,7 @@ def from_splitter(splitter: Any, dataset: Dataset, seed: int) -> list[Split]:
 
 
 def from_indices(pairs: Iterable[Any], dataset: Dataset) -> list[Split]:
-    """Indices count the rows of X, including any that lack a target."""
+    """The splits of (train, test) pairs. Their indices count the rows of X, even those without a target."""
     renumbered = np.full(dataset.given_rows, -1)
     renumbered[dataset.positions] = np.arange(len(dataset))
 
@@ -54,7 +52,7 @@ def from_indices(pairs: Iterable[Any], dataset: Dataset) -> list[Split]:
             train, test = (renumbered[side] for side in _as_pair(pair, dataset.given_rows))
             yield train[train >= 0], test[test >= 0]
 
-    return _number(dataset, with_targets())
+    return _as_splits(dataset, with_targets())
 
 
 def from_fold_labels(column: pd.Series, dataset: Dataset) -> list[Split]:
@@ -81,12 +79,10 @@ def from_fold_labels(column: pd.Series, dataset: Dataset) -> list[Split]:
         (np.flatnonzero(trains if trains.any() else codes != code), np.flatnonzero(codes == code))
         for code in tested
     )
-    splits = _number(dataset, pairs)
-    if all(words[code].removesuffix(".0").isdecimal() for code in tested):
-        return [
-            replace(split, fold=int(float(words[code]))) for split, code in zip(splits, tested, strict=True)
-        ]
-    return splits
+    splits = _as_splits(dataset, pairs)
+    if not all(words[code].removesuffix(".0").isdecimal() for code in tested):
+        return splits
+    return [replace(split, fold=int(float(words[code]))) for split, code in zip(splits, tested, strict=True)]
 
 
 def _as_pair(pair: Any, rows: int) -> Pair:
@@ -96,16 +92,15 @@ def _as_pair(pair: Any, rows: int) -> Pair:
     for side in map(as_array, pair):
         if side.dtype == bool and side.shape == (rows,):
             side = np.flatnonzero(side)
-        if side.size and (
-            side.ndim != 1 or side.dtype.kind not in "iu" or side.min() < 0 or side.max() >= rows
-        ):
+        are_indices = side.ndim == 1 and side.dtype.kind in "iu"
+        if side.size and not (are_indices and 0 <= side.min() <= side.max() < rows):
             raise InputError(f"The indices in cv must be whole numbers from 0 to {rows - 1}.")
         sides.append(side.astype(np.int64))
     return sides[0], sides[1]
 
 
-def _number(dataset: Dataset, pairs: Iterable[Pair]) -> list[Split]:
-    """A new repeat begins whenever a row is tested again."""
+def _as_splits(dataset: Dataset, pairs: Iterable[Pair]) -> list[Split]:
+    """The pairs checked and numbered. A new repeat begins whenever a row is tested again."""
     splits: list[Split] = []
     tested = np.zeros(len(dataset), bool)
     repeat = fold = 0
@@ -123,6 +118,7 @@ def _number(dataset: Dataset, pairs: Iterable[Pair]) -> list[Split]:
 
 
 def refuse_leaks(dataset: Dataset, train: np.ndarray, test: np.ndarray, name: str) -> None:
+    """Refuse a split that has an empty side, overlaps, cuts a group or trains on the future."""
     if len(train) == 0 or len(test) == 0:
         raise InputError(f"{name} has no {'test' if len(train) else 'training'} rows.")
     times_tested = np.bincount(test, minlength=len(dataset))

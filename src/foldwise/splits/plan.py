@@ -18,6 +18,8 @@ INNER_FOLDS = 3
 
 @dataclass(frozen=True, eq=False)
 class Split:
+    """The test and training rows of one fold of one repeat."""
+
     repeat: int
     fold: int
     test: np.ndarray
@@ -34,6 +36,8 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """One training's rows and seed."""
+
     index: int
     repeat: int
     fold: int
@@ -56,6 +60,8 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """All the outer splits of a run, and the rules that inner splits must obey too."""
+
     splits: tuple[Split, ...]
     description: str
     seed: int
@@ -70,6 +76,7 @@ class Plan:
         return len(self.splits)
 
     def train_rows(self, split: Split) -> np.ndarray:
+        """The rows that a split trains on."""
         if split.train is not None:
             return split.train
         trains = np.ones(len(self.target.values), bool)
@@ -77,16 +84,19 @@ class Plan:
         return trains.nonzero()[0]
 
     def train_size(self, split: Split) -> int:
+        """The number of rows that a split trains on."""
         return len(self.target.values) - len(split.test) if split.train is None else len(split.train)
 
     def fit(self, index: int, stopping_share: float = 0.0) -> Fit:
-        """The index one past the last is the refit on all rows. Its one test row is only a formality."""
+        """The fit of one split, with that share of its training rows set aside for early stopping.
+
+        The index one past the last is the refit on all rows. Its one test row is only a formality.
+        """
         if index < len(self):
             split = self.splits[index]
         else:
-            split = Split(
-                self.splits[-1].repeat + 1, 0, np.zeros(1, np.int64), np.arange(len(self.target.values))
-            )
+            rows = np.arange(len(self.target.values))
+            split = Split(self.splits[-1].repeat + 1, 0, test=np.zeros(1, np.int64), train=rows)
         seed = int(np.random.SeedSequence([self.seed, split.repeat, split.fold]).generate_state(1)[0] >> 1)
         train, stop = self.train_rows(split), NO_ROWS
         if stopping_share:
@@ -126,7 +136,7 @@ class Plan:
 
     @cached_property
     def distinct_rows(self) -> int:
-        """With copies counted once, where they are what the clusters hold."""
+        """The number of rows. Without groups, copies count once."""
         if self.groups is None and self.clusters is not None:
             return len(np.unique(self.clusters))
         return len(self.target.values)

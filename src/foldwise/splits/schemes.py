@@ -23,6 +23,7 @@ MOST_FITS = 100_000
 def make_plan(
     dataset: Dataset, cv: Any = None, repeats: int | None = None, gap: int = 0, seed: int = 0
 ) -> Plan:
+    """The splits that `cv` asks for. Those that foldwise makes respect groups, copies and time."""
     require_count("seed", seed, least=0)
     require_count("gap", gap, least=0)
     if repeats is not None:
@@ -42,25 +43,19 @@ def make_plan(
         return _reuse(cv, plan, dataset)
     if dataset.folds is not None:
         splits = from_fold_labels(dataset.folds, dataset)
-        return replace(plan, splits=tuple(splits), description=f"folds from the column {dataset.folds.name}")
+        return _with_splits(plan, splits, f"folds from the column {dataset.folds.name}")
     if isinstance(cv, str):
         return _leave_one_out(plan)
     if hasattr(cv, "split"):
-        return replace(plan, splits=tuple(from_splitter(cv, dataset, seed)), description=type(cv).__name__)
+        return _with_splits(plan, from_splitter(cv, dataset, seed), type(cv).__name__)
     if isinstance(cv, Iterable):
-        return replace(plan, splits=tuple(from_indices(cv, dataset)), description="given splits")
+        return _with_splits(plan, from_indices(cv, dataset), "given splits")
     if cv is None:
-        cv = max(2, min(DEFAULT_FOLDS, _units(plan)[0] - (plan.time is not None)))
-        if repeats is None and dataset.schema and len(dataset) <= MOST_ROWS_REPEATED and cv < _units(plan)[0]:
+        available = _units(plan)[0]
+        cv = max(2, min(DEFAULT_FOLDS, available - (plan.time is not None)))
+        if repeats is None and dataset.schema and len(dataset) <= MOST_ROWS_REPEATED and cv < available:
             repeats = DEFAULT_REPEATS
-    if not (isinstance(cv, Integral) and int(cv) >= 2) and not (isinstance(cv, float) and 0 < cv < 1):
-        raise InputError(_bad_cv(cv))
-    available, unit = _units(plan)
-    needed = 2 if isinstance(cv, float) else int(cv) + (plan.time is not None)
-    if available < needed:
-        raise InputError(
-            f"cv={cv} needs at least {needed} {unit}, but there are only {available}. Use fewer folds."
-        )
+    _check_folds(cv, plan)
     return _forward(plan, cv) if plan.time is not None else _shuffled(plan, cv, repeats or 1)
 
 
@@ -69,11 +64,23 @@ def fold_column(cv: Any) -> str | None:
     return cv if isinstance(cv, str) and cv.lower() != "loo" else None
 
 
-def _bad_cv(cv: Any) -> str:
-    return (
-        'cv must be two or more folds, a hold-out share between 0 and 1, "loo", a column, a splitter, '
-        f"a list of (train, test) indices or an earlier result, not {cv!r}."
-    )
+def _with_splits(plan: Plan, splits: Iterable[Split], description: str) -> Plan:
+    return replace(plan, splits=tuple(splits), description=description)
+
+
+def _check_folds(cv: Any, plan: Plan) -> None:
+    """Refuse what is not a number of folds or a hold-out share that these data allow."""
+    if not (isinstance(cv, Integral) and int(cv) >= 2) and not (isinstance(cv, float) and 0 < cv < 1):
+        raise InputError(
+            'cv must be two or more folds, a hold-out share between 0 and 1, "loo", a column, a splitter, '
+            f"a list of (train, test) indices or an earlier result, not {cv!r}."
+        )
+    available, unit = _units(plan)
+    needed = 2 if isinstance(cv, float) else int(cv) + (plan.time is not None)
+    if available < needed:
+        raise InputError(
+            f"cv={cv} needs at least {needed} {unit}, but there are only {available}. Use fewer folds."
+        )
 
 
 def _clusters(dataset: Dataset) -> np.ndarray | None:
@@ -123,9 +130,7 @@ def _shuffled(plan: Plan, cv: Any, repeats: int) -> Plan:
         splits += [Split(repeat, fold, test) for fold, test in enumerate(tests)]
     kind = ("stratified " if strata.any() else "") + ("grouped " if plan.groups is not None else "")
     scheme = f"a {kind}{cv:.0%} hold-out" if isinstance(cv, float) else f"{cv} {kind}folds"
-    return replace(
-        plan, splits=tuple(splits), description=scheme + (f" × {repeats} repeats" if repeats > 1 else "")
-    )
+    return _with_splits(plan, splits, scheme + (f" × {repeats} repeats" if repeats > 1 else ""))
 
 
 def _leave_one_out(plan: Plan) -> Plan:
@@ -136,14 +141,12 @@ def _leave_one_out(plan: Plan) -> Plan:
     if count < 2:
         raise InputError(f"Leave-one-out needs at least 2 {unit}, but there is only one.")
     tests = _rows_by(np.arange(count) if plan.clusters is None else plan.clusters)
-    splits = tuple(Split(0, fold, test) for fold, test in enumerate(tests))
-    return replace(
-        plan, splits=splits, description="leave-one-out" if plan.groups is None else "leave-one-group-out"
-    )
+    splits = (Split(0, fold, test) for fold, test in enumerate(tests))
+    return _with_splits(plan, splits, "leave-one-out" if plan.groups is None else "leave-one-group-out")
 
 
 def _forward(plan: Plan, cv: Any) -> Plan:
-    """The first period only trains. Each later one is tested by a fit on all that came before it."""
+    """Splits forward in time. The first period only trains; each later one tests a fit on its past."""
     assert plan.time is not None
     _refuse_too_many(int(cv))
     shares = np.array([1 - cv]) if isinstance(cv, float) else np.arange(1, cv + 1) / (cv + 1)
@@ -151,24 +154,18 @@ def _forward(plan: Plan, cv: Any) -> Plan:
     splits = []
     for fold in range(len(shares)):
         tested = periods == fold + 1
-        train, test = (
-            np.flatnonzero(past_of(tested, plan.time, plan.gap, plan.clusters)),
-            np.flatnonzero(tested),
-        )
+        train = np.flatnonzero(past_of(tested, plan.time, plan.gap, plan.clusters))
+        test = np.flatnonzero(tested)
         if len(train) == 0:
-            cause = (
-                "the gap is too long"
-                if plan.groups is None
-                else "the gap is too long or its groups recur in the test period"
-            )
-            raise InputError(f"Fold {fold} has no earlier rows to train on: {cause}.")
+            other = "" if plan.groups is None else " or its groups recur in the test period"
+            raise InputError(f"Fold {fold} has no earlier rows to train on: the gap is too long{other}.")
         splits.append(Split(0, fold, test[np.argsort(plan.time[test], kind="stable")], train))
     scheme = f"the last {cv:.0%} held out" if isinstance(cv, float) else f"{cv} folds forward in time"
-    return replace(plan, splits=tuple(splits), description=scheme + (f", gap {plan.gap}" if plan.gap else ""))
+    return _with_splits(plan, splits, scheme + (f", gap {plan.gap}" if plan.gap else ""))
 
 
 def _reuse(earlier: Plan, plan: Plan, dataset: Dataset) -> Plan:
-    """The earlier groups and times come along, so that inner splits obey them too."""
+    """An earlier result's splits. Its groups and times come along, so that inner splits obey them too."""
     if plan.groups is None and earlier.groups is not None:
         plan = replace(plan, groups=earlier.groups, clusters=earlier.clusters)
     if not earlier.has_same_data(plan):
@@ -177,8 +174,7 @@ def _reuse(earlier: Plan, plan: Plan, dataset: Dataset) -> Plan:
         )
     if plan.time is not None:
         for index, split in enumerate(earlier.splits):
-            refuse_leaks(
-                dataset, earlier.train_rows(split), split.test, f"Split {index} of the earlier result"
-            )
+            name = f"Split {index} of the earlier result"
+            refuse_leaks(dataset, earlier.train_rows(split), split.test, name)
     time = earlier.time if plan.time is None else plan.time
     return replace(plan, splits=earlier.splits, description=earlier.description, time=time, gap=earlier.gap)

@@ -52,7 +52,7 @@ def _queue(strata: np.ndarray, clusters: np.ndarray | None, rng: np.random.Gener
 def _pack(
     strata: np.ndarray, clusters: np.ndarray, shares: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """A few clusters of any sizes: each, largest first, joins the part that most lacks its classes."""
+    """Each row's part. The few clusters, largest first, each join the part that most lacks its classes."""
     counts = np.zeros((clusters.max() + 1, strata.max() + 1))
     np.add.at(counts, (clusters, strata), 1)
     sizes = counts.sum(axis=1)

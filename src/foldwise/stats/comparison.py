@@ -1,4 +1,4 @@
-"""Whether one recipe beats another on the same folds."""
+"""Whether one model beats another on the same folds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -90,6 +90,7 @@ def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
 
 
 def check_paired(a: OutOfFold, b: OutOfFold) -> None:
+    """Refuse two sets of predictions that differ in their targets, folds or weights."""
     shared = {
         "targets": ("task", "truth"),
         "positive classes": ("positive",),

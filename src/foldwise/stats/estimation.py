@@ -63,6 +63,7 @@ def estimate(metric: Metric, oof: OutOfFold, level: float = 0.95) -> Estimate:
 
 
 def check_level(level: float) -> None:
+    """Refuse a confidence level that is not between 0 and 1."""
     if not 0 < level < 1:
         raise InputError(f"The level of an interval is between 0 and 1, such as 0.95, not {level}.")
 

@@ -15,6 +15,8 @@ _MOST_FITS_FOR_JACKKNIFE = 100
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
+    """A metric's value, with what its variance is estimated from."""
+
     value: float
     scores: np.ndarray
     """(J,) each fit's own score."""
@@ -33,7 +35,10 @@ def score(metric: Metric, oof: OutOfFold) -> float:
 
 
 def measure(metric: Metric, oof: OutOfFold, *, bootstrap: bool = True) -> Measurement:
-    """Scores are averaged over fits or repeats only if each has one, and for the same classes."""
+    """Score the predictions by fit or by repeat.
+
+    Scores are averaged over fits or repeats only if each has one, and for the same classes.
+    """
     scorer = metric.scorer(oof)
     # A mean over rows is the same thing on any fold. Other scores change their meaning with its classes.
     needs_every_class = metric.pooling == "repeat" or metric.needs == "confidence"
@@ -82,7 +87,7 @@ def _repeat_of_fits(oof: OutOfFold) -> np.ndarray:
 
 
 def _linear_scores(oof: OutOfFold, repeat_scores: np.ndarray, influence: np.ndarray) -> np.ndarray:
-    """repeat's score + Σ influence / fit's share of the repeat.
+    """Each fit's linear part: its repeat's score + Σ influence / the fit's share of the repeat.
 
     For a mean this is the fit's own score. For R² or F1 it lacks the wild swings that the score of a
     small fold has and the pooled score does not.
@@ -108,7 +113,7 @@ def _jackknife_scores(scorer: Scorer, oof: OutOfFold, repeat_scores: np.ndarray)
 
 
 def _bootstrap_errors(scorer: Scorer, oof: OutOfFold, repeat_scores: np.ndarray) -> np.ndarray:
-    """The seed is fixed, so that two results on the same folds get paired draws."""
+    """How far a repeat's score moves in each draw. A fixed seed pairs the draws of two results."""
     rng, errors = np.random.default_rng(0), []
     for draw in range(int(np.clip(10**7 // oof.n_tested, 40, 200))):
         repeat = draw % len(repeat_scores)

@@ -15,6 +15,7 @@ _FEW_FITS = 3
 
 
 def notes_on(metric: Metric, oof: OutOfFold, measured: Measurement) -> tuple[str, ...]:
+    """The notes on how a metric was scored, and on what its interval leaves out."""
     return (*_on_scoring(metric, oof, measured), *_on_coverage(metric, oof))
 
 
@@ -32,7 +33,7 @@ def _on_scoring(metric: Metric, oof: OutOfFold, measured: Measurement) -> Iterat
 
 
 def _on_coverage(metric: Metric, oof: OutOfFold) -> Iterator[str]:
-    """These name no metric, so that a result can show each once."""
+    """Notes that name no metric, so that a result can show each once."""
     if 1 < len(oof.repeats) <= _FEW_FITS:
         yield "So few fits say little about their spread, which makes the intervals wide. Use more folds."
     if oof.forward_in_time:

@@ -28,7 +28,7 @@ def correct_selection(
     """Bootstrap bias correction (BBC-CV; Tsamardinos et al., 2018).
 
     Each draw resamples rows or groups, picks the best candidate on them and scores it on the rest; a row's
-    repeats travel together. The estimate is the mean over draws. The interval is their percentiles, but no
+    repeats stay together. The estimate is the mean over draws. The interval is their percentiles, but no
     narrower than the winner's own, as the draws do not see how training varies. `scores` are the winner's.
     """
     if not candidates:
@@ -46,9 +46,8 @@ def correct_selection(
     held_out = np.empty((len(metrics), n_draws))
     for start in range(0, n_draws, step):
         counts = draw_counts(winner, min(step, n_draws - start), rng)
-        picks = _best(
-            choose_by, np.array([_drawn(choose_by, each, choice_bounds, counts) for each in candidates])
-        )
+        scores = np.array([_drawn(choose_by, each, choice_bounds, counts) for each in candidates])
+        picks = _best(choose_by, scores)
         for pick in np.unique(picks):
             draws = np.flatnonzero(picks == pick)
             left_out = (counts[draws] == 0).astype(np.float64)
@@ -61,13 +60,13 @@ def correct_selection(
 
 
 def _number_of_draws(choose_by: Metric, metrics: Sequence[Metric], oof: OutOfFold) -> int:
-    """Fewer for metrics that a matrix product cannot give, and for many rows, where draws differ little."""
+    """How many draws to make: fewer for metrics that no matrix product gives, and for many rows."""
     is_fast = isinstance(choose_by.scorer(oof), Sums) and all(each.scale != "plain" for each in metrics)
     return int(np.clip(10**7 // len(oof.rows), 50, 500 if is_fast else 200))
 
 
 def _segments(metric: Metric, oof: OutOfFold) -> np.ndarray:
-    """Draws pool each repeat, except that an AUC which was averaged over fits stays so."""
+    """The bounds that draws are scored in: repeats, or fits for an AUC that was averaged over those."""
     by_fit = isinstance(metric.scorer(oof), Area) and not measure(metric, oof).pooled
     return oof.bounds if by_fit else oof.repeat_bounds
 

@@ -14,17 +14,18 @@ from foldwise.stats.measurement import Measurement
 
 
 class Spread(NamedTuple):
+    """An estimated variance with its degrees of freedom."""
+
     variance: float
     degrees_of_freedom: float
 
     def quantile(self, level: float) -> float:
         """Student's t for a two-sided interval."""
-        tail = (1 + level) / 2
-        return float(
-            ndtri(tail) if self.degrees_of_freedom == inf else stdtrit(self.degrees_of_freedom, tail)
-        )
+        tail, freedom = (1 + level) / 2, self.degrees_of_freedom
+        return float(ndtri(tail) if freedom == inf else stdtrit(freedom, tail))
 
     def half_width(self, level: float) -> float:
+        """t √v, half the width of the symmetric interval."""
         return self.quantile(level) * sqrt(self.variance)
 
     def as_normal(self, level: float) -> float:
@@ -83,13 +84,19 @@ def _sum_of_squares(values: np.ndarray) -> float:
 
 
 def for_rare_classes(metric: Metric, oof: OutOfFold) -> float:
-    """From 1 for equal classes towards 2: a chance excess of a rare class makes every fit predict it more."""
+    """A factor on the floor, from 1 for equal classes towards 2.
+
+    A chance excess of a rare class makes every fit predict it more.
+    """
     if metric.trials is None or metric.needs != "predictions":
         return 1.0
     return 2 - min(1.0, trials.of_every_class(oof) / oof.n_tested)
 
 
 def for_few_units(metric: Metric, oof: OutOfFold) -> float:
-    """From 1 to 3: a chance pattern in few groups, or in a rare class, is both learned and confirmed."""
+    """A factor on the floor, from 1 to 3.
+
+    A chance pattern in few groups, or in a rare class, is both learned and confirmed.
+    """
     few = oof.n_units if metric.trials is None else min(oof.n_units, trials.of_rarest_class(oof))
     return min(1 + 40 / few, 3.0)
