@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pytest
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.utils.validation import has_fit_parameter
 
 import foldwise as fw
 
@@ -42,8 +45,6 @@ def torch_builder(hidden, rate, stateful, kind):
 
 def sklearn_builder(hidden, rate, kind, epochs, batch_size, patience):
     def build(task):
-        from sklearn.neural_network import MLPClassifier, MLPRegressor
-
         return (MLPRegressor if task == "regression" else MLPClassifier)(
             hidden_layer_sizes=(hidden,),
             solver=kind,
@@ -172,6 +173,8 @@ class EngineCase:
                 (hidden,), optimizer=kind, learning_rate=rate, batch_norm=stateful, dropout=0.1 * stateful
             )
         elif self.family == "sklearn":
+            if "class_weight" in options and not has_fit_parameter(MLPClassifier, "sample_weight"):
+                pytest.skip("scikit-learn's networks take weights from 1.7 on")
             model = sklearn_builder(
                 hidden, rate, kind, *map(options.pop, ("epochs", "batch_size", "patience"))
             )
