@@ -126,6 +126,18 @@ def test_older_encodings_are_recognised(read, encoding, word):
     assert list(read(f"{word} a,x\nBob,1\nAnn,2\n".encode(encoding)).frame) == [f"{word} a", "x"]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp932", ["年齢 性別", "東京都", "アルコール", "データの名前"]),
+        ("cp949", ["나이 성별", "서울특별시", "이름"]),
+    ],
+)
+def test_japanese_and_korean_are_told_from_chinese(read, encoding, words):
+    lines = (f"{row},{word},{0.37 * row:.2f}\n" for row, word in enumerate(words * 10))
+    assert read("".join(["id,w,x\n", *lines]).encode(encoding)).frame["w"].tolist() == words * 10
+
+
 def test_encoding_option_settles_the_encoding(read):
     content = "city,x\nŁódź,1\nBrno,2\n".encode("cp1250")
     table = read(content, encoding="windows-1250")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,14 +53,25 @@ def test_sheet_must_be_chosen_among_several(tmp_path):
     assert read_table(path, sheet="data").frame["x"].tolist() == [1, 2]
 
 
-def test_parquet_keeps_its_types_and_needs_no_pyarrow(tmp_path):
+def write_with_pyarrow(frame, path):
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(pyarrow.Table.from_pandas(frame), path)
+
+
+def write_with_duckdb(frame, path):
+    duckdb.from_df(frame.astype({"word": object}).reset_index(drop=True)).write_parquet(str(path))
+
+
+@pytest.mark.parametrize("write", [write_with_pyarrow, write_with_duckdb])
+def test_parquet_keeps_its_types_and_needs_no_pyarrow(tmp_path, write):
     days = pd.to_datetime(["2024-01-31", "2024-02-03"]).as_unit("us")
-    expected = pd.DataFrame({"n": [1, np.nan], "word": ["a", None], "flag": [True, False], "day": days})
+    expected = pd.DataFrame({"n": [1, np.nan], "word": ["a", np.nan], "flag": [True, False], "day": days})
     written = expected.astype({"n": "Int64"}).assign(day=days.tz_localize("UTC"))
     path = tmp_path / "year=2024" / "it's [1]*.parquet"
     path.parent.mkdir()
-    written.set_axis([7, 7]).to_parquet(path)
-    written.head(1).to_parquet(path.with_name("it's 1.parquet"))
+    write(written.set_axis([7, 7]), path)
+    write(written.head(1), path.with_name("it's 1.parquet"))
     pd.testing.assert_frame_equal(read_table(path).frame, expected)
 
     script = (
