@@ -41,7 +41,7 @@ class Workspace:
             network, padded(max(batch_size, SCORING_BATCH)), batch_size > 0, plain_sgd
         )
         self._setup = records.Setup.array([records.Setup.row(input=layout.input, output=layout.output)])
-        self._setup["head"]["capacity"] = layout.capacity
+        self._setup["loss"]["capacity"] = layout.capacity
         self._attach(inputs)
 
     def outputs(self, rows: np.ndarray, halt: np.ndarray) -> tuple[np.ndarray, float]:
@@ -143,7 +143,7 @@ class TrainingWorkspace(Workspace):
         room = padded(layout.output.channels) * layout.capacity
         loss["soft"] = is_softmax and not are_codes
         buffers = {name: layout.reserve(room) for name in ("outputs", "gradient", "targets", "weights")}
-        setup["head"] = records.Head.row(
+        setup["loss"] = records.Loss.row(
             kind=records.LossKind[loss.pop("name")], capacity=layout.capacity, **loss, **buffers
         )
         del optimizer["learning_rate"]

@@ -24,6 +24,7 @@ def _track(running: Address, batch: Vector, momentum: float) -> None:
 
 @kernel
 def batch_norm_forward(layer: Layer, rows: int, training: bool) -> None:
+    """Normalise the batch and, in training, update the running statistics."""
     pitch, count = layer.input.pitch, rows * layer.input.height * layer.input.width
     for channel in range(0, layer.input.channels, LANES):
         x, y = layer.input.address + channel, layer.output.address + channel
@@ -44,6 +45,7 @@ def batch_norm_forward(layer: Layer, rows: int, training: bool) -> None:
 
 @kernel
 def batch_norm_backward(layer: Layer, rows: int) -> None:
+    """Set the gradients of the scale, the shift and the input."""
     pitch, count = layer.input.pitch, rows * layer.input.height * layer.input.width
     for channel in range(0, layer.input.channels, LANES):
         x, dy = layer.input.address + channel, layer.output.gradient + channel

@@ -8,7 +8,7 @@ from foldwise.data.preprocessing.encoding import BEYOND_REACH
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
 from foldwise.engines.compiled.kernels.maths import sign
 from foldwise.engines.compiled.kernels.matrices import clear_vectors, copy_exactly
-from foldwise.engines.compiled.kernels.records import Head, Progress, Source, Tensor
+from foldwise.engines.compiled.kernels.records import Loss, Progress, Source, Tensor
 from foldwise.engines.compiled.kernels.vectors import (
     LANES,
     Address,
@@ -40,6 +40,7 @@ def draw(progress: Progress) -> int:
 
 @kernel
 def shuffle(rows: np.ndarray, progress: Progress) -> None:
+    """Shuffle in place, by Fisher and Yates's method."""
     for i in range(len(rows) - 1, 0, -1):
         j = (draw(progress) >> 32) * (i + 1) >> 31
         rows[i], rows[j] = rows[j], rows[i]
@@ -59,7 +60,7 @@ def _floats(source: Source) -> Address:
 
 @kernel
 def prefetch_rows(source: Source, rows: np.ndarray) -> None:
-    """Shuffled rows are far apart. Asking for the start of each now hides the wait behind a training step."""
+    """Ask the cache for the start of each row, which hides the wait for far rows behind a training step."""
     size = 1 if source.is_bytes else 4
     for row in rows:
         start = (source.byte_address + row * source.width * size) >> 2
@@ -70,7 +71,7 @@ def prefetch_rows(source: Source, rows: np.ndarray) -> None:
 
 @kernel
 def fetch_inputs(source: Source, batch: Tensor, rows: np.ndarray) -> None:
-    """Copy the rows into the batch, and encode them as `data.encoding.Encoding.apply` does."""
+    """Copy the rows into the batch, and encode them as `Encoding.apply` does."""
     address, stride, width, numbers = batch.address, batch.stride, source.width, source.numbers
     channels = batch.channels if source.channels_first else 1
     for i, row in enumerate(rows):
@@ -98,15 +99,15 @@ def fetch_inputs(source: Source, batch: Tensor, rows: np.ndarray) -> None:
 
 
 @kernel
-def fetch_targets(source: Source, head: Head, rows: np.ndarray) -> float:
-    """Copy the rows' targets and weights to the head, and return their total weight."""
+def fetch_targets(source: Source, loss: Loss, rows: np.ndarray) -> float:
+    """Copy the rows' targets and weights to the loss's buffers, and return their total weight."""
     targets, weights, width = source.targets, source.weights, source.target_width
-    clear_vectors(head.weights, len(rows))
+    clear_vectors(loss.weights, len(rows))
     for column in range(width):
-        out = head.targets + column * head.capacity
+        out = loss.targets + column * loss.capacity
         for i, row in enumerate(rows):
             store_one(out + i, load_one(targets + row * width + column))
-    out, summed = head.weights, 0.0
+    out, summed = loss.weights, 0.0
     for i, row in enumerate(rows):
         weight = load_one(weights + row) if weights else 1.0
         store_one(out + i, weight)

@@ -51,13 +51,9 @@ def _value_and_slope(kind: int, x: Vector, alpha: float) -> tuple[Vector, Vector
 
 @kernel
 def activation_forward(layer: Layer, rows: int) -> None:
-    x, y, slopes, kind, alpha = (
-        layer.input.address,
-        layer.output.address,
-        layer.memo,
-        layer.activation,
-        layer.rate,
-    )
+    """y = f(x), and note f'(x)."""
+    x, y, slopes = layer.input.address, layer.output.address, layer.memo
+    kind, alpha = layer.activation, layer.rate
     for i in range(0, rows * layer.input.stride, LANES):
         value, slope = _value_and_slope(kind, load(x + i), alpha)
         store(y + i, value)
@@ -66,6 +62,7 @@ def activation_forward(layer: Layer, rows: int) -> None:
 
 @kernel
 def dropout_forward(layer: Layer, rows: int, training: bool, key: int) -> None:
+    """Zero each value with probability `rate`, and scale up the rest. `key` seeds the mask."""
     x, y, slopes, rate = layer.input.address, layer.output.address, layer.memo, layer.rate
     if not training:
         copy_vectors(y, x, rows * layer.input.stride)
@@ -78,6 +75,7 @@ def dropout_forward(layer: Layer, rows: int, training: bool, key: int) -> None:
 
 @kernel
 def slope_backward(layer: Layer, rows: int) -> None:
+    """dx = dy · the slope that the forward pass noted."""
     dx, dy, slopes = layer.input.gradient, layer.output.gradient, layer.memo
     for i in range(0, rows * layer.input.stride, LANES):
         store(dx + i, load(dy + i) * load(slopes + i))
@@ -85,7 +83,7 @@ def slope_backward(layer: Layer, rows: int) -> None:
 
 @kernel
 def relu_forward(layer: Layer, rows: int) -> None:
-    """ReLU is common enough to earn a way that needs no memory: in place, with the slope read off y."""
+    """y = max(y, 0) in place. The slope can be read off y, so none is noted."""
     y = layer.output.address
     for i in range(0, rows * layer.output.stride, LANES):
         store(y + i, maximum(load(y + i), 0.0))
@@ -93,6 +91,7 @@ def relu_forward(layer: Layer, rows: int) -> None:
 
 @kernel
 def relu_backward(layer: Layer, rows: int) -> None:
+    """Zero the gradient in place wherever y is zero."""
     y, dy = layer.output.address, layer.output.gradient
     for i in range(0, rows * layer.output.stride, LANES):
         store(dy + i, where(load(y + i) > 0.0, load(dy + i), 0.0))

@@ -24,11 +24,8 @@ def _apply(layer: Layer, x: Matrix, y: Address, rows: int) -> None:
 
 @kernel
 def _weight_gradients(layer: Layer, x: Matrix, dy: Matrix, rows: int, accumulate: bool) -> None:
-    weights, bias, units = (
-        Matrix(layer.weights_gradient, dy.stride, 1),
-        layer.bias_gradient,
-        layer.output.channels,
-    )
+    weights = Matrix(layer.weights_gradient, dy.stride, 1)
+    bias, units = layer.bias_gradient, layer.output.channels
     start = weights if accumulate or layer.steps_itself else Matrix(layer.zeros, 0, 1)
     multiply(weights, start, transposed(x), dy, layer.depth, units, rows)
     sum_rows(bias, bias if accumulate or layer.steps_itself else layer.zeros, dy, rows, units)
@@ -48,11 +45,13 @@ def _input_gradient(layer: Layer, dx: Matrix, dy: Matrix, rows: int) -> None:
 
 @kernel
 def dense_forward(layer: Layer, rows: int) -> None:
+    """y = x·W + b."""
     _apply(layer, Matrix(layer.input.address, layer.input.stride, 1), layer.output.address, rows)
 
 
 @kernel
 def dense_backward(layer: Layer, rows: int) -> None:
+    """dx = dy·Wᵀ, dW = xᵀ·dy, and db is the sum of the rows of dy."""
     x, dy = layer.input, Matrix(layer.output.gradient, layer.output.pitch, 1)
     if x.gradient:
         _flip_weights(layer)
@@ -110,27 +109,23 @@ def _paste_patches(layer: Layer, patches: Matrix, image: Address) -> None:
 
 @kernel
 def conv_forward(layer: Layer, rows: int) -> None:
+    """y = patches·W + b, one sample at a time."""
     x, y = layer.input, layer.output
     for row in range(rows):
-        _apply(
-            layer,
-            _cut_patches(layer, x.address + row * x.stride),
-            y.address + row * y.stride,
-            y.height * y.width,
-        )
+        patches = _cut_patches(layer, x.address + row * x.stride)
+        _apply(layer, patches, y.address + row * y.stride, y.height * y.width)
 
 
 @kernel
 def conv_backward(layer: Layer, rows: int) -> None:
+    """As for a dense layer, summed over each sample's patches."""
     x, y = layer.input, layer.output
     if x.gradient:
         _flip_weights(layer)
     for row in range(rows):
         # Cutting one sample's patches again is quicker than fetching a whole batch's from memory.
-        patches, dy = (
-            _cut_patches(layer, x.address + row * x.stride),
-            Matrix(y.gradient + row * y.stride, y.pitch, 1),
-        )
+        patches = _cut_patches(layer, x.address + row * x.stride)
+        dy = Matrix(y.gradient + row * y.stride, y.pitch, 1)
         _weight_gradients(layer, patches, dy, y.height * y.width, row > 0)
         if x.gradient:
             patches = Matrix(layer.memo, layer.flipped_stride, 1)

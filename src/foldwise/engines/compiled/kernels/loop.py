@@ -17,7 +17,7 @@ from foldwise.engines.compiled.kernels.vectors import Address
 
 
 @kernel
-def _sweep(
+def _run_batches(
     setup: Setup,
     layers: np.ndarray,
     arrays: np.ndarray,
@@ -30,8 +30,8 @@ def _sweep(
 
     With `rates`, one for each batch, it trains. With an address for `outputs`, it writes them there.
     """
-    head, progress, output, training = setup.head, setup.progress, setup.output, len(rates) > 0
-    size = setup.batch_size if training else head.capacity
+    loss, progress, output, training = setup.loss, setup.progress, setup.output, len(rates) > 0
+    size = setup.batch_size if training else loss.capacity
     batches = setup.batches if training else (len(rows) + size - 1) // size
     in_backward_pass = setup.optimizer.in_backward_pass
     losses = rights = weights = 0.0
@@ -52,26 +52,26 @@ def _sweep(
                 )
         if not setup.source.targets:
             continue
-        weight = fetch_targets(setup.source, head, batch)
-        divisor = weight if head.divide_by_weights else float(len(batch))
+        weight = fetch_targets(setup.source, loss, batch)
+        divisor = weight if loss.divide_by_weights else float(len(batch))
         share = (-rates[index] if training and in_backward_pass else 1.0) / (divisor if divisor else 1.0)
-        loss, right = score(head, output, len(batch), share, training)
-        losses, rights, weights = losses + loss, rights + right, weights + weight
+        summed, right = score(loss, output, len(batch), share, training)
+        losses, rights, weights = losses + summed, rights + right, weights + weight
         if training and divisor:
-            strictness = 1 / divisor if head.divide_penalty else 1.0
-            losses += penalty(arrays) * strictness * divisor
+            penalty_scale = 1 / divisor if loss.divide_penalty else 1.0
+            losses += penalty(arrays) * penalty_scale * divisor
             backward(layers, len(batch))
             progress.steps += 1
             if not in_backward_pass:
-                update(setup.optimizer, arrays, setup.state.size, rates[index], progress.steps, strictness)
+                update(setup.optimizer, arrays, setup.state.size, rates[index], progress.steps, penalty_scale)
     # Rows that all weigh nothing have no loss, which is not the NaN of a diverged fit.
     weights = weights if weights else 1.0
-    mean = losses / (weights if head.divide_by_weights else max(len(rows), 1))
-    return mean + (0.0 if training or head.divide_penalty else penalty(arrays)), rights / weights
+    mean = losses / (weights if loss.divide_by_weights else max(len(rows), 1))
+    return mean + (0.0 if training or loss.divide_penalty else penalty(arrays)), rights / weights
 
 
 @kernel
-def _judge_epoch(setup: Setup, figures: np.ndarray) -> None:
+def _update_stopping(setup: Setup, figures: np.ndarray) -> None:
     """Keep the best weights so far, and finish when patience has run out."""
     progress = setup.progress
     score = figures[setup.watched] * setup.direction
@@ -100,13 +100,13 @@ def _train(
         figures, no_rates = history[setup.progress.epochs], rates[epoch][:0]
         if setup.shuffle:
             shuffle(train, setup.progress)
-        figures[0], figures[1] = _sweep(setup, layers, arrays, train, rates[epoch], 0, halt)
-        figures[2], figures[3] = _sweep(setup, layers, arrays, test, no_rates, test_outputs, halt)
+        figures[0], figures[1] = _run_batches(setup, layers, arrays, train, rates[epoch], 0, halt)
+        figures[2], figures[3] = _run_batches(setup, layers, arrays, test, no_rates, test_outputs, halt)
         if len(stop):
-            figures[4], figures[5] = _sweep(setup, layers, arrays, stop, no_rates, 0, halt)
+            figures[4], figures[5] = _run_batches(setup, layers, arrays, stop, no_rates, 0, halt)
         setup.progress.epochs += 1
         if setup.patience:
-            _judge_epoch(setup, figures)
+            _update_stopping(setup, figures)
         if not math.isfinite(figures[0]) or halt[0]:
             setup.progress.finished = True
         if setup.progress.finished:
@@ -125,7 +125,7 @@ def _evaluate(
 ) -> float:
     """Write the outputs for `rows`, and return their loss."""
     mode = swap_float_mode(FLUSH_SUBNORMALS)
-    loss, _ = _sweep(setups[0], layers, arrays, rows, no_rates, outputs, halt)
+    loss, _ = _run_batches(setups[0], layers, arrays, rows, no_rates, outputs, halt)
     swap_float_mode(mode)
     return loss
 

@@ -49,17 +49,19 @@ def uniform(builder: ir.IRBuilder, key: ir.Value, position: ir.Value) -> ir.Valu
 
 @inlined
 def maximum(x: Vector, floor: Vector) -> Vector:
-    """NaN in `x` passes through, so that a diverged fit cannot hide."""
+    """The larger of the two. NaN in `x` passes through, so that a diverged fit cannot hide."""
     return where(x < floor, floor, x)
 
 
 @inlined
 def clamp(x: Vector, low: float, high: float) -> Vector:
+    """`x` held between `low` and `high`."""
     return where(x > high, high, maximum(x, low))
 
 
 @inlined
 def sign(x: Vector) -> Vector:
+    """−1, 0 or 1."""
     return where(x > 0.0, 1.0, where(x < 0.0, -1.0, 0.0))
 
 
@@ -86,16 +88,19 @@ def log(x: Vector) -> Vector:
 
 @inlined
 def sigmoid(x: Vector) -> Vector:
+    """1 / (1 + e⁻ˣ)."""
     return 1.0 / (1.0 + exp(-x))
 
 
 @inlined
 def softplus(x: Vector) -> Vector:
+    """ln(1 + eˣ)."""
     return maximum(x, 0.0) + log(1.0 + exp(-absolute(x)))
 
 
 @inlined
 def tanh(x: Vector) -> Vector:
+    """The hyperbolic tangent."""
     # Near zero the exponential form cancels to nothing, and the series is exact.
     x2 = x * x
     series = x * (1.0 - x2 * (1 / 3 - x2 * (2 / 15 - x2 * (17 / 315))))
@@ -104,7 +109,7 @@ def tanh(x: Vector) -> Vector:
 
 @inlined
 def normal_cdf(x: Vector) -> Vector:
-    """By Abramowitz and Stegun's formula 7.1.26 for erf."""
+    """The standard normal distribution function, by Abramowitz and Stegun's formula 7.1.26 for erf."""
     t = 1.0 / (1.0 + absolute(x) * (0.3275911 / math.sqrt(2)))
     series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
     tail = 0.5 * series * exp(-0.5 * x * x)

@@ -45,6 +45,7 @@ class Matrix(NamedTuple):
 
 @inlined
 def transposed(matrix: Matrix) -> Matrix:
+    """The transpose as a view, with nothing copied."""
     return Matrix(matrix.address, matrix.step, matrix.stride)
 
 
@@ -167,7 +168,7 @@ def _transpose_block(builder: ir.IRBuilder, out: Any, out_stride: Any, source: A
 
 @kernel
 def transpose(out: Matrix, source: Matrix, rows: int, columns: int) -> None:
-    """Both sizes, which are those of `source`, are rounded up to whole vectors."""
+    """Write the transpose of `source`. Its `rows` and `columns` are rounded up to whole vectors."""
     for i in range(0, rows, LANES):
         for j in range(0, columns, LANES):
             _transpose_block(_from(out, j, i).address, out.stride, _from(source, i, j).address, source.stride)
@@ -202,6 +203,7 @@ def copy_vectors(out: Address, source: Address, count: int) -> None:
 
 @inlined
 def clear_vectors(out: Address, count: int) -> None:
+    """Zero `count` floats, rounded up to whole vectors."""
     for i in range(0, count, LANES):
         store(out + i, 0.0)
 

@@ -1,4 +1,4 @@
-"""Weight penalties and optimiser steps. `models.training.Optimizer` gives the formulas."""
+"""Weight penalties and optimiser steps. `graph.training.Optimizer` gives the formulas."""
 
 import math
 
@@ -69,9 +69,9 @@ def _adam(array: Weights, gap: int, rate: float, keep: float, optimizer: Optimiz
 
 @kernel
 def update(
-    optimizer: Optimizer, arrays: np.ndarray, gap: int, rate: float, step: int, strictness: float
+    optimizer: Optimizer, arrays: np.ndarray, gap: int, rate: float, step: int, penalty_scale: float
 ) -> None:
-    """Take step number `step`, counted from 1, with the penalties multiplied by `strictness`."""
+    """Take step number `step`, counted from 1, with the penalties multiplied by `penalty_scale`."""
     adam_rate, epsilon = rate, optimizer.epsilon
     if optimizer.kind == OptimizerKind.adam:
         root = math.sqrt(1 - optimizer.square_momentum**step)
@@ -80,7 +80,7 @@ def update(
     for array in arrays:
         keep, coupled = (1 - rate * array.decay, 0.0) if optimizer.decoupled_decay else (1.0, array.decay)
         if array.l1 or array.l2 or coupled:
-            _add_to_gradient(array, gap, array.l1 * strictness, 2 * array.l2 * strictness + coupled)
+            _add_to_gradient(array, gap, array.l1 * penalty_scale, 2 * array.l2 * penalty_scale + coupled)
         if optimizer.kind == OptimizerKind.adam:
             _adam(array, gap, adam_rate, keep, optimizer, epsilon)
         elif optimizer.kind == OptimizerKind.rmsprop or optimizer.momentum:

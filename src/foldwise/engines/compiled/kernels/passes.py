@@ -1,4 +1,4 @@
-"""A batch's way through the layers, forward and back."""
+"""The forward and backward passes, which send each layer to its kernel."""
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from foldwise.engines.compiled.kernels.records import LayerKind, Progress
 
 @kernel
 def forward(layers: np.ndarray, rows: int, training: bool, progress: Progress) -> None:
+    """Compute every layer's output for the first `rows` samples of the batch."""
     for layer in layers:
         if layer.kind == LayerKind.dense:
             dense_forward(layer, rows)
@@ -40,12 +41,15 @@ def forward(layers: np.ndarray, rows: int, training: bool, progress: Progress) -
             batch_norm_forward(layer, rows, training)
         elif layer.kind == LayerKind.repack:
             repack(layer.output.address, layer.output, layer.input.address, layer.input, rows)
-        else:
+        elif layer.kind in (LayerKind.max, LayerKind.average):
             pool(layer, rows, False)
+        else:
+            raise ValueError("No kernel runs this kind of layer.")
 
 
 @kernel
 def backward(layers: np.ndarray, rows: int) -> None:
+    """Compute the gradients, from the last layer back to the first that is trained."""
     for index in range(len(layers) - 1, -1, -1):
         layer = layers[index]
         if not layer.output.gradient:
@@ -62,5 +66,7 @@ def backward(layers: np.ndarray, rows: int) -> None:
             batch_norm_backward(layer, rows)
         elif layer.kind == LayerKind.repack:
             repack(layer.input.gradient, layer.input, layer.output.gradient, layer.output, rows)
-        else:
+        elif layer.kind in (LayerKind.max, LayerKind.average):
             pool(layer, rows, True)
+        else:
+            raise ValueError("No kernel runs this kind of layer.")

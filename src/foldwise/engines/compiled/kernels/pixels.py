@@ -20,7 +20,7 @@ def _span(place: int, step: int, padding: int, size: int, limit: int) -> tuple[i
 
 @kernel
 def pool(layer: Layer, rows: int, backward: bool) -> None:
-    """Both passes visit the same windows. The first of equal maxima gets the gradient."""
+    """Max or average pooling, forward or backward. The first of equal maxima gets the gradient."""
     x, y, window, is_max = layer.input, layer.output, layer.window, layer.kind == LayerKind.max
     width, pitch, channels, places = x.width, x.pitch, x.channels, y.width
     across, margin, taps, winners = window.across, window.left, window.width, layer.memo

@@ -9,6 +9,8 @@ from foldwise.engines.compiled.kernels.vectors import Address
 
 
 class Record:
+    """A NumPy record type, declared by the annotations of a subclass."""
+
     dtype: ClassVar[np.dtype]
     defaults: ClassVar[dict[str, Any]]
 
@@ -24,6 +26,7 @@ class Record:
 
     @classmethod
     def array(cls, rows: list[tuple]) -> np.ndarray:
+        """An array of records, from what `row` returns."""
         return np.array(rows, cls.dtype)
 
 
@@ -53,6 +56,8 @@ class Tensor(Record):
 
 
 class Window(Record):
+    """A sliding window's size, its steps and the padding before the image."""
+
     height: int
     width: int
     down: int
@@ -62,6 +67,8 @@ class Window(Record):
 
 
 class Layer(Record):
+    """One step of the forward pass. Each kind reads only the fields that it needs."""
+
     kind: int
     input: Tensor
     output: Tensor
@@ -135,7 +142,7 @@ class Source(Record):
     """Zero for equal weights."""
 
 
-class Head(Record):
+class Loss(Record):
     """The loss, and its buffers. These hold a row per output, so that a vector spans 16 samples."""
 
     kind: int
@@ -156,6 +163,8 @@ class Head(Record):
 
 
 class Optimizer(Record):
+    """The settings of `graph.training.Optimizer`, less the rate, which is given for each step."""
+
     kind: int
     momentum: float
     square_momentum: float
@@ -181,11 +190,13 @@ class Progress(Record):
 
 
 class Setup(Record):
+    """All that a fit's kernels need besides its layers and trainable arrays."""
+
     input: Tensor
     output: Tensor
     state: State
     source: Source
-    head: Head
+    loss: Loss
     optimizer: Optimizer
     batch_size: int
     batches: int

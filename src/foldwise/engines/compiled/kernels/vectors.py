@@ -25,6 +25,7 @@ FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES)
 
 
 def address_of(array: np.ndarray) -> Address:
+    """Where the array starts, counted in floats."""
     return array.ctypes.data // 4
 
 
@@ -47,6 +48,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def broadcast(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
+    """Emit a vector with `scalar` in every lane."""
     blank = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
     return builder.shuffle_vector(builder.insert_element(blank, scalar, INT(0)), blank, INTS(None))
 
@@ -95,6 +97,7 @@ _define_operators()
 
 
 def pointer(builder: ir.IRBuilder, address: ir.Value, pointee: ir.Type = FLOAT) -> ir.Value:
+    """Emit a pointer from an address that is counted in floats."""
     return _byte_pointer(builder, builder.shl(address, INDEX(2)), pointee)
 
 
@@ -106,32 +109,38 @@ def _byte_pointer(builder: ir.IRBuilder, byte_address: ir.Value, pointee: ir.Typ
 
 
 def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
+    """Emit a call of an LLVM intrinsic."""
     signature = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), values)
 
 
 @primitive(vector, types.int64)
 def load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    """The vector at an address."""
     return builder.load(pointer(builder, address, FLOATS), align=4)
 
 
 @primitive(types.void, types.int64, vector)
 def store(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None:
+    """Write a vector."""
     builder.store(value, pointer(builder, address, FLOATS), align=4)
 
 
 @primitive(types.float32, types.int64)
 def load_one(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    """The float at an address."""
     return builder.load(pointer(builder, address))
 
 
 @primitive(types.void, types.int64, types.float32)
 def store_one(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None:
+    """Write one float."""
     builder.store(value, pointer(builder, address))
 
 
 @primitive(types.uint8, types.int64)
 def load_byte(builder: ir.IRBuilder, byte_address: ir.Value) -> ir.Value:
+    """The byte at an address that is counted in bytes."""
     return builder.load(_byte_pointer(builder, byte_address, ir.IntType(8)))
 
 
@@ -151,21 +160,25 @@ def splat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
 
 @primitive(vector)
 def lane_numbers(builder: ir.IRBuilder) -> ir.Value:
+    """0, 1, ... 15."""
     return FLOATS([float(lane) for lane in range(LANES)])
 
 
 @primitive(vector, mask, vector, vector)
 def where(builder: ir.IRBuilder, condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+    """In each lane, `a` if the condition holds and otherwise `b`."""
     return builder.select(condition, a, b)
 
 
 @primitive(vector, vector)
 def sqrt(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """√x."""
     return call_llvm(builder, f"sqrt.v{LANES}f32", FLOATS, x)
 
 
 @primitive(vector, vector)
 def absolute(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """|x|."""
     return call_llvm(builder, f"fabs.v{LANES}f32", FLOATS, x)
 
 
