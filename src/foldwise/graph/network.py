@@ -1,7 +1,7 @@
 """A network as plain data: a chain of layers with their weights.
 
 Samples are `(features,)`, `(length, channels)` or `(height, width, channels)`. A sequence is an image of
-height one, so the same layers serve both.
+height one, so the same layers serve both. `graph.shapes` has each layer's shape rule.
 """
 
 from collections.abc import Callable, Iterator
@@ -35,17 +35,11 @@ class Window:
     pad_before: tuple[int, int] = (0, 0)
     pad_after: tuple[int, int] = (0, 0)
 
-    def places(self, height: int, width: int) -> tuple[int, int]:
-        """How many positions the window takes along each axis."""
-        down, across = (
-            (length + self.pad_before[axis] + self.pad_after[axis] - self.size[axis]) // self.stride[axis] + 1
-            for axis, length in enumerate((height, width))
-        )
-        return down, across
-
 
 @dataclass(frozen=True, eq=False)
 class Dense:
+    """y = x·W + b, on plain features."""
+
     weights: Parameter
     """(inputs, outputs)"""
     bias: Parameter | None
@@ -53,6 +47,8 @@ class Dense:
 
 @dataclass(frozen=True, eq=False)
 class Conv:
+    """A dense layer applied to each position of a window."""
+
     weights: Parameter
     """(height, width, input channels, output channels)"""
     bias: Parameter | None
@@ -61,6 +57,8 @@ class Conv:
 
 @dataclass(frozen=True, eq=False)
 class BatchNorm:
+    """y = scale · (x − mean) / √(variance + ε) + shift, for each channel."""
+
     scale: Parameter
     shift: Parameter
     mean: Parameter
@@ -76,6 +74,8 @@ class BatchNorm:
 
 @dataclass(frozen=True)
 class Activation:
+    """A function applied to each value."""
+
     name: ActivationName
     alpha: float = 0.0
     """The negative slope of `leaky_relu`, or the negative limit of `elu`."""
@@ -83,12 +83,14 @@ class Activation:
 
 @dataclass(frozen=True)
 class Dropout:
+    """In training, zeroes each value with probability `rate` and scales up the rest."""
+
     rate: float
 
 
 @dataclass(frozen=True)
 class Pool:
-    """Padding takes no part in a maximum or an average."""
+    """The maximum or average in each position of a window. Padding takes no part in either."""
 
     kind: Literal["max", "average"]
     window: Window
@@ -103,6 +105,7 @@ Layer = Dense | Conv | BatchNorm | Activation | Dropout | Pool | Flatten
 
 
 def parameters_of(layer: Layer) -> dict[str, Parameter]:
+    """A layer's parameters, by the name of their field."""
     return {name: value for name, value in vars(layer).items() if isinstance(value, Parameter)}
 
 
@@ -117,8 +120,14 @@ class Network:
     """Whether the data stores each sample with its channels first instead."""
 
     def parameters(self) -> Iterator[Parameter]:
+        """Every layer's parameters in order, with the running statistics."""
         for layer in self.layers:
             yield from parameters_of(layer).values()
+
+    @property
+    def weighted_layers(self) -> list[Dense | Conv]:
+        """The layers that have a matrix of weights."""
+        return [layer for layer in self.layers if isinstance(layer, Dense | Conv)]
 
     def with_values(self, value_of: Callable[[Parameter], np.ndarray]) -> "Network":
         """The same network with other weights."""
@@ -131,6 +140,6 @@ class Network:
 
     @property
     def is_linear(self) -> bool:
-        """Whether it stacks weighted layers with nothing between them that bends."""
-        weighted = sum(isinstance(layer, Dense | Conv) for layer in self.layers)
-        return weighted > 1 and not any(isinstance(layer, Activation | Pool) for layer in self.layers)
+        """Whether it has several weighted layers but no activation or pooling."""
+        is_affine = not any(isinstance(layer, Activation | Pool) for layer in self.layers)
+        return is_affine and len(self.weighted_layers) > 1

@@ -11,6 +11,7 @@ from foldwise.data.preprocessing.preparation import pixel_axes
 from foldwise.errors import InputError, require_choice, require_count, require_number
 from foldwise.graph import network as net
 from foldwise.graph.schedules import SCHEDULES
+from foldwise.graph.shapes import Shape, same_window, shape_after
 from foldwise.graph.training import Loss, ModelSpec, Stopping, Training
 from foldwise.models.defaults import OPTIMIZERS, Choices, Problem, plain_choices, tuned_choices
 
@@ -167,22 +168,15 @@ class CNN(BuiltIn):
             )
         channels_first = len(shape) == 3 and pixel_axes(shape, sequences=False) == (1, 2)
         shape = (*shape[1:], shape[0]) if channels_first else (*shape, 1)[: self.dimensions + 1]
-        height, width, depth = (1, *shape)[-3:]
-        reach = self.dimensions - 1
-        window = net.Window((1 + 2 * reach, 3), pad_before=(reach, 1), pad_after=(reach, 1))
-        layers: list[net.Layer] = []
+        x, layers = Shape.of(shape), list[net.Layer]()
         for channels in self.channels:
-            layers.append(
-                net.Conv(parts.weights(*window.size, depth, channels), parts.bias(channels), window)
-            )
-            pool = net.Window(size := (min(height, 2), min(width, 2)), stride=size)
-            layers += [*parts.after_layer(channels), net.Pool("max", pool)]
-            (height, width), depth = pool.places(height, width), channels
-        layers += [
-            net.Flatten(),
-            *parts.dropout(),
-            *parts.dense_stack(height * width * depth, self.hidden, problem.n_outputs),
-        ]
+            window = same_window((3, 3) if self.dimensions == 2 else (1, 3), (1, 1), x)
+            conv = net.Conv(parts.weights(*window.size, x.channels, channels), parts.bias(channels), window)
+            size = min(x.height, 2), min(x.width, 2)
+            layers += [conv, *parts.after_layer(channels), net.Pool("max", net.Window(size, stride=size))]
+            x = shape_after(layers, shape)
+        layers += [net.Flatten(), *parts.dropout()]
+        layers += parts.dense_stack(math.prod(x), self.hidden, problem.n_outputs)
         return net.Network(shape, tuple(layers), channels_first)
 
 

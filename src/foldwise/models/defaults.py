@@ -1,10 +1,10 @@
 """What the built-in models do about the settings that the user leaves open."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 from foldwise.data.task import Task
+from foldwise.graph.shapes import row_size
 from foldwise.graph.training import Optimizer
 
 MOST_ROWS_TRIED = 20_000
@@ -30,11 +30,7 @@ class Problem:
     @property
     def width(self) -> int:
         """The values in one row, over all inputs."""
-        shapes = self.input_shape
-        shapes = (
-            shapes.values() if isinstance(shapes, dict) else shapes if isinstance(shapes, list) else [shapes]
-        )
-        return sum(map(math.prod, shapes))
+        return row_size(self.input_shape)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.protocol import Job, Watcher
 from foldwise.graph import network as net
 from foldwise.graph.schedules import SCHEDULES
+from foldwise.graph.shapes import shape_after
 from foldwise.graph.training import Loss, ModelSpec, Optimizer, Training
 from foldwise.splits import Fit
 
@@ -53,12 +54,12 @@ def random_network(rng, outputs, images=False, **options):
             window = net.Window(size, tuple(rng.choice([1, 1, 2], 2).tolist()), *pads)
             layers += [net.Conv(parameter(rng, *size, depth, channels), parameter(rng, channels), window)]
             layers += random_extras(rng, channels)
-            (height, across), depth = window.places(height, across), channels
+            height, across, depth = shape_after(layers, shape)
             size = tuple(min(side, int(rng.choice([2, 2, 3]))) for side in (height, across))
             pad = tuple(int(rng.integers(side // 2 + 1)) for side in size)
             window = net.Window(size, tuple(rng.integers(1, 3, 2).tolist()), pad, pad)
             layers.append(net.Pool(rng.choice(["max", "average"]), window))
-            height, across = window.places(height, across)
+            height, across, depth = shape_after(layers, shape)
         width = height * across * depth
         layers += [net.Flatten(), *random_extras(rng, width)]
     for units in rng.choice([2, 16, 33, 48, 70, 256], rng.integers(3)):

@@ -1,5 +1,6 @@
 """The kernels check no bounds, so nothing that does not line up may reach them."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from foldwise.data.preprocessing.encoding import Encoding
 from foldwise.data.preprocessing.inputs import Inputs, SharedRows
+from foldwise.engines.compiled.kernels.records import LayerKind
 from foldwise.engines.compiled.workspace import TrainingWorkspace
 from foldwise.graph import network as net
 from foldwise.graph.training import Loss, Optimizer, Training
@@ -62,3 +64,16 @@ def test_what_does_not_is_stopped(fault):
         ValueError, match=r"outside|not fit|no training|not one for each|takes rows|cannot take"
     ):
         train(**fault)
+
+
+def test_an_unknown_layer_is_not_laid_out():
+    with pytest.raises(ValueError, match="not a kind of layer"):
+        train(layers=(dense(3, 2, 2), net.Window((1, 1))))
+
+
+def test_an_unknown_kind_of_layer_is_not_run():
+    space = train()
+    space._layout.layers["kind"] = max(LayerKind) + 1
+    # In a thread of its own, since a kernel that raises leaves its thread flushing subnormals.
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="No kernel"):
+        pool.submit(space.outputs, ROWS, np.zeros(1, bool)).result()

@@ -9,9 +9,12 @@ from foldwise.engines.compiled.kernels import records
 from foldwise.engines.compiled.kernels.records import ActivationKind, LayerKind
 from foldwise.engines.compiled.kernels.vectors import LANES, Address, address_of, padded
 from foldwise.graph import network as net
+from foldwise.graph.shapes import Shape, output_shape
 
 SLAB = 1 << 15
 """Small buffers are cut from blocks of this many floats."""
+
+_POOLS = {"max": LayerKind.max, "average": LayerKind.average}
 
 
 class Tensor(NamedTuple):
@@ -24,6 +27,10 @@ class Tensor(NamedTuple):
     channels: int
     pitch: int
     stride: int
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.height, self.width, self.channels)
 
 
 def spaced(count: int) -> int:
@@ -39,7 +46,10 @@ def _room(parameter: net.Parameter) -> tuple[int, int]:
 
 
 class Layout:
-    """Padding starts as zero and gets no gradient, so it never affects a result."""
+    """A network's weights and buffers in memory, for batches of up to `capacity` samples.
+
+    Padding starts as zero and gets no gradient, so it never affects a result.
+    """
 
     def __init__(
         self, network: net.Network, capacity: int, for_training: bool, plain_sgd: bool = False
@@ -51,7 +61,7 @@ class Layout:
         self._trainable: list[tuple] = []
         self._views: dict[net.Parameter, np.ndarray] = {}
 
-        weighted = [layer for layer in network.layers if isinstance(layer, net.Dense | net.Conv)]
+        weighted = network.weighted_layers
         size = sum(math.prod(_room(parameter)) for parameter in network.parameters())
         size += sum(spaced(layer.weights.value.shape[-1]) for layer in weighted if layer.bias is None)
         # Weights, gradients and two optimiser slots. The odd gap keeps them in different cache sets.
@@ -59,17 +69,10 @@ class Layout:
         self.state = self.allocate(self.state_size * (4 if for_training else 1))
         self._state_address, self._used = address_of(self.state), 0
         self.steps_itself = plain_sgd and all(map(_can_step_itself, network.layers))
-        widest = max(
-            (
-                max(math.prod(layer.weights.value.shape[:-1]), layer.weights.value.shape[-1])
-                for layer in weighted
-            ),
-            default=0,
-        )
-        self._zeros = self.reserve(widest)
+        matrices = [layer.weights.value.shape for layer in weighted]
+        self._zeros = self.reserve(max((max(math.prod(s[:-1]), s[-1]) for s in matrices), default=0))
 
-        height, width, channels = (1, 1, *network.input_shape)[-3:]
-        self.input = self.output = self._tensor(height, width, channels, packed=True)
+        self.input = self.output = self._tensor(Shape.of(network.input_shape), packed=True)
         self._may_overwrite = False
         for layer in _pool_before_relu(network.layers):
             self._add(layer)
@@ -88,6 +91,7 @@ class Layout:
         return block
 
     def reserve(self, count: int) -> Address:
+        """The address of newly allocated zeros."""
         self.allocate(count)
         return self._free_address - padded(count) - LANES
 
@@ -95,14 +99,15 @@ class Layout:
         """A copy of the parameter's present values."""
         return self._views[parameter].copy().reshape(parameter.value.shape)
 
-    def _tensor(self, height: int, width: int, channels: int, packed: bool = False) -> Tensor:
-        """Packed pixels have no gaps between them. Otherwise each starts a vector."""
-        pitch = channels if packed and height * width > 1 else spaced(channels)
-        return self._backed(height, width, channels, pitch, padded(height * width * pitch))
+    def _tensor(self, shape: Shape, packed: bool = False) -> Tensor:
+        """A new tensor. Packed pixels have no gaps between them; otherwise each starts a vector."""
+        pixels = shape.height * shape.width
+        pitch = shape.channels if packed and pixels > 1 else spaced(shape.channels)
+        return self._backed(shape, pitch, padded(pixels * pitch))
 
-    def _backed(self, height: int, width: int, channels: int, pitch: int, stride: int) -> Tensor:
+    def _backed(self, shape: Shape, pitch: int, stride: int) -> Tensor:
         gradient = self.reserve(self.capacity * stride) if self._trainable and self._for_training else 0
-        return Tensor(self.reserve(self.capacity * stride), gradient, height, width, channels, pitch, stride)
+        return Tensor(self.reserve(self.capacity * stride), gradient, *shape, pitch, stride)
 
     def _place(self, parameter: net.Parameter) -> Address:
         rows, length = _room(parameter)
@@ -114,9 +119,8 @@ class Layout:
         view[:] = value
         if parameter.trainable:
             penalties = {"l1": parameter.l1, "l2": parameter.l2, "decay": parameter.decay}
-            self._trainable.append(
-                records.Weights.row(address=address, size=len(value) * length, **penalties)
-            )
+            row = records.Weights.row(address=address, size=len(value) * length, **penalties)
+            self._trainable.append(row)
         return address
 
     def _place_pair(self, weights: net.Parameter, bias: net.Parameter) -> dict[str, int]:
@@ -135,109 +139,75 @@ class Layout:
 
     def _twin(self) -> Tensor:
         """A new tensor laid out like the latest."""
-        return self._backed(*self.output[2:])
+        return self._backed(self.output.shape, self.output.pitch, self.output.stride)
 
     def _repack(self, packed: bool) -> None:
         x = self.output
         if x.height * x.width > 1 and (x.pitch != x.channels if packed else x.pitch != spaced(x.channels)):
-            self._append(LayerKind.repack, self._tensor(x.height, x.width, x.channels, packed))
+            self._append(LayerKind.repack, self._tensor(x.shape, packed))
 
     def _add(self, layer: net.Layer) -> None:
         x = self.output
-        _check_fit(layer, x)
+        shape = output_shape(layer, x.shape)
         match layer:
             case net.Dense() | net.Conv():
-                self._add_weighted(layer)
+                self._add_weighted(layer, shape)
             case net.Activation(name="relu") if self._may_overwrite:
                 self._append(LayerKind.relu, x)
             case net.Activation():
                 slopes, kind = self.reserve(self.capacity * x.stride), ActivationKind[layer.name]
-                self._append(
-                    LayerKind.activation, self._twin(), memo=slopes, activation=kind, rate=layer.alpha
-                )
+                y = self._twin()
+                self._append(LayerKind.activation, y, memo=slopes, activation=kind, rate=layer.alpha)
             case net.Dropout():
+                y = self._twin()
                 self._append(
-                    LayerKind.dropout,
-                    self._twin(),
-                    memo=self.reserve(self.capacity * x.stride),
-                    rate=layer.rate,
+                    LayerKind.dropout, y, memo=self.reserve(self.capacity * y.stride), rate=layer.rate
                 )
             case net.BatchNorm():
-                self._repack(packed=False)
-                fields = self._place_pair(layer.scale, layer.shift)
-                fields |= {"mean": self._place(layer.mean), "variance": self._place(layer.variance)}
-                options = {
-                    "rate": layer.momentum,
-                    "epsilon": layer.epsilon,
-                    "unbiased": layer.unbiased,
-                    "frozen": layer.frozen,
-                }
-                output = self._twin()
-                self._append(
-                    LayerKind.batch_norm, output, memo=self.reserve(2 * output.pitch), **fields, **options
-                )
+                self._add_batch_norm(layer)
             case net.Pool():
                 self._repack(packed=False)
-                y = self._tensor(*layer.window.places(x.height, x.width), x.channels)
-                self._append(
-                    LayerKind[layer.kind],
-                    y,
-                    window=_window(layer.window),
-                    memo=self.reserve(self.capacity * y.stride),
-                )
+                y = self._tensor(shape)
+                winners = self.reserve(self.capacity * y.stride)
+                self._append(_POOLS[layer.kind], y, window=_window(layer.window), memo=winners)
             case net.Flatten():
                 self._repack(packed=True)
-                x = self.output
-                self.output = x._replace(
-                    height=1, width=1, channels=x.height * x.width * x.channels, pitch=x.stride
-                )
+                self.output = self.output._replace(**shape._asdict(), pitch=self.output.stride)
             case _:
                 assert_never(layer)
 
-    def _add_weighted(self, layer: net.Dense | net.Conv) -> None:
-        x, shape = self.output, layer.weights.value.shape
-        depth, units = math.prod(shape[:-1]), shape[-1]
+    def _add_batch_norm(self, layer: net.BatchNorm) -> None:
+        self._repack(packed=False)
+        fields = self._place_pair(layer.scale, layer.shift)
+        fields |= {"mean": self._place(layer.mean), "variance": self._place(layer.variance)}
+        fields |= {"unbiased": layer.unbiased, "frozen": layer.frozen}
+        y = self._twin()
+        fields["memo"] = self.reserve(2 * y.pitch)
+        self._append(LayerKind.batch_norm, y, rate=layer.momentum, epsilon=layer.epsilon, **fields)
+
+    def _add_weighted(self, layer: net.Dense | net.Conv, shape: Shape) -> None:
+        x, depth, units = self.output, math.prod(layer.weights.value.shape[:-1]), shape.channels
         bias = layer.bias or net.Parameter(np.zeros(units, np.float32), trainable=False)
         if isinstance(layer, net.Conv):
             self._repack(packed=True)
         fields = self._place_pair(layer.weights, bias) | {"depth": depth, "flipped_stride": spaced(depth)}
         fields["flipped"] = self.reserve(padded(units) * spaced(depth)) if x.gradient else 0
+        y = self._tensor(shape)
         if isinstance(layer, net.Dense):
-            self._append(LayerKind.dense, self._tensor(1, 1, units), **fields)
+            self._append(LayerKind.dense, y, **fields)
             return
         window = layer.window
-        y = self._tensor(*window.places(x.height, x.width), units)
         lines, pixels = map(sum, zip((x.height, x.width), window.pad_before, window.pad_after, strict=True))
         size = lines * pixels * x.channels
         fields |= {"frame": self.reserve(size), "frame_stride": pixels * x.channels, "frame_size": size}
-        self._append(
-            LayerKind.conv,
-            y,
-            window=_window(window),
-            memo=self.reserve(y.height * y.width * spaced(depth)),
-            **fields,
-        )
-
-
-def _check_fit(layer: net.Layer, x: Tensor) -> None:
-    shapes = {name: parameter.value.shape for name, parameter in net.parameters_of(layer).items()}
-    fits, channels = True, x.channels
-    if isinstance(layer, net.Dense | net.Conv):
-        *taken, channels = shapes.pop("weights")
-        size = layer.window.size if isinstance(layer, net.Conv) else ()
-        fits = taken == [*size, x.channels] and (bool(size) or x.height * x.width == 1)
-    if isinstance(layer, net.Conv | net.Pool):
-        fits &= min(layer.window.places(x.height, x.width)) > 0
-    if not fits or any(shape != (channels,) for shape in shapes.values()):
-        raise ValueError(f"This {type(layer).__name__} cannot take {x.height}×{x.width}×{x.channels} inputs.")
+        fields["memo"] = self.reserve(y.height * y.width * spaced(depth))
+        self._append(LayerKind.conv, y, window=_window(window), **fields)
 
 
 def _can_step_itself(layer: net.Layer) -> bool:
     """Whether a step of SGD is nothing but the one product that gives the layer's gradient."""
-    parameters = net.parameters_of(layer).values()
-    return not isinstance(layer, net.BatchNorm | net.Conv) and not any(
-        p.l1 or p.l2 or p.decay for p in parameters
-    )
+    is_penalised = any(p.l1 or p.l2 or p.decay for p in net.parameters_of(layer).values())
+    return not (is_penalised or isinstance(layer, net.BatchNorm | net.Conv))
 
 
 def _window(window: net.Window) -> tuple[int, ...]:
@@ -245,7 +215,7 @@ def _window(window: net.Window) -> tuple[int, ...]:
 
 
 def _pool_before_relu(layers: tuple[net.Layer, ...]) -> list[net.Layer]:
-    """The two commute exactly, and ReLU has less to do after pooling."""
+    """The layers, with max pooling moved before ReLU. They commute, and ReLU then has less to do."""
     ordered = list(layers)
     for i in range(len(ordered) - 1):
         match ordered[i : i + 2]:

@@ -12,6 +12,7 @@ from foldwise.engines.keras.graph import graph_of, overridden
 from foldwise.engines.keras.translation.chain import chain_of, require_defaults, require_plain
 from foldwise.engines.protocol import Untranslatable
 from foldwise.graph import network as net
+from foldwise.graph.shapes import Shape, ShapeError, same_window, shape_after
 
 _ACTIVATIONS = {
     activations.relu: net.Activation("relu"),
@@ -32,7 +33,10 @@ _NORMALISING = {"axis", "momentum", "epsilon", "center", "scale", "beta_regulari
 
 
 class Translation:
-    """Reads a model layer by layer. `decay_of` gives the optimiser's weight decay for a variable."""
+    """A Keras model as a `Network`, with the variable that each parameter came from.
+
+    `decay_of` gives the optimiser's weight decay for a variable.
+    """
 
     def __init__(self, model: Any, decay_of: Callable[[Any], float] = lambda variable: 0.0) -> None:
         chain = chain_of(model)
@@ -62,7 +66,14 @@ class Translation:
         if getattr(layer, "data_format", "channels_last") != "channels_last":
             raise Untranslatable(f"its layer {layer.name!r} takes channels first")
         reader(self, layer)
-        self._shape = tuple(layer.compute_output_shape((None, *self._shape))[1:])
+
+    def _add(self, layer: net.Layer) -> None:
+        rank = 1 if isinstance(layer, net.Flatten) else len(self._shape)
+        try:
+            self._shape = shape_after([layer], self._shape)[-rank:]
+        except ShapeError as error:
+            raise Untranslatable(f"a {type(layer).__name__} layer cannot take {self._shape}") from error
+        self._layers.append(layer)
 
     def _parameter(self, variable: Any) -> net.Parameter:
         penalty, is_trainable = variable.regularizer, id(variable) in self._trainable
@@ -87,45 +98,41 @@ class Translation:
     def _dense(self, layer: Any) -> None:
         if len(self._shape) != 1:
             raise Untranslatable(f"its Dense layer {layer.name!r} is applied along a sequence or image")
-        self._layers.append(net.Dense(self._parameter(layer._kernel), self._bias(layer)))
+        self._add(net.Dense(self._parameter(layer._kernel), self._bias(layer)))
         self._activation(layer)
 
     def _conv(self, layer: Any) -> None:
         window = self._window(layer.kernel_size, layer.strides, layer.padding)
-        self._layers.append(net.Conv(self._parameter(layer._kernel), self._bias(layer), window))
+        self._add(net.Conv(self._parameter(layer._kernel), self._bias(layer), window))
         self._activation(layer)
 
-    def _window(self, size: tuple[int, ...], stride: tuple[int, ...], padding: str) -> net.Window:
-        lengths, sizes, strides = ((1, *values)[-2:] for values in (self._shape[:-1], size, stride))
-        before, after = [0, 0], [0, 0]
-        for axis in 0, 1:
-            if padding == "same":
-                missing = max(sizes[axis] - (lengths[axis] % strides[axis] or strides[axis]), 0)
-                before[axis], after[axis] = missing // 2, missing - missing // 2
-            elif padding == "causal":
-                before[axis] = sizes[axis] - 1
-        return net.Window(*((pair[0], pair[1]) for pair in (sizes, strides, before, after)))
+    def _window(self, size: Any, stride: Any, padding: str) -> net.Window:
+        sizes, strides = (1, *size)[-2:], (1, *stride)[-2:]  # A sequence is an image of height one.
+        if padding == "same":
+            return same_window(sizes, strides, Shape.of(self._shape))
+        return net.Window(sizes, strides, (sizes[0] - 1, sizes[1] - 1) if padding == "causal" else (0, 0))
 
     def _pool(self, layer: Any) -> None:
         window = self._window(layer.pool_size, layer.strides, layer.padding)
         if layer.pool_mode == "average" and any(window.pad_after) and keras.backend.backend() == "torch":
             raise Untranslatable(f"the torch backend pads {layer.name!r} in a way of its own")
-        self._layers.append(net.Pool(layer.pool_mode, window))
+        self._add(net.Pool(layer.pool_mode, window))
 
     def _global_pool(self, layer: Any) -> None:
         is_max = isinstance(layer, layers.GlobalMaxPooling1D | layers.GlobalMaxPooling2D)
         window = self._window(self._shape[:-1], (1, 1), "valid")
-        self._layers += [net.Pool("max" if is_max else "average", window), net.Flatten()]
+        self._add(net.Pool("max" if is_max else "average", window))
+        self._add(net.Flatten())
 
     def _flatten(self, layer: Any) -> None:
         if len(self._shape) > 1:
-            self._layers.append(net.Flatten())
+            self._add(net.Flatten())
 
     def _dropout(self, layer: Any) -> None:
         if layer.rate >= 1:
             raise Untranslatable(f"its layer {layer.name!r} drops everything")
         if layer.rate:
-            self._layers.append(net.Dropout(float(layer.rate)))
+            self._add(net.Dropout(float(layer.rate)))
 
     def _batch_norm(self, layer: Any) -> None:
         if layer.axis not in (-1, len(self._shape)):
@@ -139,10 +146,9 @@ class Translation:
         mean, variance = self._parameter(layer.moving_mean), self._parameter(layer.moving_variance)
         if mean.trainable or variance.trainable:
             raise Untranslatable(f"its layer {layer.name!r} has trainable statistics")
-        self._layers.append(
-            net.BatchNorm(
-                scale, shift, mean, variance, layer.momentum, layer.epsilon, frozen=not layer.trainable
-            )
+        is_frozen = not layer.trainable
+        self._add(
+            net.BatchNorm(scale, shift, mean, variance, layer.momentum, layer.epsilon, frozen=is_frozen)
         )
 
     def _normalization(self, layer: Any) -> None:
@@ -164,14 +170,14 @@ class Translation:
         floor, deviation = keras.config.epsilon(), np.sqrt(variance.value.astype(np.float64))
         scale = constant((np.hypot(deviation, floor) / np.maximum(deviation, floor)).astype(np.float32))
         shift = constant(np.float32(0))
-        self._layers.append(net.BatchNorm(scale, shift, mean, variance, 1.0, floor**2, frozen=True))
+        self._add(net.BatchNorm(scale, shift, mean, variance, 1.0, floor**2, frozen=True))
 
     def _activation(self, layer: Any) -> None:
         function = layer.activation
         if function is activations.softmax:
             self._softmax(layer)
         elif known := next((ours for theirs, ours in _ACTIVATIONS.items() if theirs is function), None):
-            self._layers.append(known)
+            self._add(known)
         elif function is not activations.linear:
             name = getattr(function, "__name__", type(function).__name__)
             raise Untranslatable(f"its layer {layer.name!r} has the activation {name}")
@@ -181,10 +187,10 @@ class Translation:
 
     def _rectifier(self, layer: Any) -> None:
         slope = float(layer.negative_slope)
-        self._layers.append(net.Activation("leaky_relu", slope) if slope else net.Activation("relu"))
+        self._add(net.Activation("leaky_relu", slope) if slope else net.Activation("relu"))
 
     def _elu(self, layer: Any) -> None:
-        self._layers.append(net.Activation("elu", float(layer.alpha)))
+        self._add(net.Activation("elu", float(layer.alpha)))
 
 
 _POOLS = (layers.MaxPooling1D, layers.MaxPooling2D, layers.AveragePooling1D, layers.AveragePooling2D)

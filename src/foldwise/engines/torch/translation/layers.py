@@ -1,7 +1,4 @@
-"""The allow-list: torch's operations as layers of the compiled engine.
-
-Each method has the signature of the torch function that it stands for, less the input.
-"""
+"""Torch's operations as the compiled engine's layers. Only those listed here are translated."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,6 +16,7 @@ from foldwise.engines.torch.model import Learner
 from foldwise.engines.torch.translation.tracing import Step, name_of
 from foldwise.engines.torch.translation.weights import NamedParameter
 from foldwise.graph import network as net
+from foldwise.graph.shapes import Shape, same_window
 
 
 def _require(is_met: object, what: str) -> None:
@@ -26,8 +24,15 @@ def _require(is_met: object, what: str) -> None:
         raise Untranslatable(f"the module uses {what}")
 
 
+def _channels_last(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (*shape[1:], shape[0])
+
+
 class Translation:
-    """A chain of steps as layers."""
+    """A traced chain of steps as layers.
+
+    Each handler has the signature of the torch function that it stands for, less the input.
+    """
 
     def __init__(self, learner: Learner, row_shape: tuple[int, ...], steps: Sequence[Step]) -> None:
         self._unused = {tensor: name for name, tensor in tensors_of(learner.module).items()}
@@ -54,10 +59,12 @@ class Translation:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return (*self._input_shape[1:], self._input_shape[0])
+        """The shape of a row, with its channels last."""
+        return _channels_last(self._input_shape)
 
     @property
     def channels_first(self) -> bool:
+        """Whether the data stores each row with its channels first."""
         return len(self._input_shape) > 1 and self._input_shape[0] > 1 and not self._came_channels_last
 
     def _add(self, layer: net.Layer) -> None:
@@ -65,6 +72,7 @@ class Translation:
         self.layers.append(layer)
 
     def _take(self, tensor: Tensor, shape: Sequence[int], axes: Sequence[int], form: Sequence[int]) -> Any:
+        """The tensor as a parameter: viewed as `shape`, transposed to `axes`, and reshaped to `form`."""
         _require(tensor in self._unused, "a weight that is shared, or that is not one of its parameters")
         _require(tensor.dtype == torch.float32, f"{tensor.dtype} weights")
         return NamedParameter(
@@ -104,16 +112,17 @@ class Translation:
     ) -> None:
         _require(len(self._shape) == weight.ndim - 1, "a convolution on rows without channels")
         _require(groups == 1 and self._pair(dilation) == (1, 1), "a grouped or dilated convolution")
-        size = self._pair(weight.shape[2:])
+        size, stride = self._pair(weight.shape[2:]), self._pair(stride)
         if padding == "same":
-            before, after = ((size[0] - 1) // 2, (size[1] - 1) // 2), (size[0] // 2, size[1] // 2)
+            window = same_window(size, stride, Shape.of(_channels_last(self._shape)))
         else:
-            before = after = self._pair(0 if padding == "valid" else padding, 0)
+            pad = self._pair(0 if padding == "valid" else padding, 0)
+            window = net.Window(size, stride, pad, pad)
         weights = self._filters(weight, weight.shape[1:], [*size, -1, len(weight)])
-        self._add(net.Conv(weights, self._vector(bias), net.Window(size, self._pair(stride), before, after)))
+        self._add(net.Conv(weights, self._vector(bias), window))
 
     def _pair(self, value: Any, down: int = 1) -> tuple[int, int]:
-        """A sequence is an image of height one."""
+        """An option as (down, across). A sequence is an image of height one, and takes the default `down`."""
         first, *rest = map(int, np.broadcast_to(value, len(self._shape) - 1))
         return (first, rest[0]) if rest else (down, first)
 
@@ -227,7 +236,7 @@ class Translation:
 
 
 def _with_axes(count: int, handler: Callable[..., None]) -> Callable[..., None]:
-    """Torch reads a batch that lacks an axis as one sample."""
+    """The handler, for rows with `count` axes of pixels. Torch reads a batch that lacks one as a sample."""
 
     def checked(translation: Translation, *arguments: Any, **options: Any) -> None:
         _require(len(translation._shape) == count + 1, "pooling on rows without channels")
