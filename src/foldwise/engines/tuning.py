@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.jobs import inner_jobs
-from foldwise.engines.outputs import squared_errors
 from foldwise.engines.protocol import Engine, Job, Trained, Watcher
 
 ROWS_TO_JUDGE_BY = 1000
@@ -33,19 +32,21 @@ class TunedEngine:
 
     def _choose(self, job: Job, watcher: Watcher) -> Engine:
         try:
-            trials = inner_jobs(job, ROWS_TO_JUDGE_BY)
+            inner = inner_jobs(job, ROWS_TO_JUDGE_BY)
         except ValueError:  # An inner fit may have too few rows of a class for a resampler.
-            trials = []
-        if not trials:
+            inner = []
+        if not inner:
             return self._cautious
-        gains = _errors(self._cautious, trials, watcher) - _errors(self._bold, trials, watcher)
+        gains = _squared_errors(self._cautious, inner, watcher) - _squared_errors(self._bold, inner, watcher)
         return self._bold if gains.mean() > gains.std() / np.sqrt(len(gains)) else self._cautious
 
 
-def _errors(engine: Engine, trials: Sequence[Job], watcher: Watcher) -> np.ndarray:
+def _squared_errors(engine: Engine, jobs: Sequence[Job], watcher: Watcher) -> np.ndarray:
+    """Each test row's weighted error: of the values or, for classes and labels, of the probabilities."""
     errors = []
-    for trial, trained in zip(trials, engine.train(trials, watcher), strict=True):
-        data, rows = trial.data, trial.fit.test
-        weights = 1.0 if data.weights is None else data.weights[rows]
-        errors.append(weights * squared_errors(trained.prediction, data.target, rows))
+    for job, trained in zip(jobs, engine.train(jobs, watcher), strict=True):
+        data, rows, prediction = job.data, job.fit.test, trained.prediction
+        guess = prediction.predicted if prediction.confidence is None else prediction.confidence
+        squares = ((guess - data.target.as_columns(data.target.values[rows])) ** 2).sum(axis=1)
+        errors.append(squares if data.weights is None else squares * data.weights[rows])
     return np.concatenate(errors)

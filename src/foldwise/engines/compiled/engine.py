@@ -14,7 +14,13 @@ from foldwise.data.features import as_array, as_matrix
 from foldwise.data.preprocessing.inputs import Inputs, SharedRows
 from foldwise.data.task import Task
 from foldwise.engines.history import check_losses, check_weights
-from foldwise.engines.outputs import OutputKind, check_width, interpret, loss_targets
+from foldwise.engines.outputs import (
+    OutputKind,
+    check_width,
+    compiled_output_kind,
+    compiled_targets,
+    interpret,
+)
 from foldwise.engines.protocol import Job, ModelInfo, Prediction, Trained, Untranslatable, Watcher
 from foldwise.engines.seeding import call_with, seeded
 from foldwise.errors import InputError
@@ -100,8 +106,7 @@ class CompiledEngine:
             if self._augment
             else data.inputs
         )
-        as_codes = training.loss.name == "softmax" and data.target.soft is None
-        targets = loss_targets(data.target, width, as_codes)
+        targets = compiled_targets(training.loss, data.target, width)
         space = _workspaces().TrainingWorkspace(network, training, fit, inputs, targets, data.weights)
         spread_out = fit.train[:: max(1, len(fit.train) // ROWS_FOR_UNTRAINED_LOSS)]
         _, untrained_loss = space.outputs(spread_out, watcher.halt)
@@ -127,7 +132,7 @@ class CompiledEngine:
             watcher.stop_if_halted()
         trained = space.trained_network()
         check_weights(fit, len(space.history), _largest_weight(network), _largest_weight(trained))
-        output_kind: OutputKind = "logits" if training.loss.name == "softmax" else "independent_logits"
+        output_kind = compiled_output_kind(training.loss)
         model = CompiledPredictor(trained, data.target.task, output_kind, data.target.labels)
         return Trained(
             model, interpret(outputs, model.task, model.output_kind), space.history.copy(), kept_epoch

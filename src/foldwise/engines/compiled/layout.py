@@ -159,10 +159,8 @@ class Layout:
                 y = self._twin()
                 self._append(LayerKind.activation, y, memo=slopes, activation=kind, rate=layer.alpha)
             case net.Dropout():
-                y = self._twin()
-                self._append(
-                    LayerKind.dropout, y, memo=self.reserve(self.capacity * y.stride), rate=layer.rate
-                )
+                y, slopes = self._twin(), self.reserve(self.capacity * x.stride)
+                self._append(LayerKind.dropout, y, memo=slopes, rate=layer.rate)
             case net.BatchNorm():
                 self._add_batch_norm(layer)
             case net.Pool():

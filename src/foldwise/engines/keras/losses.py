@@ -1,9 +1,9 @@
-"""What a model's loss and last layer say about its targets and outputs."""
+"""A Keras model's loss and last layer, in the terms of `engines.outputs`, and the form of its targets."""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,28 +11,54 @@ import numpy as np
 from foldwise.data.target import Target
 from foldwise.data.task import Predicts
 from foldwise.engines.keras.graph import is_stock, last_activation, overridden
-from foldwise.engines.outputs import OutputKind, check_width, loss_targets
+from foldwise.engines.outputs import (
+    GIVES_PROBABILITIES,
+    Ending,
+    Family,
+    LossType,
+    Mismatch,
+    OutputKind,
+    are_probabilities,
+    check_width,
+    ending_from_values,
+    find_mismatch,
+    loss_targets,
+    output_kind_of,
+    predicted_by,
+    rows_unlike,
+)
 from foldwise.errors import InputError
 
-Ending = Literal["softmax", "sigmoid", "log_softmax", "scores"]
-
 PAIRED_ROWS = 6
-_CATEGORICAL = {
-    "sparse_categorical_crossentropy",
-    "categorical_crossentropy",
-    "categorical_focal_crossentropy",
-    "kl_divergence",
+
+_FAMILIES: dict[str | None, Family] = {
+    "sparse_categorical_crossentropy": "categorical",
+    "categorical_crossentropy": "categorical",
+    "categorical_focal_crossentropy": "categorical",
+    "kl_divergence": "categorical",
+    "binary_crossentropy": "binary",
+    "binary_focal_crossentropy": "binary",
+    "hinge": "margin",
+    "squared_hinge": "margin",
+    "categorical_hinge": "margin",
+    "mean_squared_error": "distance",
+    "mean_absolute_error": "distance",
+    "mean_absolute_percentage_error": "distance",
+    "mean_squared_logarithmic_error": "distance",
+    "huber": "distance",
+    "log_cosh": "distance",
+    "poisson": "distance",
 }
-_BINARY = {"binary_crossentropy", "binary_focal_crossentropy"}
-_MARGINS = {"hinge", "squared_hinge", "categorical_hinge"}
-_DISTANCES = {
-    "mean_squared_error",
-    "mean_absolute_error",
-    "mean_absolute_percentage_error",
-    "mean_squared_logarithmic_error",
-    "huber",
-    "log_cosh",
-    "poisson",
+_REMEDIES: dict[Mismatch, str] = {
+    "regression": 'it is for classes, and the task is regression. Use "mse", or another task',
+    "activated twice": "it has from_logits=True, but the model ends in a {ending}. Take one of the two away",
+    "several labels": "a row can have several labels. Use a sigmoid and binary_crossentropy",
+    "one output": "there is only one output. Use a sigmoid and binary_crossentropy",
+    "needs softmax": "it takes probabilities that sum to 1. End the model in a softmax, "
+    "or set from_logits=True",
+    "needs probabilities": "it takes probabilities. End the model in a sigmoid, or set from_logits=True",
+    "gives no probabilities": "its outputs would not be probabilities. Use a cross-entropy, "
+    'or task="regression"',
 }
 
 
@@ -62,10 +88,9 @@ class Contract:
     """Whether a single target for each row comes as (n, 1) or as (n,). None where the loss takes either."""
 
     def targets(self, target: Target) -> np.ndarray:
-        if not target.task.is_discrete:
-            values = target.values.astype(keras.config.floatx())
-        else:
-            values = loss_targets(target, int(np.prod(self.shape)), self.as_codes)
+        """All the targets, in that form."""
+        dtype = np.float32 if target.task.is_discrete else keras.config.floatx()
+        values = loss_targets(target, int(np.prod(self.shape)), self.as_codes, dtype)
         values = values[:, 0].astype(np.int32) if self.as_codes else values.reshape(-1, *self.shape)
         return values if self.as_column is None else values.reshape((-1, 1) if self.as_column else -1)
 
@@ -84,6 +109,7 @@ def loss_of(model: Any) -> Any:
 
 
 def known_loss(model: Any) -> KnownLoss | None:
+    """The model's loss, if it is one of Keras's own and unchanged."""
     loss = loss_of(model)
     if loss is None or not is_stock(loss):
         return None
@@ -95,6 +121,7 @@ def known_loss(model: Any) -> KnownLoss | None:
 
 
 def has_own_objective(model: Any) -> bool:
+    """Whether the model replaces Keras's `compute_loss` or `train_step`, or is patched or hooked."""
     methods = (getattr(type(model), name) for name in ("compute_loss", "train_step"))
     return bool(overridden(model)) or not all(map(is_stock, methods))
 
@@ -108,14 +135,15 @@ def is_row_mean(model: Any) -> bool:
 
 
 def predicts(model: Any) -> Predicts:
+    """What the model's loss says about the task."""
     function = getattr(loss := loss_of(model), "fn", loss)  # A subclass of a stock loss keeps its function.
     name = getattr(function, "__name__", None) if is_stock(function) else None
-    if name in _CATEGORICAL | _BINARY | _MARGINS:
-        return "classes"
-    return "values" if name in _DISTANCES and last_activation(model) not in ("softmax", "sigmoid") else None
+    family = _FAMILIES.get(name, "other")
+    return predicted_by({family}, family == "distance" and last_activation(model) in GIVES_PROBABILITIES)
 
 
 def evident_ending(model: Any) -> Ending | None:
+    """What the model ends in, or None if its layers do not show it."""
     match last_activation(model):
         case "softmax" | "sigmoid" | "log_softmax" | None as name:
             return name
@@ -127,30 +155,24 @@ def evident_ending(model: Any) -> Ending | None:
 
 
 def observed_ending(outputs: np.ndarray) -> Ending:
-    """From what the model gives under widely varied weights."""
+    """What the model ends in, from its outputs under widely varied weights."""
     outputs = outputs.reshape(len(outputs), -1).astype(np.float64)
     outputs = outputs[np.isfinite(outputs).all(axis=1)]
-    is_wide = outputs.shape[1] > 1
-    if ((outputs >= 0) & (outputs <= 1)).all():
-        return "softmax" if is_wide and np.allclose(outputs.sum(axis=1), 1, atol=0.02) else "sigmoid"
-    is_log = is_wide and np.allclose(np.logaddexp.reduce(outputs, axis=1), 0, atol=0.02)
-    return "log_softmax" if is_log else "scores"
+    ending = ending_from_values(outputs, tolerance=0.02) if outputs.shape[1] > 1 else "scores"
+    return "sigmoid" if ending != "softmax" and are_probabilities(outputs) else ending
 
 
 def contract_for(model: Any, shape: tuple[int, ...], ending: Ending, target: Target) -> Contract:
-    """Refuses a width, loss and last layer that do not go together with these targets."""
+    """The contract of a model whose outputs have this shape and ending. Raises InputError on a mismatch."""
     width, loss = int(np.prod(shape)), known_loss(model)
     check_width(width, target)
     if ending == "softmax" and width == 1:
         raise InputError(
             "A softmax over one unit is always 1. End the model in a sigmoid, or in no activation."
         )
-    if loss is not None and (misfit := _misfit(loss, ending, width, target)):
-        raise InputError(f"The loss {loss.name} does not fit this model: {misfit}.")
+    if loss is not None and (remedy := _remedy(loss, ending, width, target)):
+        raise InputError(f"The loss {loss.name} does not fit this model: {remedy}.")
     name = loss.name if loss else None
-    output_kind: OutputKind = "independent_logits" if name in _BINARY else "logits"
-    if ending != "scores":
-        output_kind = "log_probabilities" if ending == "log_softmax" else "probabilities"
     as_codes = name == "sparse_categorical_crossentropy"
     if loss is None and target.task.is_exclusive and width > 1:
         as_codes = _takes_codes(model, shape, ending)
@@ -158,34 +180,20 @@ def contract_for(model: Any, shape: tuple[int, ...], ending: Ending, target: Tar
         raise InputError(
             "y holds soft labels, but the loss takes one class for each row. Use categorical_crossentropy."
         )
-    return Contract(shape, output_kind, as_codes, ending != "scores" or name not in _MARGINS)
+    output_kind = output_kind_of(ending, is_independent=_FAMILIES.get(name) == "binary")
+    return Contract(shape, output_kind, as_codes, ending != "scores" or _FAMILIES.get(name) != "margin")
 
 
-def _misfit(loss: KnownLoss, ending: Ending, width: int, target: Target) -> str | None:
-    is_squashed = ending in ("softmax", "sigmoid")
-    if not target.task.is_discrete:
-        are_shares = is_squashed and target.values.min() >= 0 and target.values.max() <= 1
-        if loss.name in _CATEGORICAL | _BINARY | _MARGINS and (loss.from_logits or not are_shares):
-            return 'it is for classes, and the task is regression. Use "mse", or another task'
-        return None
-    if _ignores_other_class(loss.options.get("ignore_class"), target.labels):
+def _remedy(loss: KnownLoss, ending: Ending, width: int, target: Target) -> str | None:
+    """What is wrong and how to mend it, if the loss does not fit."""
+    if target.task.is_discrete and _ignores_other_class(loss.options.get("ignore_class"), target.labels):
         return (
             "it gets the classes numbered from 0, so its ignore_class would mean another. "
             "Leave the rows to ignore out of the data, and ignore_class out of the loss"
         )
-    if loss.from_logits and is_squashed:
-        return f"it has from_logits=True, but the model ends in a {ending}. Take one of the two away"
-    if not target.task.is_exclusive and (loss.name in _CATEGORICAL or "softmax" in ending):
-        return "a row can have several labels. Use a sigmoid and binary_crossentropy"
-    if loss.name in _CATEGORICAL and width == 1:
-        return "there is only one output. Use a sigmoid and binary_crossentropy"
-    if loss.name in _CATEGORICAL and not loss.from_logits and ending != "softmax":
-        return "it takes probabilities that sum to 1. End the model in a softmax, or set from_logits=True"
-    if loss.name in _BINARY and not loss.from_logits and not is_squashed:
-        return "it takes probabilities. End the model in a sigmoid, or set from_logits=True"
-    if loss.name in _DISTANCES and not is_squashed:
-        return 'its outputs would not be probabilities. Use a cross-entropy, or task="regression"'
-    return None
+    loss_type = LossType(_FAMILIES.get(loss.name, "other"), "logits" if loss.from_logits else "probabilities")
+    mismatch = find_mismatch(loss_type, ending, width, target)
+    return mismatch and _REMEDIES[mismatch].format(ending=ending)
 
 
 def _ignores_other_class(ignored: int | None, labels: np.ndarray) -> bool:
@@ -195,10 +203,10 @@ def _ignores_other_class(ignored: int | None, labels: np.ndarray) -> bool:
 
 
 def with_target_shape(contract: Contract, model: Any, x: Any, target: Target) -> Contract:
-    """The user's own code gets single targets in y's shape, unless only the other pairs them with rows.
+    """The contract, with the shape in which the user's own code gets a single target for each row.
 
-    `x` is a batch of `PAIRED_ROWS` rows. A loss that broadcasts (n,) against (n, 1) compares every target
-    with every output, so the order of the targets makes no difference to it.
+    That is y's shape, unless only the other pairs targets with rows: a loss that broadcasts (n,) against
+    (n, 1) is blind to the order of the targets. `x` is a batch of `PAIRED_ROWS` rows.
     """
     width = int(np.prod(contract.shape))
     if (width > 1 and not contract.as_codes) or (known_loss(model) and not has_own_objective(model)):
@@ -225,11 +233,11 @@ def with_target_shape(contract: Contract, model: Any, x: Any, target: Target) ->
 
 
 def _takes_codes(model: Any, shape: tuple[int, ...], ending: Ending) -> bool:
-    """A custom loss shows its form: given the right one, it prefers right answers to wrong ones."""
+    """Whether a custom loss takes class codes. Given its own form, it prefers right answers to wrong."""
     loss = loss_of(model) or (lambda y, y_pred: model.compute_loss(None, y, y_pred))
     width = int(np.prod(shape))
     sure = (np.eye(width) * 0.9 + 0.1 / width).astype(keras.config.floatx())
-    outputs = (sure if ending in ("softmax", "sigmoid") else np.log(sure)).reshape(width, *shape)
+    outputs = (sure if ending in GIVES_PROBABILITIES else np.log(sure)).reshape(width, *shape)
     one_hot = np.eye(width, dtype=sure.dtype).reshape(width, *shape)
     codes = np.arange(width, dtype=np.int32)
     takes_codes = any(_rewards_truth(loss, form, outputs) for form in (codes, codes[:, None]))
@@ -237,10 +245,9 @@ def _takes_codes(model: Any, shape: tuple[int, ...], ending: Ending) -> bool:
 
 
 def _rewards_truth(loss: Callable[..., Any], truths: np.ndarray, outputs: np.ndarray) -> bool:
-    width = len(truths)
+    width, rows = len(truths), rows_unlike(len(truths))
 
     def cost(truth: int, guess: int) -> float:
-        rows = 7 if width != 7 else 5  # Unlike the width, so that a wrong form cannot broadcast by luck.
         pair = (keras.ops.convert_to_tensor(v[[c] * rows]) for v, c in ((truths, truth), (outputs, guess)))
         return float(np.mean(keras.ops.convert_to_numpy(loss(*pair))))
 

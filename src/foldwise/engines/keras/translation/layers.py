@@ -146,10 +146,8 @@ class Translation:
         mean, variance = self._parameter(layer.moving_mean), self._parameter(layer.moving_variance)
         if mean.trainable or variance.trainable:
             raise Untranslatable(f"its layer {layer.name!r} has trainable statistics")
-        is_frozen = not layer.trainable
-        self._add(
-            net.BatchNorm(scale, shift, mean, variance, layer.momentum, layer.epsilon, frozen=is_frozen)
-        )
+        frozen = not layer.trainable
+        self._add(net.BatchNorm(scale, shift, mean, variance, layer.momentum, layer.epsilon, frozen=frozen))
 
     def _normalization(self, layer: Any) -> None:
         """A batch normalisation that never learns."""
