@@ -16,11 +16,12 @@ def keras_builder(hidden, rate, stateful, kind):
         from keras import layers
 
         extras = [layers.BatchNormalization(momentum=0.8), layers.Dropout(0.1)] if stateful else []
-        head = {"classification": "softmax", "multilabel": "sigmoid", "regression": None}[task]
-        loss = {"softmax": "sparse_categorical_crossentropy", "sigmoid": "binary_crossentropy", None: "mse"}[
-            head
-        ]
-        stack = [layers.Dense(hidden, "relu"), *extras, layers.Dense(n_outputs, head)]
+        ending, loss = {
+            "classification": ("softmax", "sparse_categorical_crossentropy"),
+            "multilabel": ("sigmoid", "binary_crossentropy"),
+            "regression": (None, "mse"),
+        }[task]
+        stack = [layers.Dense(hidden, "relu"), *extras, layers.Dense(n_outputs, ending)]
         model = keras.Sequential([keras.Input(input_shape), *stack])
         model.compile({"adam": keras.optimizers.Adam, "sgd": keras.optimizers.SGD}[kind](rate), loss)
         return model

@@ -90,20 +90,20 @@ def test_weights_steer_training(case, blobs):
 
 
 @pytest.mark.parametrize(("units", "ending"), [(1, "sigmoid"), (2, "softmax"), (2, "log_softmax")])
-def test_every_kind_of_head_scores_as_its_logits_do(assembled, blobs, units, ending):
+def test_every_ending_scores_as_its_logits_do(assembled, blobs, units, ending):
     (X, y), parts = blobs, assembled.parts
-    head, loss = (
+    last, loss = (
         parts.dense(glorot(np.random.default_rng(0), 5, units)),
         "binary" if units == 1 else "categorical",
     )
-    ended = parts.model(5, head, parts.activation(ending), loss=loss, from_logits=ending == "log_softmax")
+    ended = parts.model(5, last, parts.activation(ending), loss=loss, from_logits=ending == "log_softmax")
     # Keras's log-softmax is not translated.
     runner = (
         EngineCase("keras", "framework")
         if (assembled.family, ending) == ("keras", "log_softmax")
         else assembled
     )
-    of_logits = assembled.run_model(parts.model(5, head, loss=loss), X, y == 0, epochs=25, shuffle=False)
+    of_logits = assembled.run_model(parts.model(5, last, loss=loss), X, y == 0, epochs=25, shuffle=False)
     result = runner.run_model(ended, X, y == 0, epochs=25, shuffle=False)
     assert result.summary.estimate["roc_auc"] > 0.9
     np.testing.assert_allclose(probabilities(result), probabilities(of_logits), atol=1e-4)

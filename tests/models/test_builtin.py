@@ -1,3 +1,5 @@
+"""The built-in networks, from end to end."""
+
 import subprocess
 import sys
 
@@ -8,9 +10,10 @@ from sklearn.datasets import load_digits, make_moons
 from sklearn.model_selection import KFold
 
 import foldwise as fw
+from foldwise.data.preprocessing.inputs import Inputs, SharedRows
 
 
-def test_the_digits_study():
+def test_a_linear_network_on_the_digits():
     X, y = load_digits(return_X_y=True)
     model = fw.MLP((64, 32), activation="linear", optimizer="sgd", same_init=True)
     folds = KFold(6, shuffle=True, random_state=42)
@@ -82,8 +85,6 @@ def test_training_and_predicting_encode_a_table_alike(slope):
     model, rows = result.run.outcomes[0].model, result.predictions.row.to_numpy()
     encoded = model.preprocessor.encoding.apply(result.run.metadata.reader.read(frame)[rows])
     np.testing.assert_allclose(result.predict(frame.iloc[rows]), result.predictions.y_pred, rtol=1e-6)
-    from foldwise.data.preprocessing.inputs import Inputs, SharedRows
-
     by_numpy = model.in_own_units(model.predictor.predict(Inputs(SharedRows(encoded)), np.arange(len(rows))))
     np.testing.assert_allclose(by_numpy.predicted[:, 0], result.predictions.y_pred, rtol=1e-6)
 

@@ -21,21 +21,19 @@ _EMPTY = types.CellType()
 
 
 def enclosed(function: types.FunctionType) -> dict[int, Any]:
-    """By place in its closure."""
-    contents = {}
-    for place, cell in enumerate(function.__closure__ or ()):
-        if cell != _EMPTY:
-            contents[place] = cell.cell_contents
-    return contents
+    """The values in a function's closure, by their places."""
+    cells = enumerate(function.__closure__ or ())
+    return {place: cell.cell_contents for place, cell in cells if cell != _EMPTY}
 
 
 def globals_used(function: types.FunctionType) -> dict[str, Any]:
+    """The global variables that a function loads, by name."""
     names = {name for operation, name in instructions(function.__code__) if operation == "LOAD_GLOBAL"}
     return {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())}
 
 
 def variables_read(function: types.FunctionType) -> dict[str, Any]:
-    """By name: its closure, its globals, and what it may read from the user's modules and the environment."""
+    """A function's closure and globals, and what it may read from the user's modules and the environment."""
     code, steps = function.__code__, instructions(function.__code__)
     variables = globals_used(function) | {code.co_freevars[i]: v for i, v in enclosed(function).items()}
     variables.pop("__class__", None)  # Only `super` needs it.
@@ -82,23 +80,23 @@ def _own_module(name: str, function: types.FunctionType) -> types.ModuleType | N
 
 @functools.lru_cache(256)
 def instructions(code: types.CodeType) -> list[tuple[str, Any]]:
-    """Each one's name and argument, with those of the functions that are defined inside."""
+    """Each instruction's name and argument, with those of the functions that are defined inside."""
     inner = [value for value in code.co_consts if isinstance(value, types.CodeType)]
     own = [(step.opname, step.argval) for step in get_instructions(code)]
     return own + [step for nested in inner for step in instructions(nested)]
 
 
 def rebound(function: types.FunctionType, values: Mapping[int | str, Any]) -> types.FunctionType:
-    """A twin that finds other values at these places in its closure, and under these global names."""
+    """A copy of the function with other values at these places in its closure, and for these globals."""
     cells = tuple(
         types.CellType(values[place]) if place in values else cell
         for place, cell in enumerate(function.__closure__ or ())
     )
     named = {name: value for name, value in values.items() if isinstance(name, str)}
     scope = function.__globals__ | named if named else function.__globals__
-    twin = types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
+    copy = types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def home_of(definition: Any) -> tuple[str, str | None]:
@@ -111,7 +109,7 @@ def home_of(definition: Any) -> tuple[str, str | None]:
 
 
 def is_installed(definition: Any) -> bool:
-    """False for the user's own code, which includes packages that are installed as editable."""
+    """Whether it comes from a library. Packages installed as editable count as the user's own code."""
     name, file = home_of(definition)
     return _is_library(name.partition(".")[0], file)
 

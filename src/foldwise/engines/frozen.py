@@ -1,4 +1,4 @@
-"""A frozen body gives the same output in every fit and epoch, so it runs once and only the head trains."""
+"""Training only the head. A frozen body gives the same output in every fit and epoch, so it runs once."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from foldwise.data.features import Features, allocate
 from foldwise.data.preprocessing.inputs import Inputs, SharedRows
-from foldwise.engines.protocol import Engine, Job, Prediction, Predictor, Trained, Watcher
+from foldwise.engines.protocol import Engine, EngineWrapper, Job, Prediction, Predictor, Trained, Watcher
 
 ROWS_AT_ONCE = 32
 
@@ -24,6 +24,7 @@ class Body(Protocol):
 
 
 def run_body(body: Body, inputs: Inputs, rows: np.ndarray) -> Inputs:
+    """The body's outputs for these rows, as inputs for the head."""
     outputs = np.empty(0)
     for first in range(0, len(rows), ROWS_AT_ONCE):
         batch = body(inputs.take(rows[first : first + ROWS_AT_ONCE]))
@@ -34,11 +35,14 @@ def run_body(body: Body, inputs: Inputs, rows: np.ndarray) -> Inputs:
 
 
 def for_head(job: Job, outputs: Inputs) -> Job:
+    """The job with the body's outputs as its inputs."""
     return Job(job.fit, replace(job.data, inputs=outputs))
 
 
 @dataclass(frozen=True, eq=False)
 class BodyAndHead:
+    """A predictor that runs the frozen body and then one fit's head."""
+
     body: Body
     head: Predictor
 
@@ -50,26 +54,19 @@ class BodyAndHead:
         return self.head.predict(memo[key], np.arange(len(rows)))
 
 
-class FrozenEngine:
+class FrozenEngine(EngineWrapper):
+    """Trains the head on the `outputs` that the body gave for every row."""
+
     def __init__(self, body: Body, outputs: Inputs, head: Engine) -> None:
-        self.body, self._outputs, self._head = body, outputs, head
-        self.stopping_share, self.concurrency, self.fits_at_once = (
-            head.stopping_share,
-            head.concurrency,
-            head.fits_at_once,
-        )
-        self.model_bytes = head.model_bytes
-        model, note = (
-            f"{body.description}, frozen, then {head.model_info.model}",
-            "the frozen part ran once for all fits",
-        )
-        self.model_info = replace(
-            head.model_info, model=model, is_linear=False, notes=(*head.model_info.notes, note)
-        )
+        super().__init__(head)
+        self.body, self._outputs = body, outputs
+        model = f"{body.description}, frozen, then {head.model_info.model}"
+        notes = (*head.model_info.notes, "the frozen part ran once for all fits")
+        self.model_info = replace(head.model_info, model=model, is_linear=False, notes=notes)
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
-        for trained in self._head.train([for_head(job, self._outputs) for job in jobs], watcher):
+        for trained in self._engine.train([for_head(job, self._outputs) for job in jobs], watcher):
             yield replace(trained, model=BodyAndHead(self.body, trained.model))
 
     def identity(self) -> Mapping[str, Any]:
-        return {**self._head.identity(), "frozen weights": self.body.fingerprint}
+        return {**super().identity(), "frozen weights": self.body.fingerprint}

@@ -35,10 +35,10 @@ _FRAMEWORK_PARTS = {"keras": "foldwise.engines.keras.identity", "torch": "foldwi
 
 
 def fingerprint(value: Any, placeholders: Iterable[Any] = ()) -> str:
-    """Each of the `placeholders` counts by its place among them, whatever it holds."""
+    """The value's hash. Each of the `placeholders` counts by its place among them, whatever it holds."""
     walk = _Walk(placeholders)
     hashes = [walk.hash(value, 0)]
-    hashes += (walk.hash(part, 0) for part in walk.put_off)  # It grows on the way.
+    hashes += (walk.hash(part, 0) for part in walk.deferred)  # It grows on the way.
     return hashlib.sha256("".join(hashes).encode()).hexdigest()[:32]
 
 
@@ -51,10 +51,12 @@ def behaviour_of(kind: type) -> list[Any]:
 
 
 class _Walk:
+    """Hashes a value part by part, visiting each object once."""
+
     def __init__(self, placeholders: Iterable[Any]) -> None:
         # Each value is held, or else its id could pass to another.
         self._seen = {id(value): (value, f"<{place}>") for place, value in enumerate(placeholders)}
-        self.put_off: list[Any] = []
+        self.deferred: list[Any] = []
 
     def hash(self, value: Any, depth: int) -> str:
         if isinstance(value, _LITERALS):
@@ -62,7 +64,7 @@ class _Walk:
         if id(value) in self._seen:
             return self._seen[id(value)][1]
         if depth > DEEPEST:
-            self.put_off.append(value)
+            self.deferred.append(value)
             return "later"
         self._seen[id(value)] = value, "itself"
         hasher = hashlib.sha256(type(value).__name__.encode())

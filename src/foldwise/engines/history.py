@@ -1,4 +1,4 @@
-"""One rule, for every engine, on when training has blown up."""
+"""A fit's history, and the rule that every engine follows on when training has diverged."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ WEIGHT_GROWTH = 1e4
 
 
 def check_losses(fit: Fit, losses: np.ndarray, untrained_loss: float, finished: bool) -> None:
-    """`losses` are the training losses so far. A spike is forgiven if it is modest and passes."""
+    """Raise DivergenceError if the training losses so far have blown up. A modest spike may pass."""
     limits = np.full(len(losses), ANY_EPOCH_GROWTH)
     limits[-1:] = LAST_EPOCH_GROWTH if finished else ANY_EPOCH_GROWTH
     if (wrong := ~(losses <= limits * max(untrained_loss, 1.0))).any():
@@ -21,7 +21,7 @@ def check_losses(fit: Fit, losses: np.ndarray, untrained_loss: float, finished: 
 
 
 def check_weights(fit: Fit, epoch: int, largest_before: float, largest_after: float) -> None:
-    """Huge weights can hide behind an ordinary loss, once every unit is dead or saturated."""
+    """Raise DivergenceError on huge weights, which dead or saturated units hide from the loss."""
     if not largest_after <= WEIGHT_GROWTH * max(largest_before, 1.0):
         _fail(fit, epoch, f"its largest weight went from {largest_before:.3g} to {largest_after:.3g}")
 
@@ -39,12 +39,8 @@ class EpochLog:
     def __init__(
         self, fit: Fit, watcher: Watcher, untrained_loss: float, epochs: int, patience: int | None
     ) -> None:
-        self._fit, self._watcher, self._untrained_loss, self._patience = (
-            fit,
-            watcher,
-            untrained_loss,
-            patience,
-        )
+        self._fit, self._watcher = fit, watcher
+        self._untrained_loss, self._patience = untrained_loss, patience
         self._history = np.full((epochs, len(HISTORY)), np.nan)
         self._best = np.inf
         self.epochs = 0
@@ -52,14 +48,14 @@ class EpochLog:
 
     @property
     def history(self) -> np.ndarray:
+        """A row of `HISTORY` for each epoch so far."""
         return self._history[: self.epochs]
 
     @property
     def finished(self) -> bool:
-        out_of_patience = (
-            self._patience is not None and self.epochs - (self.kept_epoch or 0) >= self._patience
-        )
-        return out_of_patience or self.epochs == len(self._history)
+        """Whether the epochs or the patience have run out."""
+        waited = self.epochs - (self.kept_epoch or 0)
+        return self.epochs == len(self._history) or (self._patience is not None and waited >= self._patience)
 
     def add(self, **figures: float) -> bool:
         """Note an epoch's figures, named as in `HISTORY`. True means: these are the weights to keep."""

@@ -1,4 +1,4 @@
-"""A fit and its prepared data become a job."""
+"""Making a job from a fit, by preparing its data."""
 
 import contextlib
 from dataclasses import dataclass, replace
@@ -14,13 +14,14 @@ from foldwise.splits.plan import Split
 
 @dataclass(frozen=True, eq=False)
 class ResampledJob(Job):
-    """Its rows are numbered anew: the resampled training rows, the stopping rows, the test rows."""
+    """A job whose rows are numbered anew: the resampled training rows, the stopping rows, the test rows."""
 
     original: Fit
     preparation: Preparation
 
 
 def make_job(preparation: Preparation, fit: Fit) -> Job:
+    """The fit, with the data as its own preprocessing leaves them."""
     with seeded(fit.seed) if preparation.has_own_code else contextlib.nullcontext():
         data = preparation.for_fit(fit.train, fit.stop, fit.test, fit.seed)
     if not preparation.resamplers:
@@ -29,7 +30,10 @@ def make_job(preparation: Preparation, fit: Fit) -> Job:
 
 
 def inner_jobs(job: Job, enough_rows: int) -> list[Job]:
-    """Real rows are split and then resampled, so that no inner fit trains on relatives of its test rows."""
+    """Jobs on inner splits of this one's training rows.
+
+    Real rows are split and then resampled, so that no inner fit trains on relatives of its test rows.
+    """
     if isinstance(job, ResampledJob):
         return [make_job(job.preparation, fit) for fit in job.original.inner_fits(enough_rows)]
     return [Job(fit, job.data) for fit in job.fit.inner_fits(enough_rows)]

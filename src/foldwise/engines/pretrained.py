@@ -24,7 +24,7 @@ EACH_P, JOINT_P = 1e-4, 1e-11
 """The p-values for a new last layer and for a new network must each be this small, and their product too."""
 NOTABLE, OVERWHELMING = 2, 32
 """Evidence is half the square of a z-score, so these are 2 and 8 standard errors."""
-SMALL_HEAD = 128
+SMALL_LAYER = 128
 SATURATED = 1e-6
 
 REMEDY = (
@@ -58,8 +58,8 @@ def refuse_if_trained(
     `predict(rows, drawn)` runs the untrained model, with `drawn[i]` in place of `matrices[i]`.
     """
     target, last = sample.data.target, len(matrices) - 1
-    head, rng = as_array(matrices[last]), np.random.default_rng(0)
-    if len(np.unique(np.abs(head))) <= 2:  # A constant or an identity matrix was set, not learned.
+    layer, rng = as_array(matrices[last]), np.random.default_rng(0)
+    if len(np.unique(np.abs(layer))) <= 2:  # A constant or an identity matrix was set, not learned.
         return
     count = min(len(target.values), MOST_ROWS, max(FEWEST_ROWS, MOST_OUTPUTS // target.n_outputs))
     rows = np.sort(rng.choice(len(target.values), count, replace=False))
@@ -69,25 +69,25 @@ def refuse_if_trained(
     for _ in range(3):  # Rounded probabilities lose their logits, which a smaller last layer brings back.
         if not target.task.is_discrete or np.ptp(outputs, axis=1).max() < -math.log(SATURATED):
             break
-        head = head / 8
-        outputs = raw_outputs(predict(rows, {last: head}), target)
+        layer = layer / 8
+        outputs = raw_outputs(predict(rows, {last: layer}), target)
     rows, outputs = rows[match.stretch], outputs[match.stretch]
 
-    def with_head(weights: np.ndarray) -> np.ndarray:
+    def with_last_layer(weights: np.ndarray) -> np.ndarray:
         return raw_outputs(predict(rows, {last: weights}), target)
 
     def new_network() -> np.ndarray:
         # Each keeps its mean, since some initialisers do not centre on zero.
-        arrays = enumerate([*map(as_array, matrices[:last]), head])
+        arrays = enumerate([*map(as_array, matrices[:last]), layer])
         return raw_outputs(predict(rows, {i: _redrawn(a, a.mean(), rng) for i, a in arrays}), target)
 
     correlation = abs(_correlation(outputs, match.targets))
-    for_head = _p_value(outputs, lambda: with_head(_redrawn(head, 0, rng)), match, JOINT_P / EACH_P)
-    if head.size <= SMALL_HEAD and correlation > 0.7 and JOINT_P / EACH_P < for_head < 0.05:
-        for_head = min(for_head, _p_value_of_signs(outputs, with_head, head, match))
-    if for_head >= EACH_P:
+    p_layer = _p_value(outputs, lambda: with_last_layer(_redrawn(layer, 0, rng)), match, JOINT_P / EACH_P)
+    if layer.size <= SMALL_LAYER and correlation > 0.7 and JOINT_P / EACH_P < p_layer < 0.05:
+        p_layer = min(p_layer, _p_value_of_signs(outputs, with_last_layer, layer, match))
+    if p_layer >= EACH_P:
         return
-    needed = min(EACH_P, JOINT_P / for_head)
+    needed = min(EACH_P, JOINT_P / p_layer)
     if _p_value(outputs, new_network, match, needed) < needed:
         raise InputError(
             "The model is already trained: before any fit, its outputs follow these targets far more closely "
@@ -108,8 +108,8 @@ def raw_outputs(prediction: Prediction, target: Target) -> np.ndarray:
 
 
 def _best_match(outputs: np.ndarray, target: Target, rows: np.ndarray) -> _Match | None:
-    """The one that the outputs follow most clearly, unless shuffled rows would do as well."""
-    columns = outputs.shape[1] - (target.task.is_exclusive)
+    """The form and stretch of the targets that the outputs follow best, unless chance would do as well."""
+    columns = outputs.shape[1] - target.task.is_exclusive
 
     def evidence(match: _Match) -> float:
         correlation = _correlation(outputs[match.stretch], match.targets)
@@ -186,14 +186,14 @@ def _tail(covariances: np.ndarray, lengths: np.ndarray) -> float:
 
 
 def _p_value_of_signs(
-    outputs: np.ndarray, with_head: Callable[[np.ndarray], np.ndarray], head: np.ndarray, match: _Match
+    outputs: np.ndarray, with_last_layer: Callable[[np.ndarray], np.ndarray], layer: np.ndarray, match: _Match
 ) -> float:
     """Wilcoxon's test of what each weight adds to the covariance. A new weight harms as often as it helps.
 
     In a small last layer a few lucky weights can do as well as training, but they do not all pull one way.
     """
-    targets, places = _centred(match.targets), np.arange(head.size).reshape(head.shape)
-    without = (with_head(np.where(places == place, 0, head)) for place in range(head.size))
+    targets, places = _centred(match.targets), np.arange(layer.size).reshape(layer.shape)
+    without = (with_last_layer(np.where(places == place, 0, layer)) for place in range(layer.size))
     gains = np.array([((outputs - each) * targets).sum() for each in without])
     gains = gains[np.abs(gains) > 1e-4 * np.abs(gains).max()]
     ranks, chances = np.abs(gains).argsort().argsort() + 1, np.ones(1)

@@ -32,14 +32,18 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """A fit with its prepared data."""
+
     fit: Fit
     data: FitData
     label: str = field(default="", kw_only=True)
-    """A relative path that tells the fit's study from the others of the same call."""
+    """A relative path that tells the fit's experiment from the others of the same call."""
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
+    """A model's answers for some rows."""
+
     predicted: np.ndarray
     """In the form of `Target.values`."""
     confidence: np.ndarray | None = None
@@ -49,11 +53,15 @@ class Prediction:
 class Predictor(Protocol):
     """A trained model. It can be pickled."""
 
-    def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction: ...
+    def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
+        """The answers for these rows of the inputs."""
+        ...
 
 
 @dataclass(frozen=True, eq=False)
 class Trained:
+    """What training one job gives."""
+
     model: Predictor
     prediction: Prediction
     """For the fit's test rows."""
@@ -85,7 +93,7 @@ class Halted(Exception):
 
 
 class Watcher:
-    """Hears of progress, on the training threads, and can call the work off."""
+    """Receives progress, on the training threads, and can halt training."""
 
     def __init__(self) -> None:
         self.halt = np.zeros(1, bool)  # An array, so that compiled code can watch it too.
@@ -94,12 +102,13 @@ class Watcher:
         """Takes the fit's history so far. Engines call it after an epoch, or after several quick ones."""
 
     def stop_if_halted(self) -> None:
+        """Raise Halted if the run is ending."""
         if self.halt[0]:
             raise Halted
 
 
 class Engine(Protocol):
-    """Holds a model and settings but no data, and can be sent to another process with cloudpickle."""
+    """Trains jobs. It holds a model and settings, and can be sent to another process with cloudpickle."""
 
     model_info: ModelInfo
     stopping_share: float
@@ -118,6 +127,19 @@ class Engine(Protocol):
     def identity(self) -> Mapping[str, Any]:
         """Named values that change if the model, its initial weights or its training do."""
         ...
+
+
+class EngineWrapper:
+    """An engine that trains with another, and is like it in whatever a subclass does not change."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self.model_info, self.model_bytes = engine, engine.model_info, engine.model_bytes
+        self.concurrency, self.fits_at_once = engine.concurrency, engine.fits_at_once
+        self.stopping_share = engine.stopping_share
+
+    def identity(self) -> Mapping[str, Any]:
+        """The wrapped engine's."""
+        return self._engine.identity()
 
 
 class Untranslatable(Exception):

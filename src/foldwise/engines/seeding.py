@@ -27,9 +27,8 @@ def seeded(seed: int) -> Iterator[None]:
             torch.default_generator.manual_seed(seed)
         if keras_state := sys.modules.get("keras.src.backend.common.global_state"):
             for name in "global_seed_generator", "global_random_seed":
-                restore.callback(
-                    keras_state.set_global_attribute, name, keras_state.get_global_attribute(name)
-                )
+                before = keras_state.get_global_attribute(name)
+                restore.callback(keras_state.set_global_attribute, name, before)
                 keras_state.set_global_attribute(name, None)  # Keras then makes a generator from Python's.
         yield
 
@@ -41,6 +40,7 @@ def call_with(function: Callable[..., Any], *arguments: Any, **offered: Any) -> 
 
 
 def declared_parameters(function: Callable[..., Any]) -> set[str]:
+    """The names of a function's parameters."""
     try:
         return set(inspect.signature(function).parameters)
     except ValueError:  # Some functions written in C have no signature.

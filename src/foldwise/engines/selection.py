@@ -10,6 +10,7 @@ from foldwise.errors import InputError, require_choice, require_count
 
 
 def check_settings(settings: Settings) -> None:
+    """Raise InputError for a setting that no engine could take."""
     require_choice("engine", settings.engine, ("auto", "compiled", "framework"))
     for name in "epochs", "batch_size", "patience":
         if (value := getattr(settings, name)) is not None:

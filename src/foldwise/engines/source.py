@@ -1,4 +1,4 @@
-"""The user's model, or the function that builds one for each fit."""
+"""Where each fit's model comes from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ class ModelSource:
 
 
 def build(builder: Callable[..., Any], input_shape: Any, target: Target, seed: int) -> Any:
+    """Call the user's function for a new model, under the seed."""
     with seeded(seed):
         return call_with(builder, **builder_arguments(input_shape, target))
 

@@ -1,4 +1,4 @@
-"""Letting each fit choose between two recipes, on inner splits of its own training rows."""
+"""An engine that chooses between two others in each fit, on inner splits of the training rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,38 +7,41 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.jobs import inner_jobs
-from foldwise.engines.protocol import Engine, Job, Trained, Watcher
+from foldwise.engines.protocol import Engine, EngineWrapper, Job, Trained, Watcher
 
-ROWS_TO_JUDGE_BY = 1000
+INNER_TEST_ROWS = 1000
 
 
-class TunedEngine:
-    """The bold recipe must win by a standard error, since on few rows it often wins by luck."""
+class TunedEngine(EngineWrapper):
+    """Trains each fit with `engine`, or with `alternative` if that does better on inner splits.
 
-    def __init__(self, cautious: Engine, bold: Engine, note: str) -> None:
-        self._cautious, self._bold = cautious, bold
-        self.stopping_share, self.concurrency, self.fits_at_once = 0.0, cautious.concurrency, 1
-        self.model_bytes = cautious.model_bytes
-        self.model_info = replace(cautious.model_info, training=f"{cautious.model_info.training}; {note}")
+    The alternative must win by a standard error, since on few rows it often wins by luck.
+    """
+
+    def __init__(self, engine: Engine, alternative: Engine, note: str) -> None:
+        super().__init__(engine)
+        self._alternative, self.stopping_share, self.fits_at_once = alternative, 0.0, 1
+        self.model_info = replace(engine.model_info, training=f"{engine.model_info.training}; {note}")
 
     def identity(self) -> dict[str, Any]:
-        return {**self._cautious.identity(), "other recipe": self._bold.identity()}
+        return {**super().identity(), "other recipe": self._alternative.identity()}
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
-        unheard = Watcher()
-        unheard.halt = watcher.halt
+        silent = Watcher()
+        silent.halt = watcher.halt
         for job in jobs:
-            yield from self._choose(job, unheard).train([job], watcher)
+            yield from self._choose(job, silent).train([job], watcher)
 
     def _choose(self, job: Job, watcher: Watcher) -> Engine:
         try:
-            inner = inner_jobs(job, ROWS_TO_JUDGE_BY)
+            inner = inner_jobs(job, INNER_TEST_ROWS)
         except ValueError:  # An inner fit may have too few rows of a class for a resampler.
             inner = []
         if not inner:
-            return self._cautious
-        gains = _squared_errors(self._cautious, inner, watcher) - _squared_errors(self._bold, inner, watcher)
-        return self._bold if gains.mean() > gains.std() / np.sqrt(len(gains)) else self._cautious
+            return self._engine
+        gains = _squared_errors(self._engine, inner, watcher)
+        gains -= _squared_errors(self._alternative, inner, watcher)
+        return self._alternative if gains.mean() > gains.std() / np.sqrt(len(gains)) else self._engine
 
 
 def _squared_errors(engine: Engine, jobs: Sequence[Job], watcher: Watcher) -> np.ndarray:

@@ -7,15 +7,14 @@ _LOSSES = {"softmax": "cross-entropy", "sigmoid": "binary cross-entropy", "huber
 
 
 def describe_network(network: net.Network) -> str:
-    """Such as "64-128-10, relu, dropout 0.1"."""
+    """The widths and what lies between them, such as "64-128-10, relu, dropout 0.1"."""
     widths = ["×".join(map(str, network.input_shape))]
     extras: list[str] = []
     for layer in network.layers:
         match layer:
             case net.Dense() | net.Conv():
-                widths.append(
-                    ("conv" if isinstance(layer, net.Conv) else "") + str(layer.weights.value.shape[-1])
-                )
+                kind = "conv" if isinstance(layer, net.Conv) else ""
+                widths.append(f"{kind}{layer.weights.value.shape[-1]}")
             case net.Activation():
                 extras.append(layer.name)
             case net.Dropout():
@@ -26,6 +25,7 @@ def describe_network(network: net.Network) -> str:
 
 
 def describe_training(spec: ModelSpec) -> str:
+    """The loss, optimiser, schedule, penalties and duration."""
     training, optimizer = spec.training, spec.training.optimizer
     name = {"sgd": "SGD", "adam": "Adam", "rmsprop": "RMSprop"}[optimizer.name]
     words = [
@@ -44,6 +44,7 @@ def describe_training(spec: ModelSpec) -> str:
 
 
 def describe_duration(epochs: int, batch_size: int, patience: int | None) -> str:
+    """The batches and epochs, such as "batches of 32, 10 epochs"."""
     if patience:
         return f"batches of {batch_size}, up to {epochs} epochs with patience {patience}"
     return f"batches of {batch_size}, {epochs} epoch{'s' * (epochs > 1)}"

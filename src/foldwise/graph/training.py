@@ -11,7 +11,7 @@ from foldwise.graph.network import Network
 
 @dataclass(frozen=True)
 class Loss:
-    """A row's loss is averaged over its outputs and multiplied by its weight and by `scale`."""
+    """A loss function. A row's loss is averaged over its outputs, times its weight and `scale`."""
 
     name: Literal["softmax", "sigmoid", "squared", "absolute", "huber"]
     """The first two are cross-entropies, taken from logits."""
@@ -28,7 +28,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """With gradient g, rate r and step t:
+    """An update rule. With gradient g, rate r and step t:
 
     sgd      m ← momentum·m + g                  w ← w − r·m, or w − r·(g + momentum·m) for Nesterov
     adam     m, v ← running means of g and g²    w ← w − r·m̂ / (√v̂ + ε)
@@ -69,6 +69,8 @@ class Stopping:
 
 @dataclass(frozen=True)
 class Training:
+    """A loss, an optimiser, and the batches and epochs that they run for."""
+
     loss: Loss
     optimizer: Optimizer
     epochs: int
@@ -87,7 +89,7 @@ class Training:
 
 @dataclass(frozen=True, eq=False)
 class ModelSpec:
-    """All that the compiled engine needs to know about one fit's model."""
+    """A network with its training: all that the compiled engine needs to know of one fit's model."""
 
     network: Network
     training: Training

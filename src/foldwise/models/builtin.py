@@ -45,12 +45,9 @@ class BuiltIn:
         if self.activation is not None:
             require_choice("activation", self.activation, ("linear", *get_args(net.ActivationName)))
         require_choice("optimizer", self.optimizer, ("auto", *OPTIMIZERS))
-        limits = {"dropout": 1.0, "momentum": 1.0} | dict.fromkeys(
-            ("learning_rate", "weight_decay", "l1", "l2"), math.inf
-        )
-        for name, limit in limits.items():
+        for name in "dropout", "momentum", "learning_rate", "weight_decay", "l1", "l2":
             if (value := getattr(self, name)) is not None:
-                require_number(name, value, 0, limit)
+                require_number(name, value, 0, 1.0 if name in ("dropout", "momentum") else math.inf)
         if self.schedule is not None:
             require_choice("schedule", self.schedule, SCHEDULES)
         if self.loss is not None:
@@ -66,8 +63,8 @@ class BuiltIn:
         return f"{type(self).__name__}({settings})"
 
     @property
-    def leaves_caution_open(self) -> bool:
-        """Whether the recipe may try how strongly to regularise."""
+    def leaves_regularisation_open(self) -> bool:
+        """Whether a fit may try how strongly to regularise."""
         chosen = (self.dropout, self.l2, self.weight_decay)
         return isinstance(self, MLP) and self.optimizer == "auto" and chosen == (None, None, None)
 
@@ -78,13 +75,13 @@ class BuiltIn:
         batch_size: int | None,
         patience: int | None,
         rng: np.random.Generator,
-        cautious: bool,
+        strong: bool,
     ) -> ModelSpec:
-        """One fit's network, with weights drawn from `rng`, and its training."""
+        """One fit's network, with weights drawn from `rng`, and its training. See `tuned_choices`."""
         if self.loss is not None and problem.task.is_discrete:
             raise InputError(f"loss={self.loss!r} is for regression, but the task is {problem.task}.")
         if self.optimizer == "auto":
-            choices = tuned_choices(problem, epochs, batch_size, isinstance(self, CNN), cautious)
+            choices = tuned_choices(problem, epochs, batch_size, isinstance(self, CNN), strong)
         else:
             choices = plain_choices(self.optimizer, epochs, batch_size)
         if self.batch_norm and choices.batch_size == 1:
@@ -99,23 +96,19 @@ class BuiltIn:
             schedule=self.schedule,
             patience=patience,
         )
+        given = {"learning_rate": self.learning_rate, "momentum": self.momentum, "nesterov": self.nesterov}
         training = Training(
             Loss(self.loss or problem.task.default_loss),
-            _override(
-                choices.optimizer,
-                learning_rate=self.learning_rate,
-                momentum=self.momentum,
-                nesterov=self.nesterov,
-            ),
+            _override(choices.optimizer, **given),
             choices.epochs,
             choices.batch_size,
             SCHEDULES[choices.schedule],
             Stopping(choices.patience) if choices.patience else None,
             join_last_row=self.batch_norm,
         )
-        return ModelSpec(self._network(problem, _Parts(self, choices, rng)), training)
+        return ModelSpec(self._network(problem, _LayerMaker(self, choices, rng)), training)
 
-    def _network(self, problem: Problem, parts: "_Parts") -> net.Network:
+    def _network(self, problem: Problem, maker: "_LayerMaker") -> net.Network:
         raise NotImplementedError
 
     def _set_widths(self, name: str) -> None:
@@ -136,20 +129,20 @@ class MLP(BuiltIn):
         super().__post_init__()
         self._set_widths("hidden")
 
-    def _network(self, problem: Problem, parts: "_Parts") -> net.Network:
+    def _network(self, problem: Problem, maker: "_LayerMaker") -> net.Network:
         inputs = problem.width
-        noise = [net.Dropout(parts.choices.input_dropout)] if parts.choices.input_dropout else []
-        return net.Network((inputs,), (*noise, *parts.dense_stack(inputs, self.hidden, problem.n_outputs)))
+        noise = [net.Dropout(maker.choices.input_dropout)] if maker.choices.input_dropout else []
+        return net.Network((inputs,), (*noise, *maker.dense_stack(inputs, self.hidden, problem.n_outputs)))
 
 
 @dataclass(frozen=True, repr=False)
 class CNN(BuiltIn):
-    """For each of `channels`, a 3×3 convolution, the activation and 2×2 max-pooling; then a dense head."""
+    """For each of `channels`, a 3×3 convolution, the activation and 2×2 max-pooling; then dense layers."""
 
     channels: Sequence[int] = (16, 32)
     _: KW_ONLY
     hidden: Sequence[int] = ()
-    """Hidden layers of the head."""
+    """The widths of the dense hidden layers."""
     dimensions: Literal[1, 2] = 2
     """1 convolves along sequences of shape (length, channels) or (length,)."""
 
@@ -159,7 +152,7 @@ class CNN(BuiltIn):
         self._set_widths("hidden")
         require_number("dimensions", self.dimensions, 1, 3)
 
-    def _network(self, problem: Problem, parts: "_Parts") -> net.Network:
+    def _network(self, problem: Problem, maker: "_LayerMaker") -> net.Network:
         shape = problem.input_shape
         if not isinstance(shape, tuple) or len(shape) - self.dimensions not in (0, 1):
             raise InputError(
@@ -171,17 +164,17 @@ class CNN(BuiltIn):
         x, layers = Shape.of(shape), list[net.Layer]()
         for channels in self.channels:
             window = same_window((3, 3) if self.dimensions == 2 else (1, 3), (1, 1), x)
-            conv = net.Conv(parts.weights(*window.size, x.channels, channels), parts.bias(channels), window)
+            conv = net.Conv(maker.weights(*window.size, x.channels, channels), maker.bias(channels), window)
             size = min(x.height, 2), min(x.width, 2)
-            layers += [conv, *parts.after_layer(channels), net.Pool("max", net.Window(size, stride=size))]
+            layers += [conv, *maker.after_layer(channels), net.Pool("max", net.Window(size, stride=size))]
             x = shape_after(layers, shape)
-        layers += [net.Flatten(), *parts.dropout()]
-        layers += parts.dense_stack(math.prod(x), self.hidden, problem.n_outputs)
+        layers += [net.Flatten(), *maker.dropout()]
+        layers += maker.dense_stack(math.prod(x), self.hidden, problem.n_outputs)
         return net.Network(shape, tuple(layers), channels_first)
 
 
 @dataclass(frozen=True)
-class _Parts:
+class _LayerMaker:
     """Makes the layers of one fit's network."""
 
     model: BuiltIn
@@ -189,7 +182,7 @@ class _Parts:
     rng: np.random.Generator
 
     def weights(self, *shape: int) -> net.Parameter:
-        """Glorot's uniform distribution."""
+        """A matrix drawn from Glorot's uniform distribution."""
         if math.prod(shape) > MOST_WEIGHTS:
             raise InputError(
                 f"A layer of shape {shape} has over {MOST_WEIGHTS:,} weights. Make it or its input smaller."
@@ -207,10 +200,9 @@ class _Parts:
     def after_layer(self, units: int) -> Iterator[net.Layer]:
         if self.model.batch_norm:
             zeros, ones = np.zeros(units, np.float32), np.ones(units, np.float32)
-            statistics = net.Parameter(zeros, trainable=False), net.Parameter(ones, trainable=False)
-            yield net.BatchNorm(
-                net.Parameter(ones), net.Parameter(zeros), *statistics, momentum=0.9, epsilon=1e-5
-            )
+            mean, variance = net.Parameter(zeros, trainable=False), net.Parameter(ones, trainable=False)
+            scale, shift = net.Parameter(ones), net.Parameter(zeros)
+            yield net.BatchNorm(scale, shift, mean, variance, momentum=0.9, epsilon=1e-5)
         name: Any = self.choices.activation
         if name != "linear":
             yield net.Activation(name, {"leaky_relu": 0.2, "elu": 1.0}.get(name, 0.0))
@@ -224,5 +216,5 @@ class _Parts:
         yield net.Dense(self.weights(inputs, outputs), self.bias(outputs))
 
 
-def _override(defaults: Any, **wishes: Any) -> Any:
-    return replace(defaults, **{name: wish for name, wish in wishes.items() if wish is not None})
+def _override(defaults: Any, **given: Any) -> Any:
+    return replace(defaults, **{name: value for name, value in given.items() if value is not None})

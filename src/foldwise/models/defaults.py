@@ -8,7 +8,7 @@ from foldwise.graph.shapes import row_size
 from foldwise.graph.training import Optimizer
 
 MOST_ROWS_TRIED = 20_000
-"""Beyond this the light recipe is used without trying the cautious one."""
+"""Beyond this the light regularisation is used without trying the strong one."""
 
 OPTIMIZERS = {
     "sgd": Optimizer("sgd", 0.01),
@@ -20,12 +20,14 @@ OPTIMIZERS = {
 
 @dataclass(frozen=True)
 class Problem:
+    """What a built-in model knows of the data that it is designed for."""
+
     input_shape: Any
     task: Task
     n_outputs: int
     rows: int
     distinct_rows: int
-    """Copies add steps, but no evidence."""
+    """Not counting copies, which add steps but no evidence."""
 
     @property
     def width(self) -> int:
@@ -35,6 +37,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Choices:
+    """A value for each setting that the user may leave open."""
+
     optimizer: Optimizer
     epochs: int
     batch_size: int
@@ -59,13 +63,14 @@ def plain_choices(optimizer: str, epochs: int | None, batch_size: int | None) ->
 
 
 def tuned_choices(
-    problem: Problem, epochs: int | None, batch_size: int | None, images: bool, cautious: bool
+    problem: Problem, epochs: int | None, batch_size: int | None, images: bool, strong: bool
 ) -> Choices:
-    """A penalty in place of early stopping, which on small data wastes rows and stops at random.
+    """The default training, with `strong` or light regularisation.
 
-    The penalty acts like a prior, so it fades as rows are added. GELU is nearly linear for small weights:
-    under the cautious penalty, a network on noisy data shrinks to a linear model. Exact data need the
-    light one, and only trying tells which is which.
+    A penalty takes the place of early stopping, which on small data wastes rows and stops at random.
+    It acts like a prior, so it fades as rows are added. GELU is nearly linear for small weights: under
+    the strong penalty, a network on noisy data shrinks to a linear model. Exact data need the light one,
+    and only trying tells which is which.
     """
     rows = problem.rows
     batch_size = batch_size or (
@@ -77,7 +82,7 @@ def tuned_choices(
     if images:
         adam = Optimizer("adam", 0.003, momentum=0.9)
         return Choices(adam, epochs, batch_size, schedule="warm_cosine", dropout=0.4, weight_decay=0.1)
-    rate, dropout, penalty = (0.005, 0.1, 2.5) if cautious else (0.01, 0.02, 0.075)
+    rate, dropout, penalty = (0.005, 0.1, 2.5) if strong else (0.01, 0.02, 0.075)
     is_regression = not problem.task.is_discrete
     # A loss that is a mean over outputs gives each a smaller share, and the penalty must follow.
     outputs = 1 if problem.task.is_exclusive else problem.n_outputs

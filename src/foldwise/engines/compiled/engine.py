@@ -1,9 +1,8 @@
-"""Carrying out one fit on the kernels."""
+"""The compiled engine and its predictor, which drive the kernels through a workspace."""
 
-import dataclasses
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any, Literal
@@ -29,18 +28,20 @@ from foldwise.graph.network import Network
 from foldwise.graph.training import ModelSpec
 
 SECONDS_BETWEEN_REPORTS = 0.2
-FIRST_STINT_WORK = 1e9
+FIRST_CALL_WORK = 1e9
 """Rows times weights times epochs in the first call, before the machine's speed is known."""
 ROWS_FOR_UNTRAINED_LOSS = 64
 
 
 def _workspaces() -> ModuleType:
-    """Importing this loads the kernels or compiles them, which a run on another engine need not wait for."""
+    """The workspace module, imported late: that loads or compiles the kernels, which other engines skip."""
     return import_module("foldwise.engines.compiled.workspace")
 
 
 @dataclass(frozen=True, eq=False)
 class CompiledPredictor:
+    """A trained network, which predicts on the kernels."""
+
     network: Network
     task: Task
     output_kind: OutputKind
@@ -52,6 +53,8 @@ class CompiledPredictor:
 
 
 class CompiledEngine:
+    """Trains the `ModelSpec` that `design` makes for each job."""
+
     concurrency: Literal["threads", "processes", "none"] = "threads"
     fits_at_once = 1
 
@@ -63,7 +66,7 @@ class CompiledEngine:
         shared_weights: bool,
         augment: Callable[..., Any] | None = None,
     ) -> None:
-        """`design` gives each fit's blueprint. It is called on the training threads."""
+        """`design` is called on the training threads."""
         self._design, self._augment = design, augment
         self._example = spec = design(sample)
         loss = spec.training.loss
@@ -88,7 +91,7 @@ class CompiledEngine:
         return {
             "layers": network.with_values(lambda parameter: np.array(parameter.value.shape)).layers,
             "initial weights": [parameter.value for parameter in network.parameters()],
-            "training settings": dataclasses.replace(training, schedule=None),
+            "training settings": replace(training, schedule=None),
             "schedule": training.schedule,
         }
 
@@ -100,47 +103,41 @@ class CompiledEngine:
         network, training = spec.network, spec.training
         width = list(network.parameters())[-1].value.shape[-1]
         check_width(width, data.target)
-        # Augmented rows are this fit's alone, so it needs its own copy of the data to write them in.
-        inputs = (
-            Inputs(SharedRows(_floats(data.inputs.take(np.arange(len(data.inputs))))))
-            if self._augment
-            else data.inputs
-        )
+        inputs = data.inputs
+        if self._augment:  # Augmented rows are this fit's alone, so it needs a copy to write them in.
+            inputs = Inputs(SharedRows(_floats(inputs.take(np.arange(len(inputs))))))
         targets = compiled_targets(training.loss, data.target, width)
-        space = _workspaces().TrainingWorkspace(network, training, fit, inputs, targets, data.weights)
+        workspace = _workspaces().TrainingWorkspace(network, training, fit, inputs, targets, data.weights)
         spread_out = fit.train[:: max(1, len(fit.train) // ROWS_FOR_UNTRAINED_LOSS)]
-        _, untrained_loss = space.outputs(spread_out, watcher.halt)
+        _, untrained_loss = workspace.outputs(spread_out, watcher.halt)
 
-        stint = FIRST_STINT_WORK / (len(fit.train) * sum(p.value.size for p in network.parameters()))
-        while not space.finished:
+        epochs = FIRST_CALL_WORK / (len(fit.train) * sum(p.value.size for p in network.parameters()))
+        while not workspace.finished:
             if self._augment:
-                stint = 1
-                _augment_rows(
-                    self._augment, job, inputs.source.matrix, training.batch_size, len(space.history)
-                )
-            started, epochs = time.perf_counter(), max(1, int(stint))
-            space.train(epochs, watcher.halt)
-            stint = epochs * SECONDS_BETWEEN_REPORTS / (time.perf_counter() - started)
+                epochs, done = 1, len(workspace.history)
+                _augment_rows(self._augment, job, inputs.source.matrix, training.batch_size, done)
+            started, epochs = time.perf_counter(), max(1, int(epochs))
+            workspace.train(epochs, watcher.halt)
+            epochs *= SECONDS_BETWEEN_REPORTS / (time.perf_counter() - started)
             watcher.stop_if_halted()
-            check_losses(fit, space.history[:, 0], untrained_loss, space.finished)
-            watcher.epochs_done(fit, space.history)
+            check_losses(fit, workspace.history[:, 0], untrained_loss, workspace.finished)
+            watcher.epochs_done(fit, workspace.history)
 
-        outputs, kept_epoch = space.test_outputs, None
+        outputs, kept_epoch = workspace.test_outputs, None
         if training.stopping and training.stopping.restore_best:
-            kept_epoch = space.restore_best()
-            outputs, _ = space.outputs(fit.test, watcher.halt)
+            kept_epoch = workspace.restore_best()
+            outputs, _ = workspace.outputs(fit.test, watcher.halt)
             watcher.stop_if_halted()
-        trained = space.trained_network()
-        check_weights(fit, len(space.history), _largest_weight(network), _largest_weight(trained))
+        trained = workspace.trained_network()
+        check_weights(fit, len(workspace.history), _largest_weight(network), _largest_weight(trained))
         output_kind = compiled_output_kind(training.loss)
         model = CompiledPredictor(trained, data.target.task, output_kind, data.target.labels)
-        return Trained(
-            model, interpret(outputs, model.task, model.output_kind), space.history.copy(), kept_epoch
-        )
+        prediction = interpret(outputs, model.task, output_kind)
+        return Trained(model, prediction, workspace.history.copy(), kept_epoch)
 
 
 def _largest_weight(network: Network) -> float:
-    """Running statistics follow the scale of the data, so they do not count."""
+    """The largest trainable weight. Running statistics follow the scale of the data, and do not count."""
     return float(np.max([np.abs(p.value).max() for p in network.parameters() if p.trainable]))
 
 

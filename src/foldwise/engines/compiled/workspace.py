@@ -14,7 +14,7 @@ from foldwise.engines.compiled.kernels.vectors import address_of, padded
 from foldwise.engines.compiled.layout import Layout
 from foldwise.engines.protocol import HISTORY
 from foldwise.graph.network import Network
-from foldwise.graph.training import Training
+from foldwise.graph.training import Loss, Training
 from foldwise.splits import Fit
 
 SCORING_BATCH = 32
@@ -31,15 +31,14 @@ def _are_indices(values: np.ndarray, length: int) -> bool:
 
 
 class Workspace:
-    """Enough to predict with."""
+    """A network laid out in memory with its inputs: enough to predict."""
 
     def __init__(
         self, network: Network, inputs: Inputs, batch_size: int = 0, plain_sgd: bool = False
     ) -> None:
         self.network = network
-        self._layout = layout = Layout(
-            network, padded(max(batch_size, SCORING_BATCH)), batch_size > 0, plain_sgd
-        )
+        capacity = padded(max(batch_size, SCORING_BATCH))
+        self._layout = layout = Layout(network, capacity, batch_size > 0, plain_sgd)
         self._setup = records.Setup.array([records.Setup.row(input=layout.input, output=layout.output)])
         self._setup["loss"]["capacity"] = layout.capacity
         self._attach(inputs)
@@ -54,7 +53,7 @@ class Workspace:
         return self._setup, self._layout.layers, self._layout.trainable
 
     def _checked_rows(self, rows: np.ndarray) -> np.ndarray:
-        """A copy, which the kernels may shuffle."""
+        """A checked copy of the rows, which the kernels may shuffle."""
         rows, count = np.array(rows, np.int64), len(self._matrix)
         _require(rows.ndim == 1 and _are_indices(rows, count), f"A row lies outside the {count:,} inputs")
         return rows
@@ -77,15 +76,9 @@ class Workspace:
                 and _are_indices(encoding.slots + 1, width + 1),
                 "The encoding does not fit the inputs",
             )
-            fields = {
-                "numbers": numbers,
-                "slots": self._stored(encoding.slots, len(encoding.slots)),
-            }
-            for name, values in (
-                ("center", encoding.center),
-                ("scale", encoding.scale),
-                ("reach", encoding.reaches),
-            ):
+            fields = {"numbers": numbers, "slots": self._stored(encoding.slots, len(encoding.slots))}
+            scaling = {"center": encoding.center, "scale": encoding.scale, "reach": encoding.reaches}
+            for name, values in scaling.items():
                 ordered = values.reshape(shape[-1], -1).T.ravel() if self.network.channels_first else values
                 fields[name] = self._stored(ordered, layout.input.stride)
         self._setup["source"][0] = records.Source.row(
@@ -103,7 +96,7 @@ class Workspace:
 
 
 class TrainingWorkspace(Workspace):
-    """Enough to train one fit."""
+    """A workspace that also has the targets, optimiser and progress of one fit."""
 
     def __init__(
         self,
@@ -119,67 +112,63 @@ class TrainingWorkspace(Workspace):
         plain_sgd = training.optimizer.name == "sgd" and not training.optimizer.momentum
         super().__init__(network, inputs, batch_size + training.join_last_row, plain_sgd)
         layout, setup, stopping = self._layout, self._setup[0], training.stopping
-        self._training, self._targets = training, np.ascontiguousarray(targets, np.float32)
-        self._weights = None if weights is None else weights.astype(np.float32)
+        self._training = training
         self._rows = [self._checked_rows(rows) for rows in (fit.train, fit.stop, fit.test)]
-        count, outputs, is_softmax = (
-            len(self._matrix),
-            layout.output.channels,
-            training.loss.name == "softmax",
-        )
-        are_codes = is_softmax and targets.shape == (count, 1)
-        _require(
-            _are_indices(targets, outputs) if are_codes else targets.shape == (count, outputs),
-            f"Targets of shape {targets.shape} do not fit {count:,} inputs and {outputs} outputs",
-        )
-        _require(weights is None or weights.shape == (count,), "The weights are not one for each row")
         self._history = np.full((training.epochs, len(HISTORY)), np.nan)
         self._best = layout.allocate(layout.state_size if stopping else 0)
         self._progress = setup["progress"]
         self.test_outputs = np.empty((len(fit.test), layout.output.channels), np.float32)
         self.steps_per_epoch = training.batches(len(fit.train))
 
-        loss, optimizer = vars(training.loss).copy(), vars(training.optimizer).copy()
-        room = padded(layout.output.channels) * layout.capacity
-        loss["soft"] = is_softmax and not are_codes
-        buffers = {name: layout.reserve(room) for name in ("outputs", "gradient", "targets", "weights")}
-        setup["loss"] = records.Loss.row(
-            kind=records.LossKind[loss.pop("name")], capacity=layout.capacity, **loss, **buffers
-        )
-        del optimizer["learning_rate"]
-        optimizer["in_backward_pass"] = layout.steps_itself
-        setup["optimizer"] = records.Optimizer.row(
-            kind=records.OptimizerKind[optimizer.pop("name")], **optimizer
-        )
+        self._attach_loss(training.loss, targets, weights)
+        options: dict = dict(vars(training.optimizer), in_backward_pass=layout.steps_itself)
+        del options["learning_rate"]
+        setup["optimizer"] = records.Optimizer.row(kind=records.OptimizerKind[options.pop("name")], **options)
         setup["state"] = address_of(layout.state), layout.state_size, address_of(self._best)
         setup["progress"] = records.Progress.row(random=fit.seed, best_score=math.inf)
-        source = setup["source"]
-        source["targets"], source["target_width"] = address_of(self._targets), targets.shape[1]
-        source["weights"] = 0 if self._weights is None else address_of(self._weights)
-        setup["batch_size"], setup["batches"], setup["shuffle"] = (
-            batch_size,
-            self.steps_per_epoch,
-            training.shuffle,
-        )
+        setup["batch_size"], setup["batches"] = batch_size, self.steps_per_epoch
+        setup["shuffle"] = training.shuffle
         if stopping:
             setup["patience"], setup["min_gain"] = stopping.patience, stopping.min_gain
             setup["watched"] = HISTORY.index(stopping.watch)
             setup["direction"] = -1 if stopping.watch == "stop_accuracy" else 1
 
+    def _attach_loss(self, loss: Loss, targets: np.ndarray, weights: np.ndarray | None) -> None:
+        layout, setup = self._layout, self._setup[0]
+        count, outputs = len(self._matrix), layout.output.channels
+        are_codes = loss.name == "softmax" and targets.shape == (count, 1)
+        _require(
+            _are_indices(targets, outputs) if are_codes else targets.shape == (count, outputs),
+            f"Targets of shape {targets.shape} do not fit {count:,} inputs and {outputs} outputs",
+        )
+        _require(weights is None or weights.shape == (count,), "The weights are not one for each row")
+        self._targets = np.ascontiguousarray(targets, np.float32)
+        self._weights = None if weights is None else weights.astype(np.float32)
+        source = setup["source"]
+        source["targets"], source["target_width"] = address_of(self._targets), targets.shape[1]
+        source["weights"] = 0 if self._weights is None else address_of(self._weights)
+
+        options: dict = dict(vars(loss), capacity=layout.capacity)
+        options["soft"] = loss.name == "softmax" and not are_codes
+        for name in "outputs", "gradient", "targets", "weights":
+            options[name] = layout.reserve(padded(outputs) * layout.capacity)
+        setup["loss"] = records.Loss.row(kind=records.LossKind[options.pop("name")], **options)
+
     @property
     def history(self) -> np.ndarray:
+        """A row of `HISTORY` for each epoch so far."""
         return self._history[: self._progress["epochs"]]
 
     @property
     def finished(self) -> bool:
+        """Whether the epochs have run out, or training has stopped early."""
         return bool(self._progress["finished"]) or len(self.history) == self._training.epochs
 
     def train(self, epochs: int, halt: np.ndarray) -> None:
         """Train for up to this many more epochs."""
         training, done, per_epoch = self._training, len(self.history), self.steps_per_epoch
-        rates = np.full(
-            (min(epochs, training.epochs - done), per_epoch), training.optimizer.learning_rate, float
-        )
+        epochs = min(epochs, training.epochs - done)
+        rates = np.full((epochs, per_epoch), training.optimizer.learning_rate, float)
         if training.schedule:
             steps = done * per_epoch + np.arange(rates.size)
             rates *= training.schedule(steps, per_epoch, training.epochs).reshape(rates.shape)
@@ -191,4 +180,5 @@ class TrainingWorkspace(Workspace):
         return int(self._progress["best_epoch"])
 
     def trained_network(self) -> Network:
+        """The network with its present weights."""
         return self.network.with_values(self._layout.value_of)

@@ -107,7 +107,8 @@ class Translation:
         self._activation(layer)
 
     def _window(self, size: Any, stride: Any, padding: str) -> net.Window:
-        sizes, strides = (1, *size)[-2:], (1, *stride)[-2:]  # A sequence is an image of height one.
+        # A sequence is an image of height one.
+        sizes, strides = (((1, *each)[-2], each[-1]) for each in (size, stride))
         if padding == "same":
             return same_window(sizes, strides, Shape.of(self._shape))
         return net.Window(sizes, strides, (sizes[0] - 1, sizes[1] - 1) if padding == "causal" else (0, 0))
