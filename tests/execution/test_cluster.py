@@ -48,7 +48,7 @@ def test_every_listener_is_local(client):
     assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
 
 
-def test_a_killed_worker_costs_only_time_and_data_travels_once(client, notes, numbered):
+def test_a_killed_worker_costs_only_time_and_data_is_sent_once(client, notes, numbered):
     call = numbered | {"model": Fickle(str(notes), "die once", 35), "preprocess": Traveller(str(notes))}
     result = fw.cross_validate(**call, executor=client)
     assert (notes / "struck").exists()

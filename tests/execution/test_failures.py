@@ -143,7 +143,7 @@ def test_ending_the_parent_leaves_no_worker_and_no_lock(tmp_path, notes, how):
             fw.cross_validate(**call)
         family = psutil.Process(process.pid).children(recursive=True)
         assert set(noted(notes / "fits")) - {process.pid, os.getpid()} <= {child.pid for child in family}
-        mapped = {m.path for child in family for m in child.memory_maps() if m.path.endswith("parcel")}
+        mapped = {m.path for child in family for m in child.memory_maps() if m.path.endswith("payload")}
         (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
         errors = process.communicate(timeout=PATIENCE_SECONDS)[1]
     wait_until(lambda: all(map(is_gone, family)))

@@ -36,7 +36,7 @@ def test_workers_share_memory_and_cores():
             import threadpoolctl
 
             self.threads_ = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
-            self.mapped_ = sum(m.size for m in psutil.Process().memory_maps() if m.path.endswith("parcel"))
+            self.mapped_ = sum(m.size for m in psutil.Process().memory_maps() if m.path.endswith("payload"))
             warnings.warn("heard", RuntimeWarning, stacklevel=1)
             return super().fit(X, y)
 

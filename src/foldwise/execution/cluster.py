@@ -16,12 +16,19 @@ import numpy as np
 from foldwise.engines.protocol import HISTORY, Halted, Watcher
 from foldwise.errors import FitError, InputError
 from foldwise.execution.library_settings import LibrarySettings
-from foldwise.execution.serialization import Payload, SerializationError, pack, parts_of, perform, receive
+from foldwise.execution.serialization import (
+    Payload,
+    SerializationError,
+    load_outcome,
+    pack,
+    train_on_worker,
+    trainer_parts,
+)
 from foldwise.execution.trainer import Outcome, Trainer
 from foldwise.splits import Fit
 
 TOPIC = "foldwise"
-SECONDS_BETWEEN_LOOKS = 0.1
+POLL_SECONDS = 0.1
 SECONDS_BETWEEN_REPORTS = 0.5
 FEWEST_IN_FLIGHT, MOST_IN_FLIGHT = 16, 1024
 
@@ -30,7 +37,7 @@ _listeners: dict[str, tuple[dict[int, Fit], Watcher]] = {}
 """On the client: who hears of each task's progress."""
 _running: dict[str, Watcher] = {}
 """On a worker: the means to halt each task."""
-_alone = threading.Lock()
+_training = threading.Lock()
 _unpacking = threading.Lock()
 
 
@@ -52,7 +59,7 @@ class Cluster:
         # More tasks than threads keep every worker busy, and let an adaptive cluster see the demand.
         self.in_flight = min(max(2 * sum(client.nthreads().values()), FEWEST_IN_FLIGHT), MOST_IN_FLIGHT)
         if client not in _subscribed:
-            client.subscribe_topic(TOPIC, _hear)
+            client.subscribe_topic(TOPIC, _on_event)
             _subscribed.add(client)
 
     def train(self, trainer: Trainer, batch: Sequence[int], watcher: Watcher) -> Generator[Outcome]:
@@ -60,15 +67,15 @@ class Cluster:
         fits = {index: trainer.plan.fit(index, trainer.engine.stopping_share) for index in batch}
         _listeners[key] = fits, watcher
         try:
-            payloads = [self._payload(part) for part in parts_of(trainer)]
+            payloads = [self._payload(part) for part in trainer_parts(trainer)]
             future = self._client.submit(_train, tuple(batch), self._settings, *payloads, key=key)
-            for news in self._wait_for(future, fits[batch[0]], watcher):
-                yield receive(trainer, news)
-        except SerializationError as obstacle:
+            for reply in self._wait_for(future, fits[batch[0]], watcher):
+                yield load_outcome(trainer, reply)
+        except SerializationError as error:
             raise InputError(
-                f"The model cannot be sent to the cluster ({obstacle}). It must pickle, and the workers "
+                f"The model cannot be sent to the cluster ({error}). It must pickle, and the workers "
                 "need the modules that it comes from, unchanged: install them, or use client.upload_file."
-            ) from obstacle
+            ) from error
         finally:
             del _listeners[key]
 
@@ -82,7 +89,7 @@ class Cluster:
 
         ended = threading.Event()
         future.add_done_callback(lambda _: ended.set())
-        while not ended.wait(SECONDS_BETWEEN_LOOKS):
+        while not ended.wait(POLL_SECONDS):
             if watcher.halt[0] and not future.done():
                 # Cancelling alone would leave a task that has started running to its end.
                 future.cancel()
@@ -112,14 +119,14 @@ class Cluster:
             return self._payloads[id(part)]
 
 
-def _hear(event: tuple[float, Any]) -> None:
+def _on_event(event: tuple[float, Any]) -> None:
     key, index, figures = event[1]
     if listener := _listeners.get(key):
         fits, watcher = listener
         watcher.epochs_done(fits[index], np.frombuffer(figures).reshape(-1, len(HISTORY)))
 
 
-class _Reporter(Watcher):
+class _RemoteWatcher(Watcher):
     def __init__(self, key: str) -> None:
         from distributed import get_worker
 
@@ -136,14 +143,14 @@ def _train(batch: Sequence[int], settings: LibrarySettings, *payloads: Payload) 
     from distributed import get_worker
 
     key = str(get_worker().get_current_task())
-    _running[key] = watcher = _Reporter(key)
+    _running[key] = watcher = _RemoteWatcher(key)
     try:
         with _unpacking:
             trainer = Trainer(*(payload.content for payload in payloads))
-        with contextlib.nullcontext() if trainer.engine.concurrency == "threads" else _alone:
-            return [Halted()] if watcher.halt[0] else list(perform(trainer, batch, watcher, settings))
-    except SerializationError as obstacle:
-        return [obstacle]
+        with contextlib.nullcontext() if trainer.engine.concurrency == "threads" else _training:
+            return [Halted()] if watcher.halt[0] else list(train_on_worker(trainer, batch, watcher, settings))
+    except SerializationError as error:
+        return [error]
     finally:
         _running.pop(key, None)
 

@@ -31,12 +31,12 @@ class _Setting:
     is_per_thread: bool = False
 
 
-def _of_torch(read: Callable[[Any], Any], write: Callable[[Any, Any], Any], *defaults: Any) -> _Setting:
+def _torch_setting(read: Callable[[Any], Any], write: Callable[[Any, Any], Any], *defaults: Any) -> _Setting:
     """A setting of the whole process."""
 
     @contextlib.contextmanager
     def scope(torch: ModuleType, value: Any) -> Iterator[None]:
-        before = _attempt(read, torch)
+        before = _try_read(read, torch)
         write(torch, value)
         try:
             yield
@@ -49,7 +49,7 @@ def _of_torch(read: Callable[[Any], Any], write: Callable[[Any, Any], Any], *def
 def _backend_flag(path: str, *defaults: Any) -> _Setting:
     holder, _, name = f"backends.{path}".rpartition(".")
     find = operator.attrgetter(holder)
-    return _of_torch(
+    return _torch_setting(
         lambda torch: getattr(find(torch), name), lambda torch, on: setattr(find(torch), name, on), *defaults
     )
 
@@ -92,22 +92,22 @@ _SETTINGS = {
         ("cpu",),
         True,
     ),
-    "dtype": _of_torch(
+    "dtype": _torch_setting(
         lambda torch: _dtype_name(torch.get_default_dtype()),
         lambda torch, name: torch.set_default_dtype(getattr(torch, name)),
         "float32",
     ),
-    "matmul precision": _of_torch(
+    "matmul precision": _torch_setting(
         lambda torch: torch.get_float32_matmul_precision(),
         lambda torch, name: torch.set_float32_matmul_precision(name),
         "highest",
     ),
-    "deterministic": _of_torch(
+    "deterministic": _torch_setting(
         lambda torch: torch.get_deterministic_debug_mode(),
         lambda torch, mode: torch.set_deterministic_debug_mode(mode),
         0,
     ),
-    "anomalies": _of_torch(
+    "anomalies": _torch_setting(
         lambda torch: torch.is_anomaly_enabled(), lambda torch, on: torch.set_anomaly_enabled(on), False
     ),
     **{f"autocast on {device}": _autocast(device) for device in ("cpu", "cuda", "mps", "xpu")},
@@ -133,7 +133,7 @@ _SETTINGS = {
 }
 
 
-def _attempt(read: Callable[[ModuleType], Any], library: ModuleType) -> Any:
+def _try_read(read: Callable[[ModuleType], Any], library: ModuleType) -> Any:
     """None if this version lacks the setting, or will not tell because a newer one has replaced it."""
     try:
         return read(library)
@@ -149,7 +149,7 @@ class LibrarySettings:
     @classmethod
     def of_this_thread(cls) -> "LibrarySettings":
         loaded = {name: setting for name, setting in _SETTINGS.items() if setting.library in sys.modules}
-        values = {name: _attempt(each.read, sys.modules[each.library]) for name, each in loaded.items()}
+        values = {name: _try_read(each.read, sys.modules[each.library]) for name, each in loaded.items()}
         return cls({name: value for name, value in values.items() if value is not None}, _this_process())
 
     @contextlib.contextmanager
@@ -172,7 +172,7 @@ class LibrarySettings:
                 continue
             if setting.library not in sys.modules and value in setting.defaults:
                 continue
-            if (library := _imported(setting.library)) and _attempt(setting.read, library) != value:
+            if (library := _imported(setting.library)) and _try_read(setting.read, library) != value:
                 scopes.enter_context(setting.scope(library, value))
                 changed = True
         return changed

@@ -28,19 +28,19 @@ from foldwise.execution.serialization import (
     CodeDiffers,
     MappedPayload,
     SerializationError,
+    load_outcome,
     pack,
-    parts_of,
-    receive,
+    trainer_parts,
 )
 from foldwise.execution.trainer import Outcome, Trainer
 from foldwise.execution.worker import serve
 
-SECONDS_BETWEEN_LOOKS = 0.05
+POLL_SECONDS = 0.05
 SECONDS_TO_HALT = 0.5
 """A worker that is asked to stop and takes longer than this is killed."""
 
 _THREAD_LIMITS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
-_EVER_CHANGING = ("PYTEST_CURRENT_TEST",)
+_IGNORED_VARIABLES = ("PYTEST_CURRENT_TEST",)
 _SHARED_MEMORY = Path("/dev/shm")
 
 
@@ -49,11 +49,11 @@ class _Died(Exception):
 
 
 class _Worker:
-    def __init__(self, setting: tuple) -> None:
-        threads = str(setting[0])
+    def __init__(self, environment: tuple) -> None:
+        threads = str(environment[0])
         limits = {f"{library}_NUM_THREADS": threads for library in _THREAD_LIMITS}
         limits |= {"VECLIB_MAXIMUM_THREADS": threads, "TF_NUM_INTRAOP_THREADS": threads}
-        self.setting, self.started, self.is_busy = setting, time.time(), False
+        self.environment, self.started, self.is_busy = environment, time.time(), False
         self.pipe, far_end = multiprocessing.Pipe()
         # Unlike the standard library's, loky's processes do not run the user's script again.
         self.process = get_context("loky").Process(target=serve, args=(far_end,), env=limits, daemon=True)
@@ -61,16 +61,16 @@ class _Worker:
             self.process.start()
         far_end.close()
 
-    def ask(self, order: Any, watcher: Watcher) -> Iterator[tuple[str, Any]]:
+    def ask(self, request: Any, watcher: Watcher) -> Iterator[tuple[str, Any]]:
         """The worker's messages until it is done."""
         self.is_busy, deadline = True, math.inf
         try:
-            self.pipe.send(("train", order))
+            self.pipe.send(("train", request))
             while time.monotonic() < deadline:
                 if watcher.halt[0] and deadline == math.inf:
                     self.pipe.send(("halt", None))
                     deadline = time.monotonic() + SECONDS_TO_HALT
-                if self.pipe.poll(SECONDS_BETWEEN_LOOKS):
+                if self.pipe.poll(POLL_SECONDS):
                     kind, content = self.pipe.recv()
                     if kind == "done":
                         self.is_busy = False
@@ -82,7 +82,7 @@ class _Worker:
 
     def end(self) -> str:
         """Make sure that it is gone, and say how it went."""
-        self.process.join(SECONDS_BETWEEN_LOOKS)
+        self.process.join(POLL_SECONDS)
         if self.process.is_alive():
             os.kill(self.process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         self.process.join()
@@ -101,8 +101,8 @@ class Processes:
     """The workers of one call. Each thread that calls `train` gets one to itself."""
 
     def __init__(self, threads_each: int, library_settings: LibrarySettings) -> None:
-        environment = {name: value for name, value in os.environ.items() if name not in _EVER_CHANGING}
-        self._setting = threads_each, Path.cwd(), tuple(sys.path), environment
+        environment = {name: value for name, value in os.environ.items() if name not in _IGNORED_VARIABLES}
+        self._environment = threads_each, Path.cwd(), tuple(sys.path), environment
         self._library_settings = library_settings
         self._payloads: dict[int, MappedPayload] = {}
         self._packing, self._cleanup = threading.Lock(), contextlib.ExitStack()
@@ -112,7 +112,7 @@ class Processes:
         with _starting:
             while _warm:
                 worker = _warm.pop()
-                if worker.setting == self._setting and worker.started > edited:
+                if worker.environment == self._environment and worker.started > edited:
                     self._idle.append(worker)
                 else:
                     worker.end()
@@ -157,8 +157,8 @@ class Processes:
     ) -> Iterator[Outcome]:
         fits = {index: trainer.plan.fit(index, trainer.engine.stopping_share) for index in batch}
         failure = None
-        order = [self._payload(part) for part in parts_of(trainer)], batch, self._library_settings
-        for kind, content in worker.ask(order, watcher):
+        request = [self._payload(part) for part in trainer_parts(trainer)], batch, self._library_settings
+        for kind, content in worker.ask(request, watcher):
             if kind == "epochs":
                 watcher.epochs_done(fits[content[0]], content[1])
             elif kind == "warning":
@@ -172,7 +172,7 @@ class Processes:
             elif isinstance(content, Exception):
                 failure = content
             else:
-                yield receive(trainer, content)
+                yield load_outcome(trainer, content)
         if failure is not None:
             raise failure
 
@@ -183,7 +183,7 @@ class Processes:
             return worker
         if multiprocessing.current_process().daemon:
             raise SerializationError("this is a daemonic process, which may not start others")
-        return _Worker(self._setting)
+        return _Worker(self._environment)
 
     def _payload(self, part: Any) -> MappedPayload:
         with self._packing:
@@ -201,7 +201,7 @@ def _scratch_file(size: int) -> Iterator[Path]:
     folder = tempfile.mkdtemp(prefix="foldwise-", dir=_SHARED_MEMORY if has_room else None)
     resource_tracker.register(folder, "folder")
     try:
-        yield Path(folder, "parcel")
+        yield Path(folder, "payload")
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         resource_tracker.unregister(folder, "folder")

@@ -32,7 +32,7 @@ class PendingFits:
     keep: Callable[[Outcome], None]
     """Takes each outcome on the thread that trained it, where Ctrl-C cannot cut it short."""
     error: FitError | None = None
-    """The first failure, which calls off the rest of this work."""
+    """The first failure, which calls off the rest of this fits."""
 
     def batches(self) -> list[Sequence[int]]:
         size = self.trainer.engine.fits_at_once
@@ -58,29 +58,29 @@ def count_workers(n_jobs: int | None, executor: Any = None) -> int:
 
 
 def run_fits(
-    works: Sequence[PendingFits],
+    pending: Sequence[PendingFits],
     n_jobs: int | None,
     executor: Any = None,
     tick: Callable[[], None] = lambda: None,
 ) -> None:
-    """Train until each work is done or has its `error`. `tick` is called now and then meanwhile."""
+    """Train until each fits is done or has its `error`. `tick` is called now and then meanwhile."""
     workers = count_workers(n_jobs, executor)
-    works = [work for work in works if work.indices]
+    pending = [fits for fits in pending if fits.indices]
     settings = LibrarySettings.of_this_thread()
     if executor is not None:
         from foldwise.execution.cluster import Cluster
 
         with contextlib.closing(Cluster(executor, settings)) as cluster:
-            return _share_out(works, cluster.train, cluster.in_flight, tick)
-    for concurrency in dict.fromkeys(work.trainer.engine.concurrency for work in works):
-        alike = [work for work in works if work.trainer.engine.concurrency == concurrency]
+            return _run_on_threads(pending, cluster.train, cluster.in_flight, tick)
+    for concurrency in dict.fromkeys(fits.trainer.engine.concurrency for fits in pending):
+        alike = [fits for fits in pending if fits.trainer.engine.concurrency == concurrency]
         # Counting stored fits too gives a resumed run the same threads, and so the same rounding.
-        lanes = min(workers, sum(max(len(work.trainer.plan), len(work.indices)) for work in alike))
-        if concurrency == "processes" and lanes > 1:
-            _share_among_processes(alike, lanes, settings, tick)
+        threads = min(workers, sum(max(len(fits.trainer.plan), len(fits.indices)) for fits in alike))
+        if concurrency == "processes" and threads > 1:
+            _run_on_processes(alike, threads, settings, tick)
         else:
             train = functools.partial(_train_here, settings)
-            _share_out(alike, train, lanes if concurrency == "threads" else 1, tick)
+            _run_on_threads(alike, train, threads if concurrency == "threads" else 1, tick)
 
 
 def _train_here(
@@ -90,70 +90,72 @@ def _train_here(
         yield from trainer.run(batch, watcher)
 
 
-def _share_among_processes(
-    works: Sequence[PendingFits], lanes: int, settings: LibrarySettings, tick: Callable[[], None]
+def _run_on_processes(
+    pending: Sequence[PendingFits], threads: int, settings: LibrarySettings, tick: Callable[[], None]
 ) -> None:
     from foldwise.execution.processes import Processes
     from foldwise.execution.serialization import SerializationError
 
-    obstacles: dict[Trainer, SerializationError] = {}
+    errors: dict[Trainer, SerializationError] = {}
     alone = threading.Lock()
 
     def train(trainer: Trainer, batch: Sequence[int], watcher: Watcher) -> Generator[Outcome]:
         done = 0
-        if trainer not in obstacles:
+        if trainer not in errors:
             try:
                 for outcome in processes.train(trainer, batch, watcher):
                     done += 1
                     yield outcome
                 return
-            except SerializationError as obstacle:
-                obstacles[trainer] = obstacle
+            except SerializationError as error:
+                errors[trainer] = error
         with alone:
             watcher.stop_if_halted()
             yield from _train_here(settings, trainer, batch[done:], watcher)
 
-    with contextlib.closing(Processes(max(1, _cores() // lanes), settings)) as processes:
-        _share_out(works, train, lanes, tick)
-    for obstacle in obstacles.values():
+    with contextlib.closing(Processes(max(1, _cores() // threads), settings)) as processes:
+        _run_on_threads(pending, train, threads, tick)
+    for error in errors.values():
         warnings.warn(
-            f"The fits ran one at a time, because the model cannot be sent to another process ({obstacle}).",
+            f"The fits ran one at a time, because the model cannot be sent to another process ({error}).",
             stacklevel=2,
         )
 
 
-def _share_out(works: Sequence[PendingFits], train: Backend, lanes: int, tick: Callable[[], None]) -> None:
-    """Each lane is a thread that takes the next batch until none is left."""
-    waiting = deque((work, batch) for work in works for batch in work.batches())
+def _run_on_threads(
+    pending: Sequence[PendingFits], train: Backend, threads: int, tick: Callable[[], None]
+) -> None:
+    """Each drain is a thread that takes the next batch until none is left."""
+    waiting = deque((fits, batch) for fits in pending for batch in fits.batches())
 
     def halt() -> None:
-        for work in works:
-            work.watcher.halt[0] = True
+        for fits in pending:
+            fits.watcher.halt[0] = True
 
-    def lane() -> None:
+    def drain() -> None:
         while True:
             try:
-                work, batch = waiting.popleft()
+                fits, batch = waiting.popleft()
             except IndexError:
                 return
             try:
-                work.watcher.stop_if_halted()
+                fits.watcher.stop_if_halted()
                 # Closed on this thread, where it has changed settings, even if `keep` fails.
-                with contextlib.closing(train(work.trainer, batch, work.watcher)) as outcomes:
+                with contextlib.closing(train(fits.trainer, batch, fits.watcher)) as outcomes:
                     for outcome in outcomes:
-                        work.keep(outcome)
+                        fits.keep(outcome)
             except Halted:
                 pass
             except FitError as error:
-                work.error = work.error or error
-                work.watcher.halt[0] = True
+                fits.error = fits.error or error
+                fits.watcher.halt[0] = True
             except BaseException:
                 halt()
                 raise
 
-    with ThreadPoolExecutor(lanes, thread_name_prefix="foldwise") as pool:
+    with ThreadPoolExecutor(threads, thread_name_prefix="foldwise") as pool:
         try:
-            futures = [pool.submit(lane) for _ in range(min(lanes, len(waiting)))]
+            futures = [pool.submit(drain) for _ in range(min(threads, len(waiting)))]
             while wait(futures, SECONDS_BETWEEN_TICKS).not_done:
                 tick()
         finally:

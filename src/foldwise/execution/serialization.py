@@ -18,7 +18,7 @@ from foldwise.engines.protocol import Halted, Watcher
 from foldwise.errors import FitError, InputError
 from foldwise.execution.library_settings import LibrarySettings
 from foldwise.execution.trainer import Outcome, Trainer
-from foldwise.execution.user_modules import differing, imported_values
+from foldwise.execution.user_modules import differing_imports, import_fingerprints
 
 LARGE_BYTES = 1 << 16
 ALIGNMENT = 64
@@ -63,15 +63,15 @@ def pack(value: Any) -> list[np.ndarray]:
     """What it expects of the user's modules, a pickle, and the bytes of each large array, not copied."""
     stream, large = io.BytesIO(), []
 
-    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+    def is_in_band(buffer: pickle.PickleBuffer) -> bool:
         if buffer.raw().nbytes < LARGE_BYTES:
             return True
         large.append(buffer.raw())
         return False
 
     try:
-        _Pickler(stream, 5, buffer_callback=stays_inside).dump(value)
-        imported = pickle.dumps(imported_values(value))
+        _Pickler(stream, 5, buffer_callback=is_in_band).dump(value)
+        imported = pickle.dumps(import_fingerprints(value))
     except Exception as error:
         raise SerializationError(f"{type(error).__name__}: {error}") from error
     return [np.frombuffer(piece, np.uint8) for piece in (memoryview(imported), stream.getbuffer(), *large)]
@@ -80,7 +80,7 @@ def pack(value: Any) -> list[np.ndarray]:
 def unpack(pieces: Sequence[np.ndarray]) -> Any:
     try:
         value = pickle.loads(pieces[1].data, buffers=[piece.data for piece in pieces[2:]])
-        changed = differing(pickle.loads(pieces[0].data))
+        changed = differing_imports(pickle.loads(pieces[0].data))
     except Exception as error:
         raise SerializationError(f"{type(error).__name__}: {error}") from error
     if changed:
@@ -132,12 +132,12 @@ class Payload:
         return sum(map(len, self.pieces))
 
 
-def parts_of(trainer: Trainer) -> tuple[Any, ...]:
+def trainer_parts(trainer: Trainer) -> tuple[Any, ...]:
     """They travel separately, because several trials may have some of them in common."""
     return trainer.plan, trainer.preparation, trainer.engine
 
 
-def perform(
+def train_on_worker(
     trainer: Trainer, batch: Sequence[int], watcher: Watcher, settings: LibrarySettings
 ) -> Iterator[bytes | Exception]:
     """On a worker: each outcome, pickled, and then the error if there was one."""
@@ -154,9 +154,9 @@ def perform(
         yield error
 
 
-def receive(trainer: Trainer, news: bytes | Exception) -> Outcome:
-    """Back home: what `perform` yielded."""
-    if isinstance(news, Exception):
-        raise news
-    outcome = loads(news)
+def load_outcome(trainer: Trainer, reply: bytes | Exception) -> Outcome:
+    """Back home: what `train_on_worker` yielded."""
+    if isinstance(reply, Exception):
+        raise reply
+    outcome = loads(reply)
     return replace(outcome, model=outcome.model.with_body(trainer.body))

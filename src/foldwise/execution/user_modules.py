@@ -18,7 +18,7 @@ Fingerprints = dict[tuple[str, str], str]
 """By module and name."""
 
 
-def imported_values(value: Any) -> Fingerprints:
+def import_fingerprints(value: Any) -> Fingerprints:
     places: set[tuple[str, str]] = set()
     names: set[str] = set()
     waiting, seen = [value], set()
@@ -44,7 +44,7 @@ def imported_values(value: Any) -> Fingerprints:
     return {(module, name): fingerprint(scope[name]) for module, name, scope in held if name in scope}
 
 
-def differing(expected: Fingerprints) -> list[str]:
+def differing_imports(expected: Fingerprints) -> list[str]:
     """The names of those that this process has otherwise. A module that it lacks cannot mislead a fit."""
     found = []
     for (module, name), known in expected.items():

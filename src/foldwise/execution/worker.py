@@ -16,39 +16,39 @@ _KNOWN_TO_PARENT = ("builtins", "sklearn.", "numpy.", "scipy.", "pandas.")
 
 def serve(parent: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which decides.
-    orders: queue.SimpleQueue = queue.SimpleQueue()
+    requests: queue.SimpleQueue = queue.SimpleQueue()
     halt = bytearray(1)
-    threading.Thread(target=_listen, args=(parent, orders, halt), daemon=True).start()
+    threading.Thread(target=_listen, args=(parent, requests, halt), daemon=True).start()
 
     # Imported only now, so that the lines above already hold during these slow imports.
     import joblib
     import numpy as np
 
     from foldwise.engines.protocol import Watcher
-    from foldwise.execution.serialization import SerializationError, perform
+    from foldwise.execution.serialization import SerializationError, train_on_worker
     from foldwise.execution.trainer import Trainer
 
     sending = threading.Lock()
 
-    def tell(*message: Any) -> None:
+    def send(*message: Any) -> None:
         with sending:
             parent.send(message)
 
-    class Reporter(Watcher):
+    class RemoteWatcher(Watcher):
         def epochs_done(self, fit: Any, history: np.ndarray) -> None:
-            tell("epochs", (fit.index, history))
+            send("epochs", (fit.index, history))
 
-    def pass_on(message: Any, category: type, filename: str, lineno: int, *_: Any) -> None:
+    def send_warning(message: Any, category: type, filename: str, lineno: int, *_: Any) -> None:
         importable = next(base for base in category.__mro__ if base.__module__.startswith(_KNOWN_TO_PARENT))
-        tell("warning", (str(message), importable, filename, lineno))
+        send("warning", (str(message), importable, filename, lineno))
 
-    warnings.showwarning = pass_on  # type: ignore[assignment]
+    warnings.showwarning = send_warning  # type: ignore[assignment]
     opened: dict[Any, Any] = {}
-    watcher = Reporter()
+    watcher = RemoteWatcher()
     watcher.halt = np.frombuffer(halt, bool)
     while True:
         try:
-            kind, content = orders.get(timeout=IDLE_SECONDS)
+            kind, content = requests.get(timeout=IDLE_SECONDS)
         except queue.Empty:
             return
         if kind == "forget":
@@ -58,24 +58,24 @@ def serve(parent: Connection) -> None:
         try:
             opened |= {payload: payload.open() for payload in payloads if payload not in opened}
         except SerializationError as error:
-            tell("news", error)
+            send("reply", error)
         else:
             # A model's own n_jobs must not start processes that could outlive this one.
             # Every warning is passed on, for the caller's filters to judge.
             with joblib.parallel_config(backend="threading"), warnings.catch_warnings(action="default"):
-                for news in perform(
+                for reply in train_on_worker(
                     Trainer(*(opened[payload] for payload in payloads)), batch, watcher, settings
                 ):
-                    tell("news", news)
-        tell("done", None)
+                    send("reply", reply)
+        send("done", None)
 
 
-def _listen(parent: Connection, orders: queue.SimpleQueue, halt: bytearray) -> None:
+def _listen(parent: Connection, requests: queue.SimpleQueue, halt: bytearray) -> None:
     try:
         while True:
             kind, content = parent.recv()
             halt[0] = kind == "halt"
             if kind != "halt":
-                orders.put((kind, content))
+                requests.put((kind, content))
     finally:
         os._exit(0)  # The pipe closes however the parent ends.

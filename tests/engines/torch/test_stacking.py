@@ -14,7 +14,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def both_ways(request, monkeypatch):
-    """Runs a study one fit at a time and stacked. Returns the stacked result and the sizes of its stacks."""
+    """Trains the fits one at a time and stacked. Returns the stacked result and the sizes of its stacks."""
     sizes, train_stack = [], engine.train_stack
 
     def counted(leader, members, *rest):

@@ -5,7 +5,7 @@ from typing import Any
 from foldwise.data.preprocessing.preparation import InputSpec
 from foldwise.data.task import Predicts
 from foldwise.engines.torch.checks import check
-from foldwise.engines.torch.copying import as_torch, refuse_own_recipe
+from foldwise.engines.torch.copying import as_torch, refuse_own_training
 from foldwise.engines.torch.engine import TorchEngine as own_engine
 from foldwise.engines.torch.fold_model import export
 from foldwise.engines.torch.frozen import split_frozen
@@ -21,5 +21,5 @@ def input_spec(model: Any) -> InputSpec:
 
 def predicts(model: Any) -> Predicts:
     if isinstance(module := as_torch(model).module, type):  # Building it may need arguments.
-        refuse_own_recipe(module)
+        refuse_own_training(module)
     return loss_predicts(as_torch(model).loss)

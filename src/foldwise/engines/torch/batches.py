@@ -24,23 +24,23 @@ Batch = tuple[Any, Tensor, Tensor | None]
 """Inputs, targets and weights."""
 
 
-class Feed:
+class DeviceRows:
     """Row `r` of the `i`-th learner has the number `i * rows + r`. Row numbers may come in any shape."""
 
     def __init__(self, learners: Sequence[Learner]) -> None:
         first, inputs = learners[0], [learner.job.data.inputs for learner in learners]
         self._convention, self._device, self.rows = first.convention, first.device, len(inputs[0])
         is_shared = all(each.source is inputs[0].source and each.encoding is None for each in inputs)
-        self._wraps = is_shared and len(learners) > 1
+        self._is_shared = is_shared and len(learners) > 1
         self._parts = _arrays(inputs[0]) if is_shared else _joined([_arrays(each) for each in inputs])
         size = sum(part.nbytes for part in parts_of(self._parts))
         self._is_resident = size < SHARE_FOR_DATA * free_bytes(first.device)
         self._rows_at_once = BYTES_AT_ONCE * self.rows // size
         if self._is_resident:
             self._parts = map_parts(lambda part: as_tensor(part).to(first.device), self._parts)
-        self._targets = first.objective.targets(first.job.data.target, first.floats).to(first.device)
+        self._targets = first.objective.targets(first.job.data.target, first.dtype).to(first.device)
         weights = [each for learner in learners if (each := learner.weights()) is not None]
-        self._weights = as_tensor(np.concatenate(weights)).to(first.device, first.floats) if weights else None
+        self._weights = as_tensor(np.concatenate(weights)).to(first.device, first.dtype) if weights else None
 
     def numbers(self, rows: np.ndarray) -> Tensor:
         return torch.tensor(rows, dtype=torch.int64, device=self._device)
@@ -60,7 +60,7 @@ class Feed:
             first += sum(some)
 
     def _inputs(self, numbers: Tensor) -> Any:
-        numbers = numbers % self.rows if self._wraps else numbers
+        numbers = numbers % self.rows if self._is_shared else numbers
         rows = numbers if self._is_resident else numbers.cpu().numpy()
         return self._convention.tensors(map_parts(lambda part: part[rows], self._parts), self._device)
 

@@ -41,7 +41,7 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
             raise InputError(
                 "The optimiser holds no weight that the module uses. Give it all the parameters."
             )
-        if learner.pace.watches == "stop_accuracy" and not learner.objective.task.is_discrete:
+        if learner.schedule.watches == "stop_accuracy" and not learner.objective.task.is_discrete:
             raise InputError('In regression ReduceLROnPlateau watches the loss, so it needs mode="min".')
         _check_scheduler(learner, settings)
         check_inner_models(learner, settings)
@@ -51,8 +51,8 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
 
 
 def _check_scheduler(learner: Learner, settings: Settings) -> None:
-    pace, scheduler = learner.pace, learner.pace.scheduler
-    if scheduler is None or pace.watches:
+    schedule, scheduler = learner.schedule, learner.schedule.scheduler
+    if scheduler is None or schedule.watches:
         return
     try:
         inspect.signature(scheduler.step).bind()
@@ -61,7 +61,7 @@ def _check_scheduler(learner: Learner, settings: Settings) -> None:
             f"The step of {type(scheduler).__name__} needs an argument, which only ReduceLROnPlateau gets. "
             "Use that, or a scheduler whose step takes none."
         ) from error
-    steps = learner.epochs * (learner.steps_per_epoch if pace.by_batch else 1)
+    steps = learner.epochs * (learner.steps_per_epoch if schedule.by_batch else 1)
     if isinstance(scheduler, OneCycleLR) and scheduler.total_steps < steps and not settings.patience:
         raise InputError(
             f"OneCycleLR ends after {scheduler.total_steps} steps, but a fit takes {steps}. "
@@ -71,7 +71,7 @@ def _check_scheduler(learner: Learner, settings: Settings) -> None:
 
 def _try_a_batch(learner: Learner) -> None:
     convention, objective, rows = learner.convention, learner.objective, few_rows(learner.job)
-    batch, weights = convention.tensors(learner.features, learner.device), learner.weights()
+    batch, weights = convention.tensors(learner.few_inputs, learner.device), learner.weights()
     ending = ending_of(main_output(convention.call(learner.module, batch), FEW_ROWS))
     batch = convention.tensors(learner.job.data.inputs.take(rows), learner.device)
     learner.set_training(True)
@@ -81,8 +81,8 @@ def _try_a_batch(learner: Learner) -> None:
             "The module's last layer differs between training and evaluation, so one loss cannot score both. "
             "Return logits in both modes; they are turned into probabilities for you."
         )
-    targets = objective.targets(learner.job.data.target, learner.floats)[rows]
-    row_weights = None if weights is None else torch.tensor(weights[rows]).to(learner.device, learner.floats)
+    targets = objective.targets(learner.job.data.target, learner.dtype)[rows]
+    row_weights = None if weights is None else torch.tensor(weights[rows]).to(learner.device, learner.dtype)
     try:
         loss = objective(returned, targets.to(learner.device), row_weights)
     except InputError:

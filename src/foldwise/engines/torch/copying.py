@@ -35,13 +35,13 @@ def is_instance(source: ModelSource) -> bool:
     return source.builder is None and isinstance(as_torch(source.example).module, nn.Module)
 
 
-def offer_for(job: Job) -> dict[str, Any]:
+def arguments_for(job: Job) -> dict[str, Any]:
     """What a function that builds a model may ask for."""
     target = job.data.target
     return builder_arguments(job.data.inputs.shape, target)
 
 
-def built_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
+def build_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
     """It may be the user's own, or reuse a layer or an optimiser, so it is only to be copied."""
     model = as_torch(call_with(source.builder, **offered) if source.builder else source.example)
     if not isinstance(model.module, nn.Module):
@@ -54,14 +54,14 @@ def built_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
 
 def fresh_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
     """A model to train."""
-    model = built_model(source, offered)
+    model = build_model(source, offered)
     for part in model.module.modules():
         if any(parameter.requires_grad for parameter in part.parameters()):
-            refuse_own_recipe(type(part))
+            refuse_own_training(type(part))
     return private_copy(model)
 
 
-def refuse_own_recipe(kind: type) -> None:
+def refuse_own_training(kind: type) -> None:
     if method := next(
         (name for name in ("training_step", "configure_optimizers") if hasattr(kind, name)), ""
     ):
@@ -163,16 +163,16 @@ class Copier:
         kept = list(reachable(shared))
         self.memo: dict[Any, Any] = {id(each): each for each in kept if not isinstance(each, _PLAIN)}
         self._originals = self.memo[id(self.memo)] = []  # Here deepcopy lists what it has copied.
-        self._twins: set[int] = set()
+        self._copies: set[int] = set()
         self._functions: dict[Any, Any] = {f: f for f in kept if isinstance(f, types.FunctionType)}
         self._cells = {id(cell): cell for f in self._functions for cell in f.__closure__ or ()}
 
     def copy(self, root: Any) -> Any:
         self._fixed = _kept_outside(root)
-        copied = self._function(self._deep(root))
+        result = self._function(self._deep(root))
         for original in self._originals:  # It grows meanwhile.
             self._complete(original, self.memo[id(original)])
-        return copied
+        return result
 
     def _deep(self, root: Any) -> Any:
         optimizers = []
@@ -183,29 +183,31 @@ class Copier:
                 self._note(value, value.detach().clone())
             elif isinstance(value, Optimizer):  # Its own way of copying drops hooks and other attributes.
                 optimizers.append((value, self._note(value, object.__new__(type(value)))))
-        for optimizer, twin in optimizers:
-            vars(twin).update(copy.deepcopy(_attributes(optimizer), self.memo))
+        for optimizer, copied in optimizers:
+            vars(copied).update(copy.deepcopy(_attributes(optimizer), self.memo))
         return copy.deepcopy(root, self.memo)
 
-    def _note(self, original: Any, twin: Any) -> Any:
-        self.memo[id(original)] = twin
+    def _note(self, original: Any, copied: Any) -> Any:
+        self.memo[id(original)] = copied
         self._originals.append(original)
-        return twin
+        return copied
 
-    def _complete(self, original: Any, twin: Any) -> None:
+    def _complete(self, original: Any, copied: Any) -> None:
         """Add what deepcopy left out, and replace the functions that it shared."""
-        if isinstance(twin, Tensor):
-            if isinstance(twin, nn.Parameter):
-                vars(twin).update({name: self._own(value) for name, value in vars(original).items()})
+        if isinstance(copied, Tensor):
+            if isinstance(copied, nn.Parameter):
+                vars(copied).update({name: self._own(value) for name, value in vars(original).items()})
             for name, register in _TENSOR_HOOKS.items():
-                for hook in (getattr(original, name) or {}).values() if twin.requires_grad else ():
-                    register(twin, self._own(hook, is_hook=True))
-        elif isinstance(twin, functools.partial):
-            arguments = tuple(map(self._function, twin.args))
-            twin.__setstate__((self._function(twin.func), arguments, twin.keywords, vars(twin)))  # type: ignore[attr-defined]
-        elif isinstance(twin, list):
-            twin[:] = map(self._function, twin)
-        elif isinstance(held := twin if isinstance(twin, dict) else getattr(twin, "__dict__", None), dict):
+                for hook in (getattr(original, name) or {}).values() if copied.requires_grad else ():
+                    register(copied, self._own(hook, is_hook=True))
+        elif isinstance(copied, functools.partial):
+            arguments = tuple(map(self._function, copied.args))
+            copied.__setstate__((self._function(copied.func), arguments, copied.keywords, vars(copied)))  # type: ignore[attr-defined]
+        elif isinstance(copied, list):
+            copied[:] = map(self._function, copied)
+        elif isinstance(
+            held := copied if isinstance(copied, dict) else getattr(copied, "__dict__", None), dict
+        ):
             for key in [key for key, value in held.items() if isinstance(value, types.FunctionType)]:
                 held[key] = self._function(held[key])
 
@@ -240,8 +242,8 @@ class Copier:
         if function in self._functions:
             return self._functions[function]
         found = list(reachable(function))
-        self._twins.update(id(self.memo[id(each)]) for each in self._originals[len(self._twins) :])
-        if any(id(each) in self._twins for each in found):  # The copy made its own, as under torch.compile.
+        self._copies.update(id(self.memo[id(each)]) for each in self._originals[len(self._copies) :])
+        if any(id(each) in self._copies for each in found):  # The copy made its own, as under torch.compile.
             return function
         is_local = function.__closure__ and not is_installed(function)
         if not (is_local or any(id(each) in self.memo or _is_state(each) for each in found)):
@@ -250,16 +252,16 @@ class Copier:
         originals = function.__closure__ or ()
         cells = tuple(self._cells.setdefault(id(cell), types.CellType()) for cell in originals)
         scope = dict(function.__globals__)
-        twin = types.FunctionType(function.__code__, scope, function.__name__, None, cells)
-        self._functions[function] = self._functions[twin] = twin
+        copied = types.FunctionType(function.__code__, scope, function.__name__, None, cells)
+        self._functions[function] = self._functions[copied] = copied
         for place, value in enclosed(function).items():
             cells[place].cell_contents = self._own(value)
         scope.update({name: self._own(value) for name, value in _own_globals(function).items()})
-        twin.__defaults__ = function.__defaults__ and tuple(map(self._own, function.__defaults__))
-        twin.__kwdefaults__ = {name: self._own(v) for name, v in (function.__kwdefaults__ or {}).items()}
-        vars(twin).update(vars(function))
-        twin.__module__, twin.__qualname__ = function.__module__, function.__qualname__
-        return twin
+        copied.__defaults__ = function.__defaults__ and tuple(map(self._own, function.__defaults__))
+        copied.__kwdefaults__ = {name: self._own(v) for name, v in (function.__kwdefaults__ or {}).items()}
+        vars(copied).update(vars(function))
+        copied.__module__, copied.__qualname__ = function.__module__, function.__qualname__
+        return copied
 
 
 def _kept_outside(root: Any) -> set[int]:

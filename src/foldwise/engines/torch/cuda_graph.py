@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-REHEARSALS = 3
+WARMUP_STEPS = 3
 
 
-class Replay:
+class GraphedStep:
     """Stands for `step`, which is always given a tensor of one shape. Each result overwrites the last."""
 
     def __init__(self, step: Callable[[Tensor], Any], device: torch.device) -> None:
@@ -23,8 +23,8 @@ class Replay:
         if self._stream is None:
             return self._step(numbers)
         with torch.cuda.device(numbers.device):
-            if self._calls <= REHEARSALS:
-                return self._rehearse(numbers, self._stream)
+            if self._calls <= WARMUP_STEPS:
+                return self._warm_up(numbers, self._stream)
             if self._graph is None:
                 self._graph, self._numbers = torch.cuda.CUDAGraph(), numbers.clone()
                 with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
@@ -33,7 +33,7 @@ class Replay:
             self._graph.replay()
         return self._result
 
-    def _rehearse(self, numbers: Tensor, stream: torch.cuda.Stream) -> Any:
+    def _warm_up(self, numbers: Tensor, stream: torch.cuda.Stream) -> Any:
         """A real step. If it ever waits for the GPU, it cannot be recorded."""
         mode = torch.cuda.get_sync_debug_mode()
         torch.cuda.synchronize()

@@ -11,14 +11,14 @@ from foldwise.engines.protocol import Job, ModelInfo, Settings, Trained, Watcher
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.copying import as_torch, global_hooks, is_instance, pickled, private_copy
 from foldwise.engines.torch.environment import CPU, borrowed, choose_device
-from foldwise.engines.torch.fit_loop import train_alone
+from foldwise.engines.torch.fit_loop import train_fit
 from foldwise.engines.torch.history import tensors_of
 from foldwise.engines.torch.identity import (
-    describe_learning,
     describe_module,
-    digest_module,
+    describe_training,
     digest_tensors,
-    digest_training,
+    module_fingerprint,
+    training_fingerprint,
 )
 from foldwise.engines.torch.model import Learner
 from foldwise.engines.torch.pretrained import check_untrained
@@ -33,16 +33,16 @@ class TorchEngine:
         with borrowed(sample.fit.seed, self._device):
             learner = self._learner(sample)
             check_untrained(learner, settings)
-            training = describe_learning(learner, settings.patience)
+            training = describe_training(learner, settings.patience)
             self._identity = {
-                "layers": digest_module(learner.module),
+                "layers": module_fingerprint(learner.module),
                 "initial weights": digest_tensors(tensors_of(learner.module).values()),
                 "training": training + ("" if settings.shuffle else ", unshuffled"),
-                "loss, optimiser or scheduler": digest_training(learner),
+                "loss, optimiser or scheduler": training_fingerprint(learner),
             }
             self.model_bytes = sum(t.numel() * t.element_size() for t in tensors_of(learner.module).values())
             self.fits_at_once = 1 if settings.augment else count_stackable(learner)
-        self.stopping_share = Stopping.share if settings.patience or learner.pace.watches else 0.0
+        self.stopping_share = Stopping.share if settings.patience or learner.schedule.watches else 0.0
         self._global_hooks = len(global_hooks())
         self.concurrency: Literal["threads", "processes", "none"] = (
             "processes" if self._device == CPU and not self._global_hooks else "none"
@@ -50,7 +50,7 @@ class TorchEngine:
         notes = {
             f"on {self._device}": self._device != CPU,
             f"up to {self.fits_at_once} fits stacked": self.fits_at_once > 1,
-            "the frozen layers stay in evaluation mode": bool(learner.held),
+            "the frozen layers stay in evaluation mode": bool(learner.kept_in_eval),
         }
         self.model_info = ModelInfo(
             "torch",
@@ -82,20 +82,20 @@ class TorchEngine:
         for job in jobs:
             if job not in stacked and job in stacks:
                 stacked |= self._train_stack(stacks[job], watcher)
-            yield stacked.pop(job) if job in stacked else self._train_alone(job, watcher)
+            yield stacked.pop(job) if job in stacked else self._train_fit(job, watcher)
 
     def _learner(self, job: Job) -> Learner:
         with borrowed(job.fit.seed, self._device):
             return Learner(self._source, job, self._settings, self._device)
 
-    def _train_alone(self, job: Job, watcher: Watcher) -> Trained:
+    def _train_fit(self, job: Job, watcher: Watcher) -> Trained:
         try:
             learner = self._learner(job)
         except InputError as error:
             # The first fit's model passed every check, so this is the failure of one fit.
             raise ValueError(str(error)) from error
         with borrowed(job.fit.seed + 1, self._device):
-            return train_alone(learner, self._settings, watcher)
+            return train_fit(learner, self._settings, watcher)
 
     def _stacks(self, jobs: Sequence[Job]) -> list[dict[Job, Learner]]:
         """Sets of fits that differ only in their rows and weights, and take as many steps in an epoch."""
@@ -105,7 +105,7 @@ class TorchEngine:
                 learner = self._learner(job)
             except Exception:  # It will fail again when its turn comes, and be named.
                 continue
-            digests = digest_module(learner.module), digest_training(learner)
+            digests = module_fingerprint(learner.module), training_fingerprint(learner)
             alike[*digests, learner.steps_per_epoch][job] = learner
         return [stack for stack in alike.values() if len(stack) > 1]
 

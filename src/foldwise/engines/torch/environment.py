@@ -15,14 +15,14 @@ def choose_device(name: str | None) -> torch.device:
     if name is None:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        trial = torch.zeros(1, device=name)
-        trial.item()
+        tensor = torch.zeros(1, device=name)
+        tensor.item()
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise InputError(
             f"torch {torch.__version__} cannot use device={name!r} on this machine. "
             "Leave device out, or install a build of torch that supports it."
         ) from error
-    return trial.device
+    return tensor.device
 
 
 def free_bytes(device: torch.device) -> int:

@@ -10,19 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from foldwise.engines.protocol import Settings, Trained, Watcher
-from foldwise.engines.torch.batches import Batch, Feed, augmented
+from foldwise.engines.torch.batches import Batch, DeviceRows, augmented
 from foldwise.engines.torch.calls import main_output
 from foldwise.engines.torch.environment import CPU
-from foldwise.engines.torch.history import BatchTotals, FitState, first_rows, score, tensors_of
+from foldwise.engines.torch.history import BatchTotals, FitState, score, tensors_of, untrained_loss_rows
 from foldwise.engines.torch.losses import Objective
 from foldwise.engines.torch.model import Learner
 from foldwise.engines.torch.optimizers import FUSABLE, fuse
 from foldwise.engines.torch.translation.tracing import find_hook
 
 
-def train_alone(learner: Learner, settings: Settings, watcher: Watcher) -> Trained:
+def train_fit(learner: Learner, settings: Settings, watcher: Watcher) -> Trained:
     module, convention, fit = learner.module, learner.convention, learner.job.fit
-    feed, rng = Feed([learner]), np.random.default_rng([fit.seed, 1])
+    data, rng = DeviceRows([learner]), np.random.default_rng([fit.seed, 1])
     _speed_up(learner)
 
     def forward(
@@ -42,29 +42,29 @@ def train_alone(learner: Learner, settings: Settings, watcher: Watcher) -> Train
     def scored(rows: np.ndarray) -> tuple[np.ndarray, Tensor]:
         objective = learner.objective.for_scoring(module)
         return score(
-            learner, feed, lambda numbers: forward(objective, *feed.batch(numbers)), feed.numbers(rows)
+            learner, data, lambda numbers: forward(objective, *data.batch(numbers)), data.numbers(rows)
         )
 
-    course, step = (
-        FitState(learner, settings, watcher, scored(first_rows(learner))[0][0]),
+    state, step = (
+        FitState(learner, settings, watcher, scored(untrained_loss_rows(learner))[0][0]),
         _stepper(learner, backward),
     )
     sizes = [learner.batch_size] * (learner.steps_per_epoch - 1)
     sizes.append(len(fit.train) - sum(sizes))
-    while not course.log.finished:
+    while not state.log.finished:
         learner.set_training(True)
-        order, tally = feed.numbers(course.next_order()), BatchTotals(learner, feed)
-        for batch in feed.batches(order, sizes):
+        order, totals = data.numbers(state.next_order()), BatchTotals(learner, data)
+        for batch in data.batches(order, sizes):
             if settings.augment:
                 batch = augmented(settings.augment, convention, batch[0], rng), *batch[1:]
-            tally.add(*step(batch))
-            learner.pace.after_batch()
-        scores = {"": tally.figures(order)}
+            totals.add(*step(batch))
+            learner.schedule.after_batch()
+        scores = {"": totals.figures(order)}
         scores["val_"], outputs = scored(fit.test)
         if len(fit.stop):
             scores["stop_"], _ = scored(fit.stop)
-        learner.pace.after_epoch(course.end_epoch(scores, outputs, lambda: tensors_of(module)))
-    return course.finish()
+        learner.schedule.after_epoch(state.end_epoch(scores, outputs, lambda: tensors_of(module)))
+    return state.finish()
 
 
 def _stepper(learner: Learner, backward: Callable[[Batch], tuple[Tensor, Tensor]]) -> Callable[[Batch], Any]:
@@ -103,7 +103,7 @@ def _speed_up(learner: Learner) -> None:
         for kernel in kernels:
             kernel.data = kernel.data.to(memory_format=layout)
         try:
-            returned = convention.call(module, convention.tensors(learner.features, CPU))
+            returned = convention.call(module, convention.tensors(learner.few_inputs, CPU))
             torch.autograd.grad(main_output(returned, 1).sum(), learner.used, allow_unused=True)
             return
         except RuntimeError:

@@ -6,7 +6,7 @@ from torch import nn
 
 from foldwise.engines.frozen import BodyAndHead
 from foldwise.engines.source import ModelSource
-from foldwise.engines.torch.copying import built_model, private_copy
+from foldwise.engines.torch.copying import build_model, private_copy
 from foldwise.engines.torch.environment import CPU, borrowed
 from foldwise.engines.torch.predictor import TorchPredictor
 from foldwise.engines.torch.translation.weights import load_weights
@@ -21,6 +21,6 @@ def export(model: Any, trained: Any) -> nn.Module:
     if isinstance(trained, TorchPredictor):
         return private_copy(Torch(trained.module)).module
     with borrowed(0):
-        module = private_copy(built_model(ModelSource(model), trained.network.offered)).module.to(CPU)
+        module = private_copy(build_model(ModelSource(model), trained.network.offered)).module.to(CPU)
     load_weights(module, trained.network)
     return module.eval()

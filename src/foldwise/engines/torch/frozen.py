@@ -18,12 +18,12 @@ from foldwise.data.features import Features
 from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.calls import CallingConvention, main_output
-from foldwise.engines.torch.copying import fresh_model, is_instance, offer_for, private_copy, reaches
+from foldwise.engines.torch.copying import arguments_for, fresh_model, is_instance, private_copy, reaches
 from foldwise.engines.torch.environment import CPU, borrowed, choose_device
 from foldwise.engines.torch.history import tensors_of
-from foldwise.engines.torch.identity import digest_module, digest_tensors
+from foldwise.engines.torch.identity import digest_tensors, module_fingerprint
 from foldwise.engines.torch.losses import as_loss
-from foldwise.engines.torch.model import FEW_ROWS, Learner, few_rows, held_parts
+from foldwise.engines.torch.model import FEW_ROWS, Learner, few_rows, parts_kept_in_eval
 from foldwise.engines.torch.optimizers import all_parameters, make_optimizer, parameters_in
 from foldwise.engines.torch.translation.layers import is_known
 from foldwise.engines.torch.translation.tracing import QUERIES, find_hook, python_state
@@ -79,13 +79,13 @@ class _Observer(TorchFunctionMode):
 
     def __init__(self, learner: Learner) -> None:
         super().__init__()
-        self._learner, self._depth, self._chance = learner, 0, _chance(learner.device)
+        self._learner, self._depth, self._rng_state = learner, 0, _rng_state(learner.device)
         self.events: list[_Event] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if not self._depth and func not in QUERIES:
-            is_fixed = self._chance == _chance(self._learner.device)
+            is_fixed = self._rng_state == _rng_state(self._learner.device)
             self.events.append(_Event((func, tuple(args[1:]), kwargs or {}), is_fixed))
         return result
 
@@ -99,7 +99,7 @@ class _Observer(TorchFunctionMode):
             if self._depth == 1:
                 is_fixed = (
                     self._learner.trainable.isdisjoint(parameters)
-                    and self._chance == _chance(self._learner.device)
+                    and self._rng_state == _rng_state(self._learner.device)
                     and buffers == digest_tensors(block.buffers())
                 )
                 self.events.append(_Event(name, is_fixed, bool(parameters)))
@@ -109,7 +109,7 @@ class _Observer(TorchFunctionMode):
         hooks.enter_context(block.register_forward_hook(leave))
 
 
-def _chance(device: torch.device) -> str:
+def _rng_state(device: torch.device) -> str:
     states = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
     return digest_tensors([torch.get_rng_state(), *states])
 
@@ -117,7 +117,7 @@ def _chance(device: torch.device) -> str:
 def head_stages(learner: Learner) -> tuple[Stage, ...]:
     """From the first block that changes to the end, if frozen weights come before. It is only a proposal."""
     learner.set_training(True)
-    batch, observer = learner.convention.tensors(learner.features, learner.device), _Observer(learner)
+    batch, observer = learner.convention.tensors(learner.few_inputs, learner.device), _Observer(learner)
     own_buffers = digest_tensors(learner.module.buffers(recurse=False))
     with contextlib.ExitStack() as hooks:
         for name, block in _blocks(learner.module, learner.trainable):
@@ -207,7 +207,7 @@ def _put(module: nn.Module, stages: tuple[Stage, ...], parts: list[nn.Module]) -
     return module
 
 
-def _behead(model: Torch, stages: tuple[Stage, ...]) -> Torch:
+def _split_off_head(model: Torch, stages: tuple[Stage, ...]) -> Torch:
     """Take the head out of a private model, which is left as the body."""
     # The optimiser is made for the whole module, since it may pick parameters by name or place.
     loss = as_loss(model.loss)
@@ -215,7 +215,7 @@ def _behead(model: Torch, stages: tuple[Stage, ...]) -> Torch:
         raise ValueError("the loss reads the module's weights.")
     optimizer = make_optimizer(model, all_parameters(model.module, loss))
     head = head_of(model.module, stages)
-    if held_parts(head) != held_parts(model.module) & set(head.modules()):
+    if parts_kept_in_eval(head) != parts_kept_in_eval(model.module) & set(head.modules()):
         raise ValueError("part of the head is held in evaluation mode by a part outside it.")
     _put(model.module, stages, [_Tap() for _ in stages])
     left_behind = set(model.module.parameters()) - set(head.parameters())
@@ -230,11 +230,11 @@ def _behead(model: Torch, stages: tuple[Stage, ...]) -> Torch:
 
 def _fingerprint(body: nn.Module) -> str:
     modes = [part.training for part in body.modules()]
-    return digest_module(body, modes, digest_tensors(tensors_of(body).values()))
+    return module_fingerprint(body, modes, digest_tensors(tensors_of(body).values()))
 
 
 def _build_head(source: ModelSource, offered: dict[str, Any], stages: tuple[Stage, ...], body: str) -> Torch:
-    head = _behead(model := fresh_model(source, offered), stages)
+    head = _split_off_head(model := fresh_model(source, offered), stages)
     if _fingerprint(model.module) != body:
         raise ValueError('the function built a different frozen part this time. Pass engine="framework".')
     return head
@@ -243,16 +243,16 @@ def _build_head(source: ModelSource, offered: dict[str, Any], stages: tuple[Stag
 def split_frozen(
     source: ModelSource, sample: Job, settings: Settings
 ) -> tuple[FrozenBody, ModelSource] | None:
-    device, offered = choose_device(settings.device), offer_for(sample)
+    device, offered = choose_device(settings.device), arguments_for(sample)
     with borrowed(sample.fit.seed, device):
         model = fresh_model(source, offered)
         if not _may_have_body(model):
             return None
         learner = Learner(ModelSource(model), sample, settings, device)
-        if find_hook(learner) or not (stages := head_stages(learner)) or not _is_sound(learner, stages):
+        if find_hook(learner) or not (stages := head_stages(learner)) or not _is_exact(learner, stages):
             return None
     try:
-        head, fingerprint = _behead(model, stages), _fingerprint(model.module)
+        head, fingerprint = _split_off_head(model, stages), _fingerprint(model.module)
         build_head = functools.partial(_build_head, source, offered, stages, fingerprint)
         if not is_instance(source):
             with borrowed(sample.fit.seed + 1):
@@ -274,7 +274,7 @@ def _may_have_body(model: Torch) -> bool:
     return not all(parameter.requires_grad for parameter in parameters)
 
 
-def _is_sound(learner: Learner, stages: tuple[Stage, ...]) -> bool:
+def _is_exact(learner: Learner, stages: tuple[Stage, ...]) -> bool:
     """Whether the head after the body is the module, in both modes, and the body never varies."""
     module, convention, device = learner.module, learner.convention, learner.device
     head, inputs = head_of(module, stages), learner.job.data.inputs
@@ -285,8 +285,10 @@ def _is_sound(learner: Learner, stages: tuple[Stage, ...]) -> bool:
     def outcome(function: Any, batch: Any) -> list[Tensor]:
         with borrowed(0, device):
             outputs = main_output(function(batch), FEW_ROWS)
-            slopes = torch.autograd.grad(outputs, trained, torch.randn_like(outputs), materialize_grads=True)
-        return [outputs, *slopes]
+            gradients = torch.autograd.grad(
+                outputs, trained, torch.randn_like(outputs), materialize_grads=True
+            )
+        return [outputs, *gradients]
 
     def body(features: Features) -> Tensor:
         _put(module, stages, [_Tap() for _ in stages])
@@ -312,6 +314,6 @@ def _is_sound(learner: Learner, stages: tuple[Stage, ...]) -> bool:
             pairs = zip(whole, outcome(head, cached.clone()), strict=True)
             if any((a - b).abs().max() > 1e-4 * a.abs().max() + 1e-7 for a, b in pairs):
                 return False
-        return cached.dtype == learner.floats != torch.bfloat16 and python_state(module) == state
+        return cached.dtype == learner.dtype != torch.bfloat16 and python_state(module) == state
     except Exception:  # The stages do not make a chain, or the forward method looks into the head.
         return False

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from foldwise.engines.history import EpochLog, check_weights
 from foldwise.engines.protocol import Settings, Trained, Watcher
-from foldwise.engines.torch.batches import Feed
+from foldwise.engines.torch.batches import DeviceRows
 from foldwise.engines.torch.environment import CPU
 from foldwise.engines.torch.model import Learner
 from foldwise.engines.torch.predictor import SCORING_BATCHES, predictor_of
@@ -21,8 +21,8 @@ Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
 class BatchTotals:
     """Gathers the batches of one pass over some rows, without waiting for the device."""
 
-    def __init__(self, learner: Learner, feed: Feed) -> None:
-        self._objective, self._feed = learner.objective, feed
+    def __init__(self, learner: Learner, data: DeviceRows) -> None:
+        self._objective, self._feed = learner.objective, data
         self._losses: list[Tensor] = []
         self._outputs: list[Tensor] = []
 
@@ -54,14 +54,14 @@ class BatchTotals:
         return np.stack([loss, (right * counts).sum(-1) / np.maximum(counts.sum(-1), 1e-300)], -1)
 
 
-def score(learner: Learner, feed: Feed, forward: Forward, numbers: Tensor) -> tuple[np.ndarray, Tensor]:
+def score(learner: Learner, data: DeviceRows, forward: Forward, numbers: Tensor) -> tuple[np.ndarray, Tensor]:
     """The figures and the outputs for these rows, in evaluation mode."""
     learner.set_training(False)
-    tally = BatchTotals(learner, feed)
+    totals = BatchTotals(learner, data)
     with torch.no_grad():
         for some in numbers.split(SCORING_BATCHES * learner.batch_size, -1):
-            tally.add(*forward(some))
-    return tally.figures(numbers), tally.outputs()
+            totals.add(*forward(some))
+    return totals.figures(numbers), totals.outputs()
 
 
 class FitState:
@@ -112,7 +112,7 @@ def _largest_weight(learner: Learner) -> float:
     return float(torch.stack([p.abs().max().float() for p in weights]).max())
 
 
-def first_rows(learner: Learner) -> np.ndarray:
+def untrained_loss_rows(learner: Learner) -> np.ndarray:
     """A batch of training rows from all over the data, to take the untrained loss on."""
     train = learner.job.fit.train
     return train[np.linspace(0, len(train) - 1, 2 * learner.batch_size, dtype=int)]

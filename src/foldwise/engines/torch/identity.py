@@ -24,7 +24,7 @@ def describe_module(module: nn.Module) -> str:
     return f"{type(module).__name__} with {sum(p.numel() for p in module.parameters()):,} weights"
 
 
-def describe_learning(learner: Learner, patience: int | None) -> str:
+def describe_training(learner: Learner, patience: int | None) -> str:
     rates = dict.fromkeys(
         f"{float(group.get('initial_lr', group['lr'])):g}"
         for group in learner.optimizer.param_groups
@@ -34,8 +34,8 @@ def describe_learning(learner: Learner, patience: int | None) -> str:
         learner.objective.name,
         type(learner.optimizer).__name__ + f" at {'/'.join(rates)}" * bool(rates),
     ]
-    if learner.pace.scheduler is not None:
-        words.append(f"{type(learner.pace.scheduler).__name__} each {learner.model.scheduler_step}")
+    if learner.schedule.scheduler is not None:
+        words.append(f"{type(learner.schedule.scheduler).__name__} each {learner.model.scheduler_step}")
     return ", ".join([*words, describe_duration(learner.epochs, learner.batch_size, patience)])
 
 
@@ -48,16 +48,16 @@ def attributes_of(module: nn.Module) -> dict[str, Any]:
     return {name: value for name, value in vars(module).items() if name not in _OWN_ATTRIBUTES}
 
 
-def digest_module(module: nn.Module, *more: Any) -> str:
+def module_fingerprint(module: nn.Module, *more: Any) -> str:
     """All about a module, with the code that the user wrote, but the values of its parameters and buffers."""
     return fingerprint((module, more), [*module.parameters(), *module.buffers()])
 
 
-def digest_training(learner: Learner) -> str:
+def training_fingerprint(learner: Learner) -> str:
     """All about the loss, optimiser and scheduler."""
-    module, pace = learner.module, learner.pace
-    held = [part in learner.held for part in module.modules()]
-    facts = [learner.objective.loss, learner.optimizer, pace.scheduler, pace.by_batch, held]
+    module, schedule = learner.module, learner.schedule
+    held = [part in learner.kept_in_eval for part in module.modules()]
+    facts = [learner.objective.loss, learner.optimizer, schedule.scheduler, schedule.by_batch, held]
     return fingerprint(facts, [*learner.parameters, *module.buffers()])
 
 

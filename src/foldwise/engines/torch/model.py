@@ -10,10 +10,10 @@ from foldwise.data.features import Features
 from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.calls import find_convention, float_type
-from foldwise.engines.torch.copying import fresh_model, is_instance, offer_for
+from foldwise.engines.torch.copying import arguments_for, fresh_model, is_instance
 from foldwise.engines.torch.environment import CPU, borrowed
 from foldwise.engines.torch.losses import Objective, as_loss, parameters_behind, rows_unlike
-from foldwise.engines.torch.optimizers import SchedulerStep, all_parameters, make_optimizer, parameters_in
+from foldwise.engines.torch.optimizers import Schedule, all_parameters, make_optimizer, parameters_in
 from foldwise.errors import InputError
 from foldwise.graph.training import Loss, Optimizer, Training
 from foldwise.models.torch import Torch
@@ -26,7 +26,7 @@ def few_rows(job: Job) -> np.ndarray:
     return np.resize(job.fit.train, FEW_ROWS)
 
 
-def held_parts(module: nn.Module) -> set[nn.Module]:
+def parts_kept_in_eval(module: nn.Module) -> set[nn.Module]:
     """A frozen part that the user left in evaluation mode stays in it."""
     resting = [part for part in module.modules() if not part.training]
     frozen = [part for part in resting if {p.requires_grad for p in part.parameters()} == {False}]
@@ -45,18 +45,18 @@ class Learner:
     def __init__(self, source: ModelSource, job: Job, settings: Settings, device: torch.device = CPU) -> None:
         self.job, self.device = job, device
         self.epochs, self.batch_size = settings.epochs or 0, settings.batch_size or BATCH_SIZE
-        self.model: Torch = fresh_model(source, offer_for(job))
+        self.model: Torch = fresh_model(source, arguments_for(job))
         self.module: nn.Module = self.model.module.to(device)
-        self.floats, self.held = float_type(self.module), held_parts(self.module)
+        self.dtype, self.kept_in_eval = float_type(self.module), parts_kept_in_eval(self.module)
 
-        self.features: Features = job.data.inputs.take(few_rows(job))
+        self.few_inputs: Features = job.data.inputs.take(few_rows(job))
         self.set_training(False)
         # Lazy layers draw their weights now, and must not repeat the draws of the others.
         with borrowed((settings.seed if is_instance(source) else job.fit.seed) + 2, device):
-            self.convention, outputs = find_convention(self.module, self.features, device)
+            self.convention, outputs = find_convention(self.module, self.few_inputs, device)
         loss, self.parameters = as_loss(self.model.loss), list(self.module.parameters())
         if isinstance(loss, nn.Module):
-            self.parameters = all_parameters(self.module, loss.to(device, self.floats))
+            self.parameters = all_parameters(self.module, loss.to(device, self.dtype))
         self.used = self._used_parameters(outputs)
         self.objective = Objective(loss, outputs, job.data.target)
         if self.objective.is_custom:
@@ -67,14 +67,16 @@ class Learner:
         self.optimizer = make_optimizer(self.model, self.parameters)
         self.trainable = {p for p in parameters_in(self.optimizer) if p.requires_grad}
 
-        self.normalises = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in self.module.modules())
-        self.steps_per_epoch = _count_batches(len(job.fit.train), self.batch_size, self.normalises)
-        self.pace = SchedulerStep(self.model, self.optimizer, self.epochs, self.steps_per_epoch)
-        self.model = replace(self.model, scheduler_step=self.pace.step or "epoch")
+        self.has_batch_norm = any(
+            isinstance(m, nn.modules.batchnorm._BatchNorm) for m in self.module.modules()
+        )
+        self.steps_per_epoch = _count_batches(len(job.fit.train), self.batch_size, self.has_batch_norm)
+        self.schedule = Schedule(self.model, self.optimizer, self.epochs, self.steps_per_epoch)
+        self.model = replace(self.model, scheduler_step=self.schedule.step or "epoch")
 
     def set_training(self, training: bool) -> None:
         self.module.train(training)
-        for part in self.held:
+        for part in self.kept_in_eval:
             part.training = False
         # A schedule-free optimiser swaps in its averaged weights for evaluation.
         if switch := getattr(vars(self).get("optimizer"), "train" if training else "eval", None):

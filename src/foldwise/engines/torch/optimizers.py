@@ -81,7 +81,7 @@ def _lengths_for(function: Any, epochs: int, steps_per_epoch: int) -> dict[str, 
     return {name: lengths[name] for name in declared_parameters(function) - bound if name in lengths}
 
 
-class SchedulerStep:
+class Schedule:
     """Steps the scheduler, if there is one."""
 
     def __init__(self, model: Torch, optimizer: optim.Optimizer, epochs: int, steps_per_epoch: int) -> None:
@@ -125,25 +125,25 @@ class SchedulerStep:
             self.scheduler.step()
 
 
-_LENGTHS = ("total_steps", "T_max", "total_iters", "T_0", "step_size")
+_LENGTH_ATTRIBUTES = ("total_steps", "T_max", "total_iters", "T_0", "step_size")
 
 
 def choose_step(scheduler: Any, asked: set[str], epochs: int, steps: int) -> Literal["epoch", "batch"]:
     """`asked` names the lengths that the function which made it took. An epoch has `steps` batches."""
-    total, horizon = epochs * steps, _horizon(scheduler, epochs, epochs * steps)
+    total, length = epochs * steps, _length(scheduler, epochs, epochs * steps)
     if asked - {"epochs"}:
-        if "epochs" not in asked or horizon != epochs or steps == 1:
+        if "epochs" not in asked or length != epochs or steps == 1:
             return "batch"
     elif any(map(_counts_batches, _members(scheduler))):
-        if horizon == epochs:
+        if length == epochs:
             return "epoch"
-        if not asked or horizon > epochs:
+        if not asked or length > epochs:
             return "batch"
-    elif asked or horizon < 2 * epochs or steps == 1:
+    elif asked or length < 2 * epochs or steps == 1:
         return "epoch"
-    elif horizon % epochs == 0 and abs(horizon / epochs - steps) <= 1 + steps / 5:
+    elif length % epochs == 0 and abs(length / epochs - steps) <= 1 + steps / 5:
         return "batch"  # Folds, and the rows set aside for stopping, make the count of batches inexact.
-    elif not 4 * epochs <= horizon <= 2.5 * total:
+    elif not 4 * epochs <= length <= 2.5 * total:
         return "epoch"
     raise InputError(
         f"It is unclear whether {type(scheduler).__name__} counts the {epochs} epochs or their {total} "
@@ -167,23 +167,23 @@ def _keywords(scheduler: Any) -> dict[str, Any]:
     return getattr(getattr(scheduler, "lr_lambdas", [None])[0], "keywords", {})
 
 
-def _horizon(scheduler: Any, epochs: int, total: int) -> float:
-    """The steps that it takes to run its course or to act at all, or 0 if it does not tell."""
+def _length(scheduler: Any, epochs: int, total: int) -> float:
+    """The steps that it takes to run its state or to act at all, or 0 if it does not tell."""
     if inner := getattr(scheduler, "_schedulers", ()):
         if milestones := getattr(scheduler, "_milestones", ()):
-            return milestones[-1] + _horizon(inner[-1], epochs, total)
-        return max(_horizon(each, epochs, total) for each in inner)
+            return milestones[-1] + _length(inner[-1], epochs, total)
+        return max(_length(each, epochs, total) for each in inner)
     if isinstance(scheduler, lr_scheduler.LambdaLR):
         if _counts_batches(scheduler):
             return _keywords(scheduler).get("num_training_steps", 0)
-        return _horizon_of_factors(scheduler.lr_lambdas[0], epochs, total)
-    lengths = [getattr(scheduler, name, None) for name in _LENGTHS] + sorted(
+        return _length_of_factors(scheduler.lr_lambdas[0], epochs, total)
+    lengths = [getattr(scheduler, name, None) for name in _LENGTH_ATTRIBUTES] + sorted(
         getattr(scheduler, "milestones", ())
     )
     return next((length for length in lengths if isinstance(length, int | float)), 0)
 
 
-def _horizon_of_factors(factor: Any, epochs: int, total: int) -> float:
+def _length_of_factors(factor: Any, epochs: int, total: int) -> float:
     try:
         early = [float(factor(step * epochs // 8)) for step in range(9)]
         whole = [float(factor(step * (total - 1) // 16)) for step in range(17)]

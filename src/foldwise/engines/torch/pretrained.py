@@ -16,7 +16,7 @@ from foldwise.engines.torch.predictor import TorchPredictor, predictor_of
 MOST_INNER_MODELS = 4
 
 
-class _Uses(TorchFunctionMode):
+class _WeightUses(TorchFunctionMode):
     """One call's weight matrices in order of use, frozen ones too, and the layers that could end a model."""
 
     def __init__(self, learner: Learner) -> None:
@@ -28,7 +28,7 @@ class _Uses(TorchFunctionMode):
         self.endings: dict[int, list[Tensor]] = {}
         """For a call of `linear`, by its number, the matrices up to its own."""
         learner.set_training(False)
-        batch = learner.convention.tensors(learner.features, learner.device)
+        batch = learner.convention.tensors(learner.few_inputs, learner.device)
         with torch.no_grad(), torch.compiler.set_stance("force_eager"), self:
             learner.convention.call(learner.module, batch)
 
@@ -77,7 +77,7 @@ def check_inner_models(learner: Learner, settings: Settings) -> None:
     """A new layer after a trained model hides its skill, which training would soon bring out again."""
     if settings.pretrained:
         return
-    uses, whole = _Uses(learner), predictor_of(learner)
+    uses, whole = _WeightUses(learner), predictor_of(learner)
     for number, matrices in list(uses.endings.items())[-MOST_INNER_MODELS:]:
         if not (matrices[-1] is list(uses.matrices)[-1] and matrices[-1] in learner.trainable):
             inner = replace(
@@ -89,7 +89,7 @@ def check_inner_models(learner: Learner, settings: Settings) -> None:
 def check_untrained(learner: Learner, settings: Settings) -> None:
     """This waits until a frozen beginning is split off, so that only the head has to run."""
     if not settings.pretrained:
-        _check(predictor_of(learner), list(_Uses(learner).matrices) or learner.used[::-1], learner)
+        _check(predictor_of(learner), list(_WeightUses(learner).matrices) or learner.used[::-1], learner)
 
 
 def _check(model: TorchPredictor, matrices: Any, learner: Learner) -> None:

@@ -14,25 +14,25 @@ from torch import Tensor, nn, optim
 from torch.func import functional_call, vmap
 
 from foldwise.engines.protocol import Settings, Trained, Watcher
-from foldwise.engines.torch.batches import SHARE_FOR_DATA, Feed
+from foldwise.engines.torch.batches import SHARE_FOR_DATA, DeviceRows
 from foldwise.engines.torch.calls import main_output
 from foldwise.engines.torch.copying import reaches
-from foldwise.engines.torch.cuda_graph import Replay
+from foldwise.engines.torch.cuda_graph import GraphedStep
 from foldwise.engines.torch.environment import free_bytes
-from foldwise.engines.torch.history import BatchTotals, FitState, first_rows, score, tensors_of
+from foldwise.engines.torch.history import BatchTotals, FitState, score, tensors_of, untrained_loss_rows
 from foldwise.engines.torch.model import FEW_ROWS, Learner, few_rows
 from foldwise.engines.torch.optimizers import fuse
 from foldwise.engines.torch.translation.tracing import find_hidden_state, find_hook, python_state
 
-Portion = tuple[Tensor, Tensor | None]
+Group = tuple[Tensor, Tensor | None]
 """Row numbers as (fits, rows), and which fits those are if not all."""
 
 
 class Stack:
     """The leader's tensors become the stack, so its own optimiser and scheduler step every fit."""
 
-    def __init__(self, leader: Learner, members: Sequence[Learner], feed: Feed) -> None:
-        self.leader, self.feed, self.size = leader, feed, len(members)
+    def __init__(self, leader: Learner, members: Sequence[Learner], data: DeviceRows) -> None:
+        self.leader, self.data, self.size = leader, data, len(members)
         self._tensors, each = tensors_of(leader.module), [tensors_of(member.module) for member in members]
         for name, tensor in self._tensors.items():
             tensor.data = torch.stack([own[name].detach() for own in each])
@@ -44,7 +44,7 @@ class Stack:
 
     def forward(self, numbers: Tensor, fits: Tensor | None) -> tuple[Tensor, Tensor]:
         tensors = self._tensors if fits is None else {name: t[fits] for name, t in self._tensors.items()}
-        batch = self.feed.batch(numbers)
+        batch = self.data.batch(numbers)
         axes = 0, 0, 0, None if batch[2] is None else 0
         result = vmap(self._forward_one, axes, randomness="different")(tensors, *batch)
         if fits is not None:
@@ -59,24 +59,22 @@ class Stack:
         returned = self.leader.convention.call(module, inputs)
         return self.leader.objective(returned, targets, weights), main_output(returned, len(targets))
 
-    def gradients(
-        self, portions: Sequence[Portion]
-    ) -> tuple[list[tuple[Tensor, Tensor]], list[Tensor | None]]:
-        """Each portion's losses and outputs, and the gradients of all together."""
-        results = [self.forward(*portion) for portion in portions]
+    def gradients(self, groups: Sequence[Group]) -> tuple[list[tuple[Tensor, Tensor]], list[Tensor | None]]:
+        """Each group's losses and outputs, and the gradients of all together."""
+        results = [self.forward(*group) for group in groups]
         total = torch.cat([losses for losses, _ in results]).sum()
-        slopes = torch.autograd.grad(total, self._trained, allow_unused=True)
+        gradients = torch.autograd.grad(total, self._trained, allow_unused=True)
         detached = [(losses.detach(), outputs.detach()) for losses, outputs in results]
-        return detached, [None if slope is None else slope.contiguous() for slope in slopes]
+        return detached, [None if gradient is None else gradient.contiguous() for gradient in gradients]
 
     def step(self, gradients: Sequence[Tensor | None]) -> None:
         for parameter, gradient in zip(self._trained, gradients, strict=True):
             parameter.grad = gradient
         self.leader.optimizer.step()
-        self.leader.pace.after_batch()
+        self.leader.schedule.after_batch()
 
     def numbers(self, rows: Sequence[np.ndarray], places: Sequence[int]) -> Tensor:
-        return self.feed.numbers(np.stack(rows) + self.feed.rows * np.array(places)[:, None])
+        return self.data.numbers(np.stack(rows) + self.data.rows * np.array(places)[:, None])
 
     def by_length(self, rows: Sequence[np.ndarray]) -> Iterator[tuple[list[int], Tensor, Tensor]]:
         """For each set of fits with as many rows: their places, as a list and a tensor, and row numbers."""
@@ -84,14 +82,14 @@ class Stack:
         for place, own in enumerate(rows):
             sets[len(own)].append(place)
         for places in sets.values():
-            yield places, self.feed.numbers(np.array(places)), self.numbers([rows[p] for p in places], places)
+            yield places, self.data.numbers(np.array(places)), self.numbers([rows[p] for p in places], places)
 
     def score(self, rows: Sequence[np.ndarray]) -> dict[int, tuple[np.ndarray, Tensor]]:
         """Each fit's figures and outputs for its own rows."""
         scored: dict[int, tuple[np.ndarray, Tensor]] = {}
         for places, fits, numbers in self.by_length(rows):
             forward = functools.partial(self.forward, fits=fits)
-            figures, outputs = score(self.leader, self.feed, forward, numbers)
+            figures, outputs = score(self.leader, self.data, forward, numbers)
             scored |= zip(places, zip(figures, outputs, strict=True), strict=True)
         return scored
 
@@ -100,36 +98,36 @@ def train_stack(
     leader: Learner, members: Sequence[Learner], settings: Settings, watcher: Watcher
 ) -> list[Trained]:
     """The members take equally many steps in an epoch. One that has stopped rides along, unheeded."""
-    stack, fits = Stack(leader, members, Feed(members)), [member.job.fit for member in members]
+    stack, fits = Stack(leader, members, DeviceRows(members)), [member.job.fit for member in members]
     fuse(leader.optimizer)
-    untrained = stack.score([first_rows(member) for member in members])
-    courses = [FitState(member, settings, watcher, untrained[i][0][0]) for i, member in enumerate(members)]
-    replay = Replay(lambda numbers: stack.gradients([(numbers, None)]), leader.device)
-    while not all(course.log.finished for course in courses):
-        figures = _train_epoch(stack, replay, [course.next_order() for course in courses], watcher)
+    untrained = stack.score([untrained_loss_rows(member) for member in members])
+    states = [FitState(member, settings, watcher, untrained[i][0][0]) for i, member in enumerate(members)]
+    graphed = GraphedStep(lambda numbers: stack.gradients([(numbers, None)]), leader.device)
+    while not all(state.log.finished for state in states):
+        figures = _train_epoch(stack, graphed, [state.next_order() for state in states], watcher)
         test = stack.score([fit.test for fit in fits])
         stop = stack.score([fit.stop for fit in fits]) if settings.patience else None
-        for place, course in enumerate(courses):
-            if not course.log.finished:
+        for place, state in enumerate(states):
+            if not state.log.finished:
                 scores = {"": figures[place], "val_": test[place][0]} | (
                     {"stop_": stop[place][0]} if stop else {}
                 )
-                course.end_epoch(scores, test[place][1], functools.partial(stack.state_of, place))
-        leader.pace.after_epoch({})
-    return [course.finish() for course in courses]
+                state.end_epoch(scores, test[place][1], functools.partial(stack.state_of, place))
+        leader.schedule.after_epoch({})
+    return [state.finish() for state in states]
 
 
 def _train_epoch(
-    stack: Stack, replay: Replay, orders: list[np.ndarray], watcher: Watcher
+    stack: Stack, graphed: GraphedStep, orders: list[np.ndarray], watcher: Watcher
 ) -> dict[int, np.ndarray]:
-    leader, tally = stack.leader, BatchTotals(stack.leader, stack.feed)
+    leader, totals = stack.leader, BatchTotals(stack.leader, stack.data)
     leader.set_training(True)
     shared = (leader.steps_per_epoch - 1) * leader.batch_size
     numbers = stack.numbers([order[:shared] for order in orders], range(stack.size))
     for first in range(0, shared, leader.batch_size):
         watcher.stop_if_halted()
-        [(losses, outputs)], gradients = replay(numbers[:, first : first + leader.batch_size])
-        tally.add(losses.clone(), outputs.clone())
+        [(losses, outputs)], gradients = graphed(numbers[:, first : first + leader.batch_size])
+        totals.add(losses.clone(), outputs.clone())
         stack.step(gradients)
 
     sets = list(stack.by_length(orders))
@@ -137,7 +135,7 @@ def _train_epoch(
     stack.step(gradients)
     figures: dict[int, np.ndarray] = {}
     for (places, fits, numbers), result in zip(sets, results, strict=True):
-        own = tally.only(fits)
+        own = totals.only(fits)
         own.add(*result)
         figures |= zip(places, own.figures(numbers), strict=True)
     return figures
@@ -162,7 +160,7 @@ def count_stackable(learner: Learner) -> int:
     room, loss = free_bytes(learner.device) * (1 - SHARE_FOR_DATA), learner.objective.loss
     if not room or type(learner.optimizer) not in _ELEMENTWISE or learner.optimizer.state:
         return 1
-    if learner.pace.watches or find_hook(learner) or find_hidden_state(learner.module):
+    if learner.schedule.watches or find_hook(learner) or find_hidden_state(learner.module):
         return 1
     if isinstance(loss, nn.Module) and (list(loss.parameters()) or find_hidden_state(loss)):
         return 1
@@ -171,10 +169,10 @@ def count_stackable(learner: Learner) -> int:
     state, size = python_state(learner.module), _bytes_of_fit(learner)
     if size > MOST_BYTES or python_state(learner.module) != state:
         return 1
-    feed = Feed([learner])
+    data = DeviceRows([learner])
     try:
-        stack = Stack(learner, [learner, learner], feed)
-        stack.gradients([(feed.numbers(np.tile(few_rows(learner.job), (2, 1))), None)])
+        stack = Stack(learner, [learner, learner], data)
+        stack.gradients([(data.numbers(np.tile(few_rows(learner.job), (2, 1))), None)])
     except (RuntimeError, ValueError, NotImplementedError):  # vmap has no rule for LSTM, `.item()` and more.
         return 1
     return max(1, min(MOST_FITS, int(room / size)))
@@ -189,6 +187,8 @@ def _bytes_of_fit(learner: Learner) -> float:
 
     learner.set_training(True)
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        learner.convention.call(learner.module, learner.convention.tensors(learner.features, learner.device))
+        learner.convention.call(
+            learner.module, learner.convention.tensors(learner.few_inputs, learner.device)
+        )
     weights = sum(parameter.nbytes for parameter in learner.parameters)
     return COPIES_OF_WEIGHTS * weights + COPIES_OF_ACTIVATIONS * sum(saved) * learner.batch_size / FEW_ROWS

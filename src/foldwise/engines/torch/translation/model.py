@@ -14,15 +14,15 @@ from foldwise.engines.protocol import Engine, Job, Settings, Untranslatable
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.batches import augmented
 from foldwise.engines.torch.calls import CallingConvention
-from foldwise.engines.torch.copying import is_instance, offer_for
+from foldwise.engines.torch.copying import arguments_for, is_instance
 from foldwise.engines.torch.environment import CPU, borrowed, choose_device
-from foldwise.engines.torch.identity import attributes_of, describe_learning
+from foldwise.engines.torch.identity import attributes_of, describe_training
 from foldwise.engines.torch.model import Learner
 from foldwise.engines.torch.pretrained import check_untrained
 from foldwise.engines.torch.translation.layers import Translation, is_known
 from foldwise.engines.torch.translation.tracing import find_hidden_state, find_hook, python_state, trace
 from foldwise.engines.torch.translation.training import check_optimizer, translate_training
-from foldwise.engines.torch.translation.verification import prove
+from foldwise.engines.torch.translation.verification import verify
 from foldwise.engines.torch.translation.weights import TranslatedNetwork
 from foldwise.errors import InputError
 from foldwise.graph import network as net
@@ -41,23 +41,23 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
             raise Untranslatable("the module does not run on the CPU") from error
         spec = _translate(learner, settings)
         check_untrained(learner, settings)
-        prove(learner, spec)
+        verify(learner, spec)
     engine = CompiledEngine(
-        _Designer(source, settings, _outline(spec.network.layers)),
+        _Translator(source, settings, _outline(spec.network.layers)),
         sample,
         type(learner.module).__name__,
         is_instance(source),
         _OnTensors(settings.augment, learner.convention) if settings.augment else None,
     )
-    engine.model_info = replace(engine.model_info, training=describe_learning(learner, settings.patience))
+    engine.model_info = replace(engine.model_info, training=describe_training(learner, settings.patience))
     return engine
 
 
 @dataclass(frozen=True, eq=False)
-class _Designer:
+class _Translator:
     source: ModelSource
     settings: Settings
-    proven: list[Any]
+    verified: list[Any]
     """The outline of the network that passed its trial."""
 
     def __call__(self, job: Job) -> ModelSpec:
@@ -66,8 +66,8 @@ class _Designer:
             with borrowed(job.fit.seed):
                 learner = Learner(self.source, job, settings)
                 spec = _translate(learner, settings)
-                if _outline(spec.network.layers) != self.proven:
-                    prove(learner, spec)
+                if _outline(spec.network.layers) != self.verified:
+                    verify(learner, spec)
                 return spec
         except Untranslatable as obstacle:
             raise ValueError(
@@ -111,16 +111,16 @@ def _translate(learner: Learner, settings: Settings) -> ModelSpec:
     encoding = learner.job.data.inputs.encoding
     if training.channels_first and encoding and len(encoding.slots):
         raise Untranslatable("the module makes channels out of encoded categories")
-    shape, offered = training.input_shape, offer_for(learner.job)
+    shape, offered = training.input_shape, arguments_for(learner.job)
     network = TranslatedNetwork(shape, tuple(layers), training.channels_first, offered)
     return ModelSpec(network, translate_training(learner, settings.patience, settings.shuffle))
 
 
 def _check_plain(learner: Learner) -> None:
-    if isinstance(learner.features, list | dict):
+    if isinstance(learner.few_inputs, list | dict):
         raise Untranslatable("the module takes several inputs")
-    if learner.floats != torch.float32:
-        raise Untranslatable(f"the module has {learner.floats} weights")
+    if learner.dtype != torch.float32:
+        raise Untranslatable(f"the module has {learner.dtype} weights")
     if holder := find_hook(learner):
         raise Untranslatable(f"{holder} has a hook")
     check_optimizer(learner.optimizer)

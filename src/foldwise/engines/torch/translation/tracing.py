@@ -18,7 +18,7 @@ from foldwise.engines.closures import instructions
 from foldwise.engines.protocol import Untranslatable
 from foldwise.engines.torch.calls import main_tensor
 from foldwise.engines.torch.copying import global_hooks
-from foldwise.engines.torch.identity import attributes_of, digest_module
+from foldwise.engines.torch.identity import attributes_of, module_fingerprint
 from foldwise.engines.torch.model import Learner
 
 QUERIES = frozenset(
@@ -163,4 +163,4 @@ def python_state(module: nn.Module) -> tuple[Any, ...]:
     """What a call could change outside of torch. Compare it before and after."""
     _, key, *position = np.random.get_state()
     buffers = [id(buffer) for buffer in module.buffers()]
-    return digest_module(module), buffers, random.getstate(), np.asarray(key).tobytes(), position
+    return module_fingerprint(module), buffers, random.getstate(), np.asarray(key).tobytes(), position

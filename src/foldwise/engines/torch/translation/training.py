@@ -32,7 +32,7 @@ def translate_training(learner: Learner, patience: int | None, shuffle: bool) ->
         _record_schedule(learner, rate, options),
         Stopping(patience) if patience else None,
         shuffle,
-        learner.normalises,
+        learner.has_batch_norm,
     )
 
 
@@ -113,7 +113,7 @@ class _Recorded:
 
 
 def _record_schedule(learner: Learner, rate: float, options: dict[str, Any]) -> _Recorded | None:
-    scheduler, optimizer, by_batch = learner.pace.scheduler, learner.optimizer, learner.pace.by_batch
+    scheduler, optimizer, by_batch = learner.schedule.scheduler, learner.optimizer, learner.schedule.by_batch
     rates = [_rate(optimizer)]
     if scheduler is None and rates == [rate]:
         return None

@@ -31,7 +31,7 @@ class _WithoutDropout(TorchFunctionMode):
         return args[0] if func is F.dropout else func(*args, **(kwargs or {}))
 
 
-def prove(learner: Learner, spec: ModelSpec) -> None:
+def verify(learner: Learner, spec: ModelSpec) -> None:
     """Compare predictions in evaluation mode, then a step of SGD at rate 1 in training mode.
 
     The learner takes that step, so it is of no use afterwards.
@@ -86,7 +86,7 @@ def _step(learner: Learner, rows: np.ndarray) -> None:
     learner.set_training(True)
     with _WithoutDropout():
         returned = learner.module(learner.convention.tensors(data.inputs.take(rows), learner.device))
-    targets = learner.objective.targets(data.target, learner.floats)[rows]
+    targets = learner.objective.targets(data.target, learner.dtype)[rows]
     learner.module.zero_grad()
     learner.objective(returned, targets, None if weights is None else torch.tensor(weights[rows])).backward()
     for parameter in learner.trainable:
