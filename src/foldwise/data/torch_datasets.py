@@ -1,4 +1,4 @@
-"""A torch Dataset or DataLoader is read once into arrays, so that every engine and check can use it."""
+"""Reading a torch Dataset or DataLoader once into arrays, so that every engine and check can use it."""
 
 import math
 import sys
@@ -27,7 +27,7 @@ def is_torch_dataset(X: Any) -> bool:
 
 
 def loader_batch_size(X: Any) -> int | None:
-    """None unless X is a DataLoader that makes batches of its own. One row at a time is torch's default."""
+    """A DataLoader's batch size, or None for anything else and for torch's default of one row."""
     size = getattr(X, "batch_size", None) if is_torch_dataset(X) else None
     return None if size == 1 else size
 
@@ -67,6 +67,7 @@ def read_samples(X: Any, y: Any = None, shape: Any = None) -> tuple[Any, np.ndar
 
 
 def _dataset_of(X: Any) -> Any:
+    """The Dataset behind X, unless it cannot be split by row or a loader's option would be lost."""
     if name := _stream_name(X):
         raise InputError(
             f"A {name} yields batches, so it cannot be split by row. Pass its rows as arrays X and y, "
@@ -117,7 +118,7 @@ def _read(dataset: Any) -> Parts:
 
 
 def _parts(sample: Any) -> Parts:
-    """The last item of a tuple has the key -1."""
+    """A sample's arrays. The last item of a tuple has the key -1."""
     if isinstance(sample, tuple | list) and len(sample) > 1:
         items = list(sample)
         if name := _target_name(fields := getattr(sample, "_fields", ())):
@@ -181,7 +182,7 @@ def _may_end_in_weight(sample: Any, parts: Parts) -> bool:
 
 
 def _counts_rows(part: np.ndarray) -> bool:
-    """As the index in (image, label, index) does."""
+    """Whether it numbers the rows, as the index in (image, label, index) does."""
     return part.ndim == 1 and part.dtype.kind in "iu" and np.array_equal(np.sort(part), np.arange(len(part)))
 
 

@@ -12,7 +12,7 @@ class Torch:
 
     Args:
         module: A module, whose weights every fit starts from, or a function that builds one for each fit.
-            The function is given `input_shape` and `n_outputs` if it declares them.
+            The function is given `input_shape`, `n_outputs` and `task` if it declares them.
         loss: A loss module or class, or a function of the outputs and targets. By default the one that suits
             the task and the module's last layer.
         optimizer: A name such as "sgd", a class, a function of the parameters (or of `module`, if it calls

@@ -256,7 +256,7 @@ def test_a_later_fit_that_cannot_be_translated_is_an_error(blobs):
 
 
 @pytest.mark.parametrize("mistake", ["activation", "mode"])
-def test_the_trial_catches_a_wrong_translation(loop, monkeypatch, mistake):
+def test_verification_catches_a_wrong_translation(loop, monkeypatch, mistake):
     def always_frozen(translation, *arguments, **options):
         layers.Translation.batch_norm(translation, *arguments, **options | {"training": False})
 
@@ -264,5 +264,5 @@ def test_the_trial_catches_a_wrong_translation(loop, monkeypatch, mistake):
         monkeypatch.setitem(layers._HANDLERS, torch.tanh, layers._HANDLERS[torch.relu])
     else:
         monkeypatch.setitem(layers._HANDLERS, F.batch_norm, always_frozen)
-    with pytest.raises(fw.InputError, match="in a trial"):
+    with pytest.raises(fw.InputError, match="on a few rows its"):
         loop.run(nn.Sequential(nn.BatchNorm1d(5), small()), *loop.rows(5), engine="compiled")

@@ -19,13 +19,17 @@ from foldwise.errors import InputError
 SHARE_FOR_DATA = 0.4
 """Of the GPU's free memory."""
 BYTES_AT_ONCE = 1 << 20
+"""Of inputs, gathered for several batches together."""
 
 Batch = tuple[Any, Tensor, Tensor | None]
 """Inputs, targets and weights."""
 
 
 class DeviceRows:
-    """Row `r` of the `i`-th learner has the number `i * rows + r`. Row numbers may come in any shape."""
+    """The inputs, targets and weights of one or more fits, to take batches from.
+
+    Row `r` of the `i`-th learner has the number `i * rows + r`. Row numbers may come in any shape.
+    """
 
     def __init__(self, learners: Sequence[Learner]) -> None:
         first, inputs = learners[0], [learner.job.data.inputs for learner in learners]
@@ -43,13 +47,15 @@ class DeviceRows:
         self._weights = as_tensor(np.concatenate(weights)).to(first.device, first.dtype) if weights else None
 
     def numbers(self, rows: np.ndarray) -> Tensor:
+        """Row numbers as a tensor on the device."""
         return torch.tensor(rows, dtype=torch.int64, device=self._device)
 
     def batch(self, numbers: Tensor) -> Batch:
+        """The rows with these numbers."""
         return self._inputs(numbers), self.targets(numbers), self.weights(numbers)
 
     def batches(self, numbers: Tensor, sizes: list[int]) -> Iterator[Batch]:
-        """Gathering the rows of many small batches together costs less."""
+        """The rows in batches of these sizes. Small ones are gathered together, which costs less."""
         count, first = max(1, self._rows_at_once // sizes[0]), 0
         for some in (sizes[step : step + count] for step in range(0, len(sizes), count)):
             inputs, targets, weights = self.batch(numbers[first : first + sum(some)])
@@ -84,6 +90,7 @@ def _joined(features: list[Any]) -> Any:
 def augmented(
     augment: Callable[..., Any], convention: CallingConvention, batch: Any, rng: np.random.Generator
 ) -> Any:
+    """The batch after the user's `augment`, as tensors that the module takes."""
     shapes, device = map_parts(lambda part: part.shape, batch), parts_of(batch)[0].device
     changed = call_with(augment, batch, rng=rng)
     changed = list(changed) if isinstance(changed, tuple) else changed

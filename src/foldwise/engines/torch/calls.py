@@ -1,4 +1,4 @@
-"""Handing rows to a module, and reading what it returns."""
+"""Passing rows to a module, and reading what it returns."""
 
 import inspect
 import itertools
@@ -25,45 +25,21 @@ class CallingConvention:
     """Whether those of a dict are then keywords."""
 
     def tensors(self, features: Any, device: torch.device) -> Any:
+        """The features as tensors of the types that the module takes."""
         dtypes = iter(self.dtypes)
         return map_parts(lambda part: as_tensor(part).to(device, next(dtypes)), features)
 
     def call(self, module: Callable[..., Any], batch: Any) -> Any:
+        """Call the module on a batch of tensors."""
         if not self.unpacked:
             return module(batch)
         if isinstance(batch, dict):
             return module(**batch) if self.named else module(*batch.values())
         return module(*batch)
 
-
-def as_tensor(part: Any) -> Tensor:
-    if isinstance(part, Tensor):
-        return part
-    return torch.from_numpy(np.require(numbers_of(part), requirements=["C", "W"]))
-
-
-def float_type(module: nn.Module) -> torch.dtype:
-    return next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
-
-
-def main_output(returned: Any, rows: int) -> Tensor:
-    """What a module returned, as (rows, outputs)."""
-    outputs = main_tensor(returned)
-    return outputs if outputs.ndim == 2 and outputs.shape[0] == rows else outputs.reshape(rows, -1)
-
-
-def main_tensor(returned: Any) -> Tensor:
-    if isinstance(returned, Tensor):
-        return returned
-    logits = returned.get("logits") if isinstance(returned, Mapping) else getattr(returned, "logits", None)
-    if logits is None and isinstance(returned, tuple | list) and returned:
-        logits = returned[0]
-    if not isinstance(logits, Tensor):
-        raise InputError(
-            f"The module returns a {type(returned).__name__}. "
-            "It must return a tensor, something with logits, or a tuple that begins with the predictions."
-        )
-    return logits
+    def run(self, module: Callable[..., Any], features: Features, device: torch.device) -> Any:
+        """Call the module on rows that are not tensors yet."""
+        return self.call(module, self.tensors(features, device))
 
 
 def find_convention(
@@ -73,7 +49,7 @@ def find_convention(
     errors, rows = [], count_rows(features)
     for convention in _conventions(module, features):
         try:
-            returned = convention.call(module, convention.tensors(features, device))
+            returned = convention.run(module, features, device)
         except Exception as error:
             errors.append(error)
             continue
@@ -92,15 +68,14 @@ def find_convention(
 
 
 def _conventions(module: nn.Module, features: Features) -> Iterator[CallingConvention]:
-    """Whole numbers may be indices, and booleans masks, so they become floats only if they must."""
+    """The conventions to try. Whole numbers may be indices, and booleans masks, so floats come last."""
     floats = float_type(module)
     options = {"f": [floats], "b": [torch.bool, floats]}
     kinds = [numbers_of(part).dtype.kind for part in parts_of(features)]
     for dtypes in itertools.product(*(options.get(kind, [torch.int64, floats]) for kind in kinds)):
         yield CallingConvention(dtypes, _takes_separately(module, features))
-        if (
-            isinstance(features, dict) and len(features) == 1
-        ):  # Such as is left of {"image": ..., "label": ...}.
+        # A lone named input, such as is left of {"image": ..., "label": ...}, suits any argument.
+        if isinstance(features, dict) and len(features) == 1:
             yield CallingConvention(dtypes, unpacked=True, named=False)
 
 
@@ -112,3 +87,36 @@ def _takes_separately(module: nn.Module, features: Features) -> bool:
     except TypeError:
         return False
     return True
+
+
+def main_output(returned: Any, rows: int) -> Tensor:
+    """The predictions in what a module returned, as (rows, outputs)."""
+    outputs = main_tensor(returned)
+    return outputs if outputs.ndim == 2 and outputs.shape[0] == rows else outputs.reshape(rows, -1)
+
+
+def main_tensor(returned: Any) -> Tensor:
+    """The predictions in what a module returned: itself, its `logits`, or its first item."""
+    if isinstance(returned, Tensor):
+        return returned
+    logits = returned.get("logits") if isinstance(returned, Mapping) else getattr(returned, "logits", None)
+    if logits is None and isinstance(returned, tuple | list) and returned:
+        logits = returned[0]
+    if not isinstance(logits, Tensor):
+        raise InputError(
+            f"The module returns a {type(returned).__name__}. "
+            "It must return a tensor, something with logits, or a tuple that begins with the predictions."
+        )
+    return logits
+
+
+def as_tensor(part: Any) -> Tensor:
+    """One input as a tensor, without a copy if it can be avoided."""
+    if isinstance(part, Tensor):
+        return part
+    return torch.from_numpy(np.require(numbers_of(part), requirements=["C", "W"]))
+
+
+def float_type(module: nn.Module) -> torch.dtype:
+    """The type of the module's weights."""
+    return next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)

@@ -1,8 +1,7 @@
-"""The refusals that are made before any training."""
+"""Refusing, before any training, what would be wrong on any engine."""
 
 import inspect
 
-import torch
 from torch.optim.lr_scheduler import OneCycleLR
 
 from foldwise.data.torch_datasets import LABEL_NAMES
@@ -12,13 +11,14 @@ from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.calls import main_output
 from foldwise.engines.torch.environment import borrowed, choose_device
 from foldwise.engines.torch.losses import ending_of, parameters_behind
-from foldwise.engines.torch.model import FEW_ROWS, Learner, few_rows
+from foldwise.engines.torch.model import FEW_ROWS, Learner
 from foldwise.engines.torch.optimizers import has_stepped
 from foldwise.engines.torch.pretrained import check_inner_models
 from foldwise.errors import InputError
 
 
 def check(source: ModelSource, sample: Job, settings: Settings) -> None:
+    """Raise InputError if the settings, the model or a first batch show a mistake."""
     if settings.epochs is None:
         raise InputError("A torch model needs epochs. Pass epochs=30, say, with patience=5 to stop early.")
     if settings.callbacks:
@@ -41,7 +41,7 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
             raise InputError(
                 "The optimiser holds no weight that the module uses. Give it all the parameters."
             )
-        if learner.schedule.watches == "stop_accuracy" and not learner.objective.task.is_discrete:
+        if learner.schedule.monitor == "stop_accuracy" and not learner.objective.task.is_discrete:
             raise InputError('In regression ReduceLROnPlateau watches the loss, so it needs mode="min".')
         _check_scheduler(learner, settings)
         check_inner_models(learner, settings)
@@ -52,7 +52,7 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
 
 def _check_scheduler(learner: Learner, settings: Settings) -> None:
     schedule, scheduler = learner.schedule, learner.schedule.scheduler
-    if scheduler is None or schedule.watches:
+    if scheduler is None or schedule.monitor:
         return
     try:
         inspect.signature(scheduler.step).bind()
@@ -70,21 +70,17 @@ def _check_scheduler(learner: Learner, settings: Settings) -> None:
 
 
 def _try_a_batch(learner: Learner) -> None:
-    convention, objective, rows = learner.convention, learner.objective, few_rows(learner.job)
-    batch, weights = convention.tensors(learner.few_inputs, learner.device), learner.weights()
-    ending = ending_of(main_output(convention.call(learner.module, batch), FEW_ROWS))
-    batch = convention.tensors(learner.job.data.inputs.take(rows), learner.device)
+    objective, ending = learner.objective, ending_of(main_output(learner.run(), FEW_ROWS))
     learner.set_training(True)
-    returned = convention.call(learner.module, batch)
+    returned = learner.run(learner.few_rows)  # Taken anew, since the module may write in its input.
     if objective.task.is_discrete and ending_of(main_output(returned, FEW_ROWS)) != ending:
         raise InputError(
             "The module's last layer differs between training and evaluation, so one loss cannot score both. "
             "Return logits in both modes; they are turned into probabilities for you."
         )
-    targets = objective.targets(learner.job.data.target, learner.dtype)[rows]
-    row_weights = None if weights is None else torch.tensor(weights[rows]).to(learner.device, learner.dtype)
+    targets, weights = learner.targets_and_weights(learner.few_rows)
     try:
-        loss = objective(returned, targets.to(learner.device), row_weights)
+        loss = objective(returned, targets, weights)
     except InputError:
         raise
     except Exception as error:
@@ -104,8 +100,7 @@ def _try_a_batch(learner: Learner) -> None:
 
 
 def _try_one_row(learner: Learner) -> None:
-    row, convention = learner.job.data.inputs.take(learner.job.fit.train[:1]), learner.convention
     try:
-        convention.call(learner.module, convention.tensors(row, learner.device))
+        learner.run(learner.job.fit.train[:1])
     except ValueError as error:
         raise InputError(f"The module cannot train on single rows ({error}). Raise batch_size.") from error

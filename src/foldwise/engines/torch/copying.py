@@ -1,4 +1,4 @@
-"""Private copies of the user's objects."""
+"""Copying and pickling a model together with its hooks, closures and optimiser, which torch leaves out."""
 
 import copy
 import functools
@@ -6,8 +6,6 @@ import io
 import operator
 import types
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import cloudpickle
@@ -15,75 +13,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim import optimizer as optimizers
-from torch.optim.lr_scheduler import LRScheduler
 
 from foldwise.engines.closures import enclosed, globals_used, is_installed, reached_from, variables_read
-from foldwise.engines.protocol import Job
-from foldwise.engines.seeding import call_with
-from foldwise.engines.source import ModelSource, builder_arguments
+from foldwise.engines.torch.environment import global_hooks
+from foldwise.engines.torch.references import PLAIN, own_globals, reachable, reaches
 from foldwise.errors import InputError
 from foldwise.models.torch import Torch
 
-
-def as_torch(model: Any) -> Torch:
-    return model if isinstance(model, Torch) else Torch(model)
-
-
-def is_instance(source: ModelSource) -> bool:
-    """Whether every fit is a copy of one module."""
-    return source.builder is None and isinstance(as_torch(source.example).module, nn.Module)
-
-
-def arguments_for(job: Job) -> dict[str, Any]:
-    """What a function that builds a model may ask for."""
-    target = job.data.target
-    return builder_arguments(job.data.inputs.shape, target)
-
-
-def build_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
-    """It may be the user's own, or reuse a layer or an optimiser, so it is only to be copied."""
-    model = as_torch(call_with(source.builder, **offered) if source.builder else source.example)
-    if not isinstance(model.module, nn.Module):
-        module = call_with(model.module, **offered)
-        if not isinstance(module, nn.Module):
-            raise InputError(f"The function must return a torch module, not {type(module).__name__}.")
-        model = replace(model, module=module)
-    return model
-
-
-def fresh_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
-    """A model to train."""
-    model = build_model(source, offered)
-    for part in model.module.modules():
-        if any(parameter.requires_grad for parameter in part.parameters()):
-            refuse_own_training(type(part))
-    return private_copy(model)
-
-
-def refuse_own_training(kind: type) -> None:
-    if method := next(
-        (name for name in ("training_step", "configure_optimizers") if hasattr(kind, name)), ""
-    ):
-        raise InputError(
-            f"{kind.__name__} has its own {method}, as a LightningModule does, which foldwise would not run. "
-            "Pass its layers as a plain nn.Module, in fw.Torch(module, loss, optimizer, scheduler)."
-        )
-
-
-def global_hooks() -> list[Any]:
-    """Those that torch calls for every module or optimiser."""
-    names = ("_global_forward", "_global_backward", "_global_optimizer")
-    return [
-        hook
-        for home in (nn.modules.module, optimizers)
-        for name, hooks in vars(home).items()
-        if name.startswith(names) and name.endswith("_hooks")
-        for hook in hooks.values()
-    ]
+MOST_ITEMS = 1 << 16
+"""A larger container or array counts as data, which all the copies share."""
+_TENSOR_HOOKS = {
+    "_backward_hooks": Tensor.register_hook,
+    "_post_accumulate_grad_hooks": Tensor.register_post_accumulate_grad_hook,
+}
 
 
 def private_copy(model: Torch) -> Torch:
+    """A copy that can be trained without any effect on the user's objects."""
     if isinstance(model.module, nn.Module):
         _refuse_uncopyable(model)
     try:
@@ -108,86 +54,44 @@ def _refuse_uncopyable(model: Torch) -> None:
         )
 
 
-MOST_ITEMS = 1 << 16
-_TENSOR_HOOKS = {
-    "_backward_hooks": Tensor.register_hook,
-    "_post_accumulate_grad_hooks": Tensor.register_post_accumulate_grad_hook,
-}
-_PLAIN = str | int | float | None
-
-
-def reachable(root: Any) -> Iterator[Any]:
-    """It and all that it holds or closes over, short of the insides of libraries."""
-    waiting, seen = [root], {id(root)}
-    for value in waiting:
-        yield value
-        for held in _held_by(value):
-            if not isinstance(held, _PLAIN) and id(held) not in seen:
-                seen.add(id(held))
-                waiting.append(held)
-
-
-def reaches(root: Any, module: nn.Module) -> bool:
-    parts = {id(part) for part in (*module.modules(), *module.parameters(), *module.buffers())}
-    return any(id(value) in parts for value in reachable(root))
-
-
-def _held_by(value: Any) -> Any:
-    match value:
-        case dict():
-            return [*value, *value.values()]
-        case list() | tuple() | set() | deque():
-            return value
-        case types.FunctionType():
-            defaults = value.__defaults__, value.__kwdefaults__
-            return [*enclosed(value).values(), *_own_globals(value).values(), *defaults]
-        case types.MethodType() | types.BuiltinMethodType():
-            return [value.__self__]
-        case functools.partial():
-            return value.func, value.args, value.keywords
-        case type() | types.ModuleType():
-            return ()
-    is_open = isinstance(value, nn.Module | Optimizer | LRScheduler | Torch | types.SimpleNamespace)
-    return getattr(value, "__dict__", {}).values() if is_open or not is_installed(type(value)) else ()
-
-
-def _own_globals(function: types.FunctionType) -> dict[str, Any]:
-    return {} if is_installed(function) else globals_used(function)
-
-
 class Copier:
-    """Makes one deep copy, in which functions refer to the copied objects and count for themselves."""
+    """Makes one deep copy, in which functions refer to the copied objects and keep their own state.
+
+    `copy.deepcopy` shares functions, so a copied hook would go on acting on the original module.
+    """
 
     def __init__(self, shared: Any = None) -> None:
         """What can be reached from `shared` is not copied."""
         kept = list(reachable(shared))
-        self.memo: dict[Any, Any] = {id(each): each for each in kept if not isinstance(each, _PLAIN)}
+        self.memo: dict[Any, Any] = {id(each): each for each in kept if not isinstance(each, PLAIN)}
         self._originals = self.memo[id(self.memo)] = []  # Here deepcopy lists what it has copied.
         self._copies: set[int] = set()
         self._functions: dict[Any, Any] = {f: f for f in kept if isinstance(f, types.FunctionType)}
         self._cells = {id(cell): cell for f in self._functions for cell in f.__closure__ or ()}
 
     def copy(self, root: Any) -> Any:
-        self._fixed = _kept_outside(root)
-        result = self._function(self._deep(root))
+        """The copy of `root`. Call it once."""
+        self._shared_ids = _shared_ids(root)
+        result = self._function(self._deep_copy(root))
         for original in self._originals:  # It grows meanwhile.
             self._complete(original, self.memo[id(original)])
         return result
 
-    def _deep(self, root: Any) -> Any:
+    def _deep_copy(self, root: Any) -> Any:
+        """`copy.deepcopy`, with help for the objects that it gets wrong."""
         optimizers = []
         for value in reachable(root):
             if id(value) in self.memo:
                 continue
             if isinstance(value, Tensor) and not value.is_leaf:  # As weight_norm leaves. deepcopy refuses it.
-                self._note(value, value.detach().clone())
+                self._remember(value, value.detach().clone())
             elif isinstance(value, Optimizer):  # Its own way of copying drops hooks and other attributes.
-                optimizers.append((value, self._note(value, object.__new__(type(value)))))
+                optimizers.append((value, self._remember(value, object.__new__(type(value)))))
         for optimizer, copied in optimizers:
             vars(copied).update(copy.deepcopy(_attributes(optimizer), self.memo))
         return copy.deepcopy(root, self.memo)
 
-    def _note(self, original: Any, copied: Any) -> Any:
+    def _remember(self, original: Any, copied: Any) -> Any:
         self.memo[id(original)] = copied
         self._originals.append(original)
         return copied
@@ -196,10 +100,12 @@ class Copier:
         """Add what deepcopy left out, and replace the functions that it shared."""
         if isinstance(copied, Tensor):
             if isinstance(copied, nn.Parameter):
-                vars(copied).update({name: self._own(value) for name, value in vars(original).items()})
+                vars(copied).update(
+                    {name: self._replacement(value) for name, value in vars(original).items()}
+                )
             for name, register in _TENSOR_HOOKS.items():
                 for hook in (getattr(original, name) or {}).values() if copied.requires_grad else ():
-                    register(copied, self._own(hook, is_hook=True))
+                    register(copied, self._replacement(hook, is_hook=True))
         elif isinstance(copied, functools.partial):
             arguments = tuple(map(self._function, copied.args))
             copied.__setstate__((self._function(copied.func), arguments, copied.keywords, vars(copied)))  # type: ignore[attr-defined]
@@ -211,32 +117,33 @@ class Copier:
             for key in [key for key, value in held.items() if isinstance(value, types.FunctionType)]:
                 held[key] = self._function(held[key])
 
-    def _own(self, value: Any, is_hook: bool = False) -> Any:
+    def _replacement(self, value: Any, is_hook: bool = False) -> Any:
         """What a copied function finds in place of `value`."""
         if isinstance(value, types.FunctionType):
             return self._function(value)
-        if isinstance(value, _PLAIN | type | types.ModuleType):
+        if isinstance(value, PLAIN | type | types.ModuleType):
             return value
         found = list(reachable(value))
         self._refuse_aliases([each for each in found if type(each) is Tensor and id(each) not in self.memo])
         is_tied = any(id(each) in self.memo and getattr(each, "grad_fn", None) is None for each in found)
         if isinstance(value, tuple):
-            owned = [self._own(item) for item in value]
+            owned = [self._replacement(item) for item in value]
             return getattr(value, "_make", tuple)(owned) if any(map(operator.is_not, owned, value)) else value
         if is_tied and isinstance(value, types.BuiltinMethodType):
-            return getattr(self._own(value.__self__), value.__name__)
-        is_private = is_tied or is_hook or (id(value) not in self._fixed and _is_state(value))
-        return self._deep(value) if is_private else value
+            return getattr(self._replacement(value.__self__), value.__name__)
+        is_private = is_tied or is_hook or (id(value) not in self._shared_ids and _is_state(value))
+        return self._deep_copy(value) if is_private else value
 
     def _refuse_aliases(self, tensors: list[Tensor]) -> None:
         weights = (each for each in self._originals if type(each) is nn.Parameter)
-        if tensors and not _places(tensors).isdisjoint(_places(weights)):
+        if tensors and not _addresses(tensors).isdisjoint(_addresses(weights)):
             raise InputError(
                 "A hook or function of the model holds a view of a weight, such as weight.data, which cannot "
                 "follow the weight into each fit's copy. Hold the parameter, and take the view at each call."
             )
 
     def _function(self, function: Any) -> Any:
+        """A copy of a function that refers to a copied object or keeps state. Anything else, unchanged."""
         if not isinstance(function, types.FunctionType):
             return function
         if function in self._functions:
@@ -255,17 +162,19 @@ class Copier:
         copied = types.FunctionType(function.__code__, scope, function.__name__, None, cells)
         self._functions[function] = self._functions[copied] = copied
         for place, value in enclosed(function).items():
-            cells[place].cell_contents = self._own(value)
-        scope.update({name: self._own(value) for name, value in _own_globals(function).items()})
-        copied.__defaults__ = function.__defaults__ and tuple(map(self._own, function.__defaults__))
-        copied.__kwdefaults__ = {name: self._own(v) for name, v in (function.__kwdefaults__ or {}).items()}
+            cells[place].cell_contents = self._replacement(value)
+        scope.update({name: self._replacement(value) for name, value in own_globals(function).items()})
+        copied.__defaults__ = function.__defaults__ and tuple(map(self._replacement, function.__defaults__))
+        copied.__kwdefaults__ = {
+            name: self._replacement(v) for name, v in (function.__kwdefaults__ or {}).items()
+        }
         vars(copied).update(vars(function))
         copied.__module__, copied.__qualname__ = function.__module__, function.__qualname__
         return copied
 
 
-def _kept_outside(root: Any) -> set[int]:
-    """Logs that its functions only add to, and what its methods use, since those are not copied."""
+def _shared_ids(root: Any) -> set[int]:
+    """The ids of what is not copied: logs that functions only add to, and what methods use."""
     found = list(reachable(root))
     functions = [each for each in found if isinstance(each, types.FunctionType) and not is_installed(each)]
     taken = {id(value) for f in functions for value in (*enclosed(f).values(), *globals_used(f).values())}
@@ -275,15 +184,12 @@ def _kept_outside(root: Any) -> set[int]:
 
 def _is_state(value: Any) -> bool:
     """Whether a function could keep in it what must not pass from one fit to the next, such as an average."""
-    if isinstance(
-        value, _PLAIN | type | tuple | types.ModuleType | types.FunctionType | types.BuiltinFunctionType
-    ):
-        return False
-    return all(map(_is_copyable, reachable(value)))
+    stateless = PLAIN | type | tuple | types.ModuleType | types.FunctionType | types.BuiltinFunctionType
+    return not isinstance(value, stateless) and all(map(_is_copyable, reachable(value)))
 
 
 def _is_copyable(value: Any) -> bool:
-    """Files, loggers and the like are not, and data is not worth it."""
+    """False for files, loggers and the like, and for data, which is not worth copying."""
     if isinstance(value, dict | list | tuple | set | deque):
         return len(value) <= MOST_ITEMS
     if isinstance(value, np.ndarray):
@@ -292,16 +198,22 @@ def _is_copyable(value: Any) -> bool:
     return isinstance(value, (*kinds, np.generic)) or callable(value) or not is_installed(type(value))
 
 
-def _places(tensors: Any) -> set[int]:
+def _addresses(tensors: Any) -> set[int]:
     dense = (tensor for tensor in tensors if not tensor.is_sparse and tensor.numel())
     return {tensor.untyped_storage().data_ptr() for tensor in dense}
 
 
 def _attributes(optimizer: Optimizer) -> dict[str, Any]:
-    """A scheduler ties `step` to the original."""
+    """The optimiser's attributes without `step`, which a scheduler ties to the original."""
     if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
         raise InputError("The optimiser's step was replaced. Pass a function that makes the optimiser.")
     return {name: value for name, value in vars(optimizer).items() if name != "step"}
+
+
+def pickled(value: Any) -> bytes:
+    """A pickle that keeps the hooks of optimisers and parameters."""
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -326,9 +238,3 @@ def _restore_parameter(parameter: nn.Parameter, state: tuple[dict[str, list[Any]
     for name, each in hooks.items():
         for hook in each:
             _TENSOR_HOOKS[name](parameter, hook)
-
-
-def pickled(value: Any) -> bytes:
-    """With the hooks of optimisers and parameters, which torch leaves out of a pickle."""
-    _Pickler(file := io.BytesIO()).dump(value)
-    return file.getvalue()

@@ -11,7 +11,10 @@ WARMUP_STEPS = 3
 
 
 class GraphedStep:
-    """Stands for `step`, which is always given a tensor of one shape. Each result overwrites the last."""
+    """Calls `step` a few times, records it, and from then on replays it. Off CUDA it only calls it.
+
+    It must always be given a tensor of one shape. Each result overwrites the last.
+    """
 
     def __init__(self, step: Callable[[Tensor], Any], device: torch.device) -> None:
         self._step, self._calls = step, 0
@@ -34,7 +37,7 @@ class GraphedStep:
         return self._result
 
     def _warm_up(self, numbers: Tensor, stream: torch.cuda.Stream) -> Any:
-        """A real step. If it ever waits for the GPU, it cannot be recorded."""
+        """Take a real step, and give up on recording if it ever waits for the GPU."""
         mode = torch.cuda.get_sync_debug_mode()
         torch.cuda.synchronize()
         with warnings.catch_warnings(record=True, action="always") as caught, torch.cuda.stream(stream):

@@ -9,18 +9,17 @@ import torch
 
 from foldwise.engines.protocol import Job, ModelInfo, Settings, Trained, Watcher
 from foldwise.engines.source import ModelSource
-from foldwise.engines.torch.copying import as_torch, global_hooks, is_instance, pickled, private_copy
-from foldwise.engines.torch.environment import CPU, borrowed, choose_device
+from foldwise.engines.torch.copying import pickled, private_copy
+from foldwise.engines.torch.environment import CPU, borrowed, choose_device, global_hooks
 from foldwise.engines.torch.fit_loop import train_fit
-from foldwise.engines.torch.history import tensors_of
 from foldwise.engines.torch.identity import (
     describe_module,
     describe_training,
-    digest_tensors,
     module_fingerprint,
+    tensors_fingerprint,
     training_fingerprint,
 )
-from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.model import Learner, as_torch, is_instance, tensors_of
 from foldwise.engines.torch.pretrained import check_untrained
 from foldwise.engines.torch.stacking import count_stackable, train_stack
 from foldwise.errors import InputError
@@ -28,21 +27,24 @@ from foldwise.graph.training import Stopping
 
 
 class TorchEngine:
+    """Trains a module's fits one by one or, on a GPU, stacked. See `engines.protocol.Engine`."""
+
     def __init__(self, source: ModelSource, sample: Job, settings: Settings) -> None:
         self._source, self._settings, self._device = source, settings, choose_device(settings.device)
         with borrowed(sample.fit.seed, self._device):
             learner = self._learner(sample)
             check_untrained(learner, settings)
-            training = describe_training(learner, settings.patience)
+            tensors = tensors_of(learner.module).values()
+            # Hashed here, since plain values would keep a whole model alive and send it to every worker.
             self._identity = {
                 "layers": module_fingerprint(learner.module),
-                "initial weights": digest_tensors(tensors_of(learner.module).values()),
-                "training": training + ("" if settings.shuffle else ", unshuffled"),
+                "initial weights": tensors_fingerprint(tensors),
                 "loss, optimiser or scheduler": training_fingerprint(learner),
             }
-            self.model_bytes = sum(t.numel() * t.element_size() for t in tensors_of(learner.module).values())
+            self.model_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+            training = describe_training(learner, settings.patience)
             self.fits_at_once = 1 if settings.augment else count_stackable(learner)
-        self.stopping_share = Stopping.share if settings.patience or learner.schedule.watches else 0.0
+        self.stopping_share = Stopping.share if settings.patience or learner.schedule.monitor else 0.0
         self._global_hooks = len(global_hooks())
         self.concurrency: Literal["threads", "processes", "none"] = (
             "processes" if self._device == CPU and not self._global_hooks else "none"
@@ -64,7 +66,7 @@ class TorchEngine:
 
     def __getstate__(self) -> dict[str, Any]:
         source = self._source
-        if source.builder is None:  # A copy's hooks travel by value, and so stay tied to it.
+        if source.builder is None:  # A copy's hooks are pickled by value, and so stay tied to it.
             source = ModelSource(private_copy(as_torch(source.example)))
         return vars(self) | {"_source": pickled(source)}
 
@@ -105,11 +107,12 @@ class TorchEngine:
                 learner = self._learner(job)
             except Exception:  # It will fail again when its turn comes, and be named.
                 continue
-            digests = module_fingerprint(learner.module), training_fingerprint(learner)
-            alike[*digests, learner.steps_per_epoch][job] = learner
+            hashes = module_fingerprint(learner.module), training_fingerprint(learner)
+            alike[*hashes, learner.steps_per_epoch][job] = learner
         return [stack for stack in alike.values() if len(stack) > 1]
 
     def _train_stack(self, stack: dict[Job, Learner], watcher: Watcher) -> dict[Job, Trained]:
+        """Train these fits as one stack, or in halves if that runs out of memory."""
         jobs, learners = list(stack), list(stack.values())
         try:
             leader = self._learner(jobs[0])

@@ -1,9 +1,12 @@
-"""Devices, and the global state of torch that a fit borrows."""
+"""Devices, and torch's global state: generators, threads and hooks."""
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
+from torch import nn
+from torch.optim import optimizer as optimizers
 
 from foldwise.engines.seeding import seeded
 from foldwise.errors import InputError
@@ -12,6 +15,7 @@ CPU = torch.device("cpu")
 
 
 def choose_device(name: str | None) -> torch.device:
+    """The named device, or by default a CUDA device if there is one."""
     if name is None:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -26,7 +30,7 @@ def choose_device(name: str | None) -> torch.device:
 
 
 def free_bytes(device: torch.device) -> int:
-    """Of a CUDA device, with what torch holds in reserve. Other devices do not tell, and count as full."""
+    """A CUDA device's free memory, with what torch holds in reserve. Zero for other devices."""
     if device.type != "cuda":
         return 0
     in_reserve = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -35,7 +39,10 @@ def free_bytes(device: torch.device) -> int:
 
 @contextlib.contextmanager
 def borrowed(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """Seed every generator, and compute on one thread, since the number of threads changes the rounding."""
+    """Seed every generator, enable gradients and use one thread, and restore all three afterwards.
+
+    The number of threads would change the rounding.
+    """
     with seeded(seed), torch.inference_mode(False), torch.enable_grad(), contextlib.ExitStack() as restore:
         restore.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
@@ -44,3 +51,15 @@ def borrowed(seed: int, device: torch.device = CPU) -> Iterator[None]:
             restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
             backend.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
         yield
+
+
+def global_hooks() -> list[Any]:
+    """The hooks that torch calls for every module or optimiser."""
+    names = ("_global_forward", "_global_backward", "_global_optimizer")
+    return [
+        hook
+        for home in (nn.modules.module, optimizers)
+        for name, hooks in vars(home).items()
+        if name.startswith(names) and name.endswith("_hooks")
+        for hook in hooks.values()
+    ]

@@ -1,4 +1,4 @@
-"""The training loop of a fit on its own."""
+"""The training loop of one fit."""
 
 import functools
 import inspect
@@ -13,21 +13,24 @@ from foldwise.engines.protocol import Settings, Trained, Watcher
 from foldwise.engines.torch.batches import Batch, DeviceRows, augmented
 from foldwise.engines.torch.calls import main_output
 from foldwise.engines.torch.environment import CPU
-from foldwise.engines.torch.history import BatchTotals, FitState, score, tensors_of, untrained_loss_rows
+from foldwise.engines.torch.hidden_state import find_hook
+from foldwise.engines.torch.history import BatchTotals, FitState, score, untrained_loss_rows
 from foldwise.engines.torch.losses import Objective
-from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.model import Learner, tensors_of
 from foldwise.engines.torch.optimizers import FUSABLE, fuse
-from foldwise.engines.torch.translation.tracing import find_hook
+
+Pass = Callable[[Batch], tuple[Tensor, Tensor]]
+"""A batch → its loss and outputs."""
 
 
 def train_fit(learner: Learner, settings: Settings, watcher: Watcher) -> Trained:
+    """Train the learner for all its epochs, or until it stops early."""
     module, convention, fit = learner.module, learner.convention, learner.job.fit
     data, rng = DeviceRows([learner]), np.random.default_rng([fit.seed, 1])
     _speed_up(learner)
 
-    def forward(
-        objective: Objective, inputs: Any, targets: Tensor, weights: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(objective: Objective, batch: Batch) -> tuple[Tensor, Tensor]:
+        inputs, targets, weights = batch
         watcher.stop_if_halted()
         returned = convention.call(module, inputs)
         return objective(returned, targets, weights), main_output(returned, targets.shape[0])
@@ -35,20 +38,16 @@ def train_fit(learner: Learner, settings: Settings, watcher: Watcher) -> Trained
     def backward(batch: Batch) -> tuple[Tensor, Tensor]:
         for parameter in learner.parameters:
             parameter.grad = None
-        loss, outputs = forward(learner.objective, *batch)
+        loss, outputs = forward(learner.objective, batch)
         loss.backward()
         return loss, outputs
 
     def scored(rows: np.ndarray) -> tuple[np.ndarray, Tensor]:
-        objective = learner.objective.for_scoring(module)
-        return score(
-            learner, data, lambda numbers: forward(objective, *data.batch(numbers)), data.numbers(rows)
-        )
+        objective, numbers = learner.objective.for_scoring(module), data.numbers(rows)
+        return score(learner, data, lambda some: forward(objective, data.batch(some)), numbers)
 
-    state, step = (
-        FitState(learner, settings, watcher, scored(untrained_loss_rows(learner))[0][0]),
-        _stepper(learner, backward),
-    )
+    (untrained_loss, _), _ = scored(untrained_loss_rows(learner))
+    state, step = FitState(learner, settings, watcher, untrained_loss), _step_function(learner, backward)
     sizes = [learner.batch_size] * (learner.steps_per_epoch - 1)
     sizes.append(len(fit.train) - sum(sizes))
     while not state.log.finished:
@@ -67,7 +66,7 @@ def train_fit(learner: Learner, settings: Settings, watcher: Watcher) -> Trained
     return state.finish()
 
 
-def _stepper(learner: Learner, backward: Callable[[Batch], tuple[Tensor, Tensor]]) -> Callable[[Batch], Any]:
+def _step_function(learner: Learner, backward: Pass) -> Pass:
     """A function that trains on a batch, and returns its loss and outputs before the step."""
     optimizer: Any = learner.optimizer
     step, method = optimizer.step, type(optimizer).step
@@ -92,7 +91,8 @@ def _stepper(learner: Learner, backward: Callable[[Batch], tuple[Tensor, Tensor]
 
 
 def _speed_up(learner: Learner) -> None:
-    module, convention = learner.module, learner.convention
+    """Choose the fastest optimiser implementation and memory layout that give the same result."""
+    module = learner.module
     if not any(getattr(part, "sparse", False) for part in module.modules()):
         fuse(learner.optimizer)
     kernels = [part.weight for part in module.modules() if type(part) is nn.Conv2d]
@@ -103,8 +103,7 @@ def _speed_up(learner: Learner) -> None:
         for kernel in kernels:
             kernel.data = kernel.data.to(memory_format=layout)
         try:
-            returned = convention.call(module, convention.tensors(learner.few_inputs, CPU))
-            torch.autograd.grad(main_output(returned, 1).sum(), learner.used, allow_unused=True)
+            torch.autograd.grad(main_output(learner.run(), 1).sum(), learner.used, allow_unused=True)
             return
         except RuntimeError:
             continue

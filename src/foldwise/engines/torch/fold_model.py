@@ -1,4 +1,4 @@
-"""Handing a fit's weights back as a torch module."""
+"""Giving a fit's weights back as a torch module."""
 
 from typing import Any
 
@@ -6,8 +6,9 @@ from torch import nn
 
 from foldwise.engines.frozen import BodyAndHead
 from foldwise.engines.source import ModelSource
-from foldwise.engines.torch.copying import build_model, private_copy
+from foldwise.engines.torch.copying import private_copy
 from foldwise.engines.torch.environment import CPU, borrowed
+from foldwise.engines.torch.model import build_model
 from foldwise.engines.torch.predictor import TorchPredictor
 from foldwise.engines.torch.translation.weights import load_weights
 from foldwise.models.torch import Torch

@@ -1,17 +1,17 @@
-"""Keeping track of a fit: its figures, the weights to keep, and the model that comes of it."""
+"""Scoring a fit after each epoch, and keeping the weights that it ends with."""
 
 import copy
 from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from foldwise.engines.history import EpochLog, check_weights
 from foldwise.engines.protocol import Settings, Trained, Watcher
 from foldwise.engines.torch.batches import DeviceRows
 from foldwise.engines.torch.environment import CPU
-from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.model import Learner, tensors_of
 from foldwise.engines.torch.predictor import SCORING_BATCHES, predictor_of
 
 Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -22,19 +22,21 @@ class BatchTotals:
     """Gathers the batches of one pass over some rows, without waiting for the device."""
 
     def __init__(self, learner: Learner, data: DeviceRows) -> None:
-        self._objective, self._feed = learner.objective, data
+        self._objective, self._data = learner.objective, data
         self._losses: list[Tensor] = []
         self._outputs: list[Tensor] = []
 
     def add(self, loss: Tensor, outputs: Tensor) -> None:
+        """Note one batch."""
         self._losses.append(loss.detach())
         self._outputs.append(outputs.detach())
 
     def outputs(self) -> Tensor:
+        """The outputs of all the batches so far."""
         return torch.cat(self._outputs, -2)
 
     def only(self, fits: Tensor) -> "BatchTotals":
-        """For these fits of a stack, whose batches so far were all of one size."""
+        """The totals of these fits of a stack, whose batches so far were all of one size."""
         part = copy.copy(self)
         part._losses, part._outputs = [], []
         if self._losses:
@@ -48,8 +50,8 @@ class BatchTotals:
         loss = torch.stack(self._losses, -1).cpu().double().numpy() @ sizes / numbers.shape[-1]
         if not self._objective.task.is_discrete:
             return np.stack([loss, loss * np.nan], -1)
-        right = self._objective.are_right(self.outputs(), self._feed.targets(numbers)).cpu().numpy()
-        weights = self._feed.weights(numbers)
+        right = self._objective.are_right(self.outputs(), self._data.targets(numbers)).cpu().numpy()
+        weights = self._data.weights(numbers)
         counts = np.ones(right.shape) if weights is None else weights.cpu().double().numpy()
         return np.stack([loss, (right * counts).sum(-1) / np.maximum(counts.sum(-1), 1e-300)], -1)
 
@@ -65,7 +67,7 @@ def score(learner: Learner, data: DeviceRows, forward: Forward, numbers: Tensor)
 
 
 class FitState:
-    """One fit's way through its epochs."""
+    """One fit's order of rows, history and best weights, whether it trains alone or in a stack."""
 
     def __init__(self, learner: Learner, settings: Settings, watcher: Watcher, untrained_loss: float) -> None:
         self.learner, self.fit, self._shuffle = learner, learner.job.fit, settings.shuffle
@@ -76,22 +78,27 @@ class FitState:
         self._kept: dict[str, Tensor] = {}
 
     def next_order(self) -> np.ndarray:
+        """The training rows in the next epoch's order."""
         return self._rng.permutation(self.fit.train) if self._shuffle else self.fit.train
 
     def end_epoch(
-        self, scores: dict[str, np.ndarray], outputs: Tensor, state: Callable[[], dict[str, Tensor]]
+        self, scores: dict[str, np.ndarray], outputs: Tensor, tensors: Callable[[], dict[str, Tensor]]
     ) -> dict[str, float]:
-        """`scores` has the figures of each set of rows, under its prefix in the history."""
+        """Log an epoch, keep its outputs and tensors if the fit would end with them, and return its figures.
+
+        `scores` has the loss and accuracy of each set of rows, under its prefix in the history.
+        """
         figures = {
             prefix + name: float(value)
             for prefix, pair in scores.items()
             for name, value in zip(("loss", "accuracy"), pair, strict=True)
         }
         if self.log.add(**figures) or (self.log.finished and self.log.kept_epoch is None):
-            self._outputs, self._kept = outputs, {name: t.detach().clone() for name, t in state().items()}
+            self._outputs, self._kept = outputs, {name: t.detach().clone() for name, t in tensors().items()}
         return figures
 
     def finish(self) -> Trained:
+        """Restore the kept weights, and return the trained model on the CPU."""
         module = self.learner.module
         with torch.no_grad():
             for name, tensor in tensors_of(module).items():
@@ -103,16 +110,11 @@ class FitState:
         return Trained(model, model.interpret(self._outputs), self.log.history.copy(), self.log.kept_epoch)
 
 
-def tensors_of(module: nn.Module) -> dict[str, Tensor]:
-    return dict(module.named_parameters()) | dict(module.named_buffers())
-
-
 def _largest_weight(learner: Learner) -> float:
     weights = [p.detach() for p in learner.module.parameters() if p.requires_grad and p.numel()]
     return float(torch.stack([p.abs().max().float() for p in weights]).max())
 
 
 def untrained_loss_rows(learner: Learner) -> np.ndarray:
-    """A batch of training rows from all over the data, to take the untrained loss on."""
-    train = learner.job.fit.train
-    return train[np.linspace(0, len(train) - 1, 2 * learner.batch_size, dtype=int)]
+    """The rows on which the loss is taken before training, to judge divergence by."""
+    return learner.spread_rows(2 * learner.batch_size)

@@ -1,4 +1,4 @@
-"""A model in words for the result to show, and in full for telling two models apart."""
+"""Describing a model in words for the result, and hashing it to tell two models apart."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -21,43 +21,36 @@ _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
 def describe_module(module: nn.Module) -> str:
+    """Its class and size."""
     return f"{type(module).__name__} with {sum(p.numel() for p in module.parameters()):,} weights"
 
 
 def describe_training(learner: Learner, patience: int | None) -> str:
-    rates = dict.fromkeys(
-        f"{float(group.get('initial_lr', group['lr'])):g}"
-        for group in learner.optimizer.param_groups
-        if group.get("lr") is not None
-    )
-    words = [
-        learner.objective.name,
-        type(learner.optimizer).__name__ + f" at {'/'.join(rates)}" * bool(rates),
-    ]
-    if learner.schedule.scheduler is not None:
-        words.append(f"{type(learner.schedule.scheduler).__name__} each {learner.model.scheduler_step}")
+    """The loss, optimiser, scheduler and duration."""
+    groups = [group for group in learner.optimizer.param_groups if group.get("lr") is not None]
+    rates = "/".join(dict.fromkeys(f"{float(group.get('initial_lr', group['lr'])):g}" for group in groups))
+    optimizer, scheduler = type(learner.optimizer).__name__, learner.schedule.scheduler
+    words = [learner.objective.name, f"{optimizer} at {rates}" if rates else optimizer]
+    if scheduler is not None:
+        words.append(f"{type(scheduler).__name__} each {'batch' if learner.schedule.by_batch else 'epoch'}")
     return ", ".join([*words, describe_duration(learner.epochs, learner.batch_size, patience)])
 
 
-def digest_tensors(tensors: Iterable[Tensor]) -> str:
+def tensors_fingerprint(tensors: Iterable[Tensor]) -> str:
+    """A hash of the tensors' values."""
     return fingerprint([tensor.detach() for tensor in tensors])
 
 
-def attributes_of(module: nn.Module) -> dict[str, Any]:
-    """What it holds besides its parameters, buffers, children and hooks."""
-    return {name: value for name, value in vars(module).items() if name not in _OWN_ATTRIBUTES}
-
-
 def module_fingerprint(module: nn.Module, *more: Any) -> str:
-    """All about a module, with the code that the user wrote, but the values of its parameters and buffers."""
+    """A hash of a module with the user's code in it, and of `more`, but not of its tensors' values."""
     return fingerprint((module, more), [*module.parameters(), *module.buffers()])
 
 
 def training_fingerprint(learner: Learner) -> str:
-    """All about the loss, optimiser and scheduler."""
+    """A hash of the loss, optimiser and scheduler, but not of the weights that they refer to."""
     module, schedule = learner.module, learner.schedule
-    held = [part in learner.kept_in_eval for part in module.modules()]
-    facts = [learner.objective.loss, learner.optimizer, schedule.scheduler, schedule.by_batch, held]
+    modes = [part in learner.kept_in_eval for part in module.modules()]
+    facts = [learner.objective.loss, learner.optimizer, schedule.scheduler, schedule.by_batch, modes]
     return fingerprint(facts, [*learner.parameters, *module.buffers()])
 
 
@@ -83,13 +76,19 @@ def parts(value: Any) -> Any:
     return [value.initial_seed()] if isinstance(value, torch.Generator) else None
 
 
+def attributes_of(module: nn.Module) -> dict[str, Any]:
+    """What a module holds besides its parameters, buffers, children and hooks."""
+    return {name: value for name, value in vars(module).items() if name not in _OWN_ATTRIBUTES}
+
+
 def _hooks_of(holder: Any) -> dict[str, Any]:
-    """In order, without their keys, which count the hooks of the whole process."""
+    """Its hooks in order, without their keys, which count the hooks of the whole process."""
     tables = {name: table for name, table in vars(holder).items() if isinstance(table, dict)}
     return {name: list(table.values()) for name, table in tables.items() if name.endswith("_hooks")}
 
 
 def untrained_prediction(source: ModelSource, job: Job, settings: Settings, rows: np.ndarray) -> Prediction:
+    """What the fit's model predicts for these rows before it is trained."""
     device = choose_device(settings.device)
     with borrowed(job.fit.seed, device):
         return predictor_of(Learner(source, job, settings, device)).predict(job.data.inputs, rows)

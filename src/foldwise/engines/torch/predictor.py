@@ -1,4 +1,4 @@
-"""A trained module, and its predictions."""
+"""Predicting with a trained module."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,8 @@ SCORING_BATCHES = 8
 
 @dataclass(frozen=True, eq=False)
 class TorchPredictor:
+    """A trained module, with how to call it and how to read its outputs."""
+
     module: nn.Module
     convention: CallingConvention
     task: Task
@@ -33,11 +35,12 @@ class TorchPredictor:
         with borrowed(0, device), torch.no_grad():
             for first in range(0, len(rows), self.rows_at_once):
                 some = rows[first : first + self.rows_at_once]
-                batch = self.convention.tensors(inputs.take(some), device)
-                outputs.append(main_output(self.convention.call(self.module, batch), len(some)).cpu())
+                returned = self.convention.run(self.module, inputs.take(some), device)
+                outputs.append(main_output(returned, len(some)).cpu())
         return self.interpret(torch.cat(outputs))
 
     def interpret(self, outputs: Tensor) -> Prediction:
+        """The module's outputs as a prediction."""
         values = outputs.cpu().double().numpy()
         if self.is_flipped:
             values = 1 - values if self.output_kind == "probabilities" else -values
@@ -45,13 +48,8 @@ class TorchPredictor:
 
 
 def predictor_of(learner: Learner) -> TorchPredictor:
+    """The learner's module as it is now, in evaluation mode."""
     learner.set_training(False)
-    objective, rows_at_once = learner.objective, SCORING_BATCHES * learner.batch_size
-    return TorchPredictor(
-        learner.module,
-        learner.convention,
-        objective.task,
-        objective.output_kind,
-        rows_at_once,
-        objective.is_flipped,
-    )
+    module, objective, rows = learner.module, learner.objective, SCORING_BATCHES * learner.batch_size
+    kind, is_flipped = objective.output_kind, objective.is_flipped
+    return TorchPredictor(module, learner.convention, objective.task, kind, rows, is_flipped)

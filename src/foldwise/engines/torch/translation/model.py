@@ -1,4 +1,4 @@
-"""A module's way to the compiled engine."""
+"""Translating a module and its training into a `ModelSpec`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,13 +14,13 @@ from foldwise.engines.protocol import Engine, Job, Settings, Untranslatable
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.batches import augmented
 from foldwise.engines.torch.calls import CallingConvention
-from foldwise.engines.torch.copying import arguments_for, is_instance
 from foldwise.engines.torch.environment import CPU, borrowed, choose_device
+from foldwise.engines.torch.hidden_state import find_hidden_state, find_hook, python_state
 from foldwise.engines.torch.identity import attributes_of, describe_training
-from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.model import Learner, arguments_for, is_instance
 from foldwise.engines.torch.pretrained import check_untrained
 from foldwise.engines.torch.translation.layers import Translation, is_known
-from foldwise.engines.torch.translation.tracing import find_hidden_state, find_hook, python_state, trace
+from foldwise.engines.torch.translation.tracing import trace
 from foldwise.engines.torch.translation.training import check_optimizer, translate_training
 from foldwise.engines.torch.translation.verification import verify
 from foldwise.engines.torch.translation.weights import TranslatedNetwork
@@ -32,6 +32,7 @@ _CONTAINERS = (nn.Module, nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 
 def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
+    """The compiled engine for this model, once its translation is verified. Or raise Untranslatable."""
     if settings.device is not None and choose_device(settings.device) != CPU:
         raise Untranslatable(f"it runs on the CPU, and device={settings.device!r}")
     with borrowed(sample.fit.seed):
@@ -47,7 +48,7 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
         sample,
         type(learner.module).__name__,
         is_instance(source),
-        _OnTensors(settings.augment, learner.convention) if settings.augment else None,
+        _TensorAugment(settings.augment, learner.convention) if settings.augment else None,
     )
     engine.model_info = replace(engine.model_info, training=describe_training(learner, settings.patience))
     return engine
@@ -55,10 +56,12 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
 
 @dataclass(frozen=True, eq=False)
 class _Translator:
+    """Translates each fit's model."""
+
     source: ModelSource
     settings: Settings
     verified: list[Any]
-    """The outline of the network that passed its trial."""
+    """The outline of the network that has been verified."""
 
     def __call__(self, job: Job) -> ModelSpec:
         settings = self.settings
@@ -79,15 +82,16 @@ class _Translator:
 
 
 @dataclass(frozen=True, eq=False)
-class _OnTensors:
+class _TensorAugment:
+    """The user's `augment`, which takes tensors, as a function of arrays."""
+
     augment: Callable[..., Any]
     convention: CallingConvention
 
     def __call__(self, batch: Any, rng: np.random.Generator) -> np.ndarray:
         with borrowed(torch.initial_seed()):
-            return as_array(
-                augmented(self.augment, self.convention, self.convention.tensors(batch, CPU), rng)
-            )
+            tensors = self.convention.tensors(batch, CPU)
+            return as_array(augmented(self.augment, self.convention, tensors, rng))
 
 
 def _translate(learner: Learner, settings: Settings) -> ModelSpec:
@@ -117,6 +121,7 @@ def _translate(learner: Learner, settings: Settings) -> ModelSpec:
 
 
 def _check_plain(learner: Learner) -> None:
+    """Raise Untranslatable for what a trace would not show."""
     if isinstance(learner.few_inputs, list | dict):
         raise Untranslatable("the module takes several inputs")
     if learner.dtype != torch.float32:
@@ -136,7 +141,7 @@ def _check_plain(learner: Learner) -> None:
 
 
 def _traces(learner: Learner) -> list[Translation]:
-    """In training mode and then in evaluation mode, each with a full batch and a small one."""
+    """Translations in training mode and then in evaluation mode, each of a full batch and a small one."""
     job, translations = learner.job, []
     full = max(min(learner.batch_size, len(job.fit.train)), 3)
     batch = learner.convention.tensors(job.data.inputs.take(np.resize(job.fit.train, full)), CPU)
@@ -151,6 +156,7 @@ def _traces(learner: Learner) -> list[Translation]:
 
 
 def _in_evaluation(layers: Sequence[net.Layer]) -> list[net.Layer]:
+    """What the layers of training mode must be in evaluation mode."""
     kept = [layer for layer in layers if not isinstance(layer, net.Dropout)]
     return [replace(layer, frozen=True) if isinstance(layer, net.BatchNorm) else layer for layer in kept]
 

@@ -1,4 +1,4 @@
-"""The allow-list of losses, optimisers and schedulers."""
+"""Translating the losses, optimisers and schedulers that the compiled engine knows."""
 
 import warnings
 from dataclasses import replace
@@ -13,13 +13,14 @@ from foldwise.engines.torch.losses import ProbabilityLoss
 from foldwise.engines.torch.model import Learner
 from foldwise.graph.training import Loss, Optimizer, Stopping, Training
 
+_DEFAULT_LOSS_OPTIONS = {"weight": None, "pos_weight": None, "reduction": "mean", "ignore_index": -100}
 _TRANSLATED = {"momentum", "nesterov", "betas", "alpha", "eps", "decoupled_weight_decay"}
 _HARMLESS = {"params", "param_names", "name", "lr", "weight_decay", "foreach", "fused", "capturable"}
 _SET_BY_SCHEDULERS = {"initial_lr", "max_lr", "min_lr", "max_momentum", "base_momentum"}
 
 
 def translate_training(learner: Learner, patience: int | None, shuffle: bool) -> Training:
-    """This uses up the learner's scheduler."""
+    """The learner's training as data, or Untranslatable. This runs its scheduler to the end."""
     loss, options = _translate_loss(learner), _options(learner.optimizer)
     rate = float(learner.optimizer.param_groups[0].get("initial_lr") or _rate(learner.optimizer))
     if learner.optimizer.state:
@@ -41,12 +42,7 @@ def _translate_loss(learner: Learner) -> Loss:
     name = learner.objective.name
     kind: type = type(loss)
     is_regression = not learner.objective.task.is_discrete
-    for option, usual in (
-        ("weight", None),
-        ("pos_weight", None),
-        ("reduction", "mean"),
-        ("ignore_index", -100),
-    ):
+    for option, usual in _DEFAULT_LOSS_OPTIONS.items():
         value = getattr(loss, option, usual)
         if value is not None if usual is None else value != usual:
             raise Untranslatable(f"the loss {name} has the option {option}")
@@ -65,6 +61,7 @@ def _translate_loss(learner: Learner) -> Loss:
 
 
 def check_optimizer(optimizer: optim.Optimizer) -> None:
+    """Raise Untranslatable unless the optimiser is a known one, with its own step."""
     if type(optimizer) not in (optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop):
         raise Untranslatable(f"it does not know the optimiser {type(optimizer).__name__}")
     if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
@@ -72,6 +69,7 @@ def check_optimizer(optimizer: optim.Optimizer) -> None:
 
 
 def _options(optimizer: optim.Optimizer) -> dict[str, Any]:
+    """The settings that all the optimiser's groups share, and the weight decay of each."""
     groups = optimizer.param_groups
     for name, value in (item for group in groups for item in group.items()):
         if name not in _TRANSLATED | _HARMLESS | _SET_BY_SCHEDULERS and value:
@@ -91,9 +89,8 @@ def _rate(optimizer: optim.Optimizer) -> float:
 
 def _translate_optimizer(kind: type, rate: float, options: dict[str, Any]) -> Optimizer:
     if kind is optim.SGD:
-        return Optimizer(
-            "sgd", rate, options["momentum"], nesterov=options["nesterov"], decoupled_decay=False
-        )
+        momentum, nesterov = options["momentum"], options["nesterov"]
+        return Optimizer("sgd", rate, momentum, nesterov=nesterov, decoupled_decay=False)
     if kind is optim.RMSprop:
         moments = options["momentum"], options["alpha"]
         return Optimizer("rmsprop", rate, *moments, options["eps"], decoupled_decay=False)
@@ -102,7 +99,7 @@ def _translate_optimizer(kind: type, rate: float, options: dict[str, Any]) -> Op
     return Optimizer("adam", rate, beta1, beta2, options["eps"], decoupled_decay=is_decoupled)
 
 
-class _Recorded:
+class _RecordedSchedule:
     """A schedule that repeats what the real scheduler did."""
 
     def __init__(self, factors: np.ndarray, by_batch: bool) -> None:
@@ -112,7 +109,8 @@ class _Recorded:
         return self.factors.take(steps if self.by_batch else steps // steps_per_epoch, mode="clip")
 
 
-def _record_schedule(learner: Learner, rate: float, options: dict[str, Any]) -> _Recorded | None:
+def _record_schedule(learner: Learner, rate: float, options: dict[str, Any]) -> _RecordedSchedule | None:
+    """Step the scheduler through a whole fit, and keep its rates as factors of `rate`."""
     scheduler, optimizer, by_batch = learner.schedule.scheduler, learner.optimizer, learner.schedule.by_batch
     rates = [_rate(optimizer)]
     if scheduler is None and rates == [rate]:
@@ -130,7 +128,7 @@ def _record_schedule(learner: Learner, rate: float, options: dict[str, Any]) -> 
                     raise Untranslatable("the scheduler changes more than the learning rate")
     if not rate:
         raise Untranslatable("the schedule starts from a learning rate of zero")
-    return _Recorded(np.array(rates) / rate, by_batch)
+    return _RecordedSchedule(np.array(rates) / rate, by_batch)
 
 
 def _check_scheduler(scheduler: Any) -> None:

@@ -1,4 +1,4 @@
-"""Trying a translation against the module itself, before it is trusted."""
+"""Comparing a translation with the module itself, before it is trusted."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,11 +8,9 @@ import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from foldwise.engines.compiled.workspace import TrainingWorkspace
 from foldwise.engines.outputs import interpret, loss_targets
 from foldwise.engines.protocol import Untranslatable, Watcher
-from foldwise.engines.torch.history import tensors_of
-from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.model import Learner, tensors_of
 from foldwise.engines.torch.predictor import predictor_of
 from foldwise.engines.torch.translation.weights import NamedParameter
 from foldwise.graph.network import Dropout, Network
@@ -24,35 +22,30 @@ TOLERANCE = 2e-3
 """Of the largest value. Rounding stays far below this, and a mistake goes far above."""
 
 
-class _WithoutDropout(TorchFunctionMode):
-    """The two engines draw different masks."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return args[0] if func is F.dropout else func(*args, **(kwargs or {}))
-
-
 def verify(learner: Learner, spec: ModelSpec) -> None:
-    """Compare predictions in evaluation mode, then a step of SGD at rate 1 in training mode.
+    """Raise Untranslatable unless the two agree in their predictions, and in a step of SGD at rate 1.
 
     The learner takes that step, so it is of no use afterwards.
     """
-    data, objective, train = learner.job.data, learner.objective, learner.job.fit.train
-    rows, halt = train[np.linspace(0, len(train) - 1, ROWS, dtype=int)], Watcher().halt
+    # This import loads or compiles the kernels, which a module that does not translate need not wait for.
+    from foldwise.engines.compiled.workspace import TrainingWorkspace
+
+    data, objective = learner.job.data, learner.objective
+    rows, halt = learner.spread_rows(ROWS), Watcher().halt
     loss, before = spec.training.loss, _without_dropout(spec.network)
+    as_codes = loss.name == "softmax" and data.target.soft is None
     space = TrainingWorkspace(
         before,
         Training(loss, Optimizer("sgd", 1.0), 1, ROWS, shuffle=False),
         replace(learner.job.fit, train=rows, stop=NO_ROWS, test=rows[:1]),
         data.inputs,
-        loss_targets(
-            data.target, objective.width, as_codes=loss.name == "softmax" and data.target.soft is None
-        ),
+        loss_targets(data.target, objective.width, as_codes),
         data.weights,
     )
     output_kind: Any = "logits" if loss.name == "softmax" else "independent_logits"
     ours = interpret(space.outputs(rows, halt)[0], objective.task, output_kind)
     theirs = predictor_of(learner).predict(data.inputs, rows)
-    field = "predicted" if not objective.task.is_discrete else "confidence"
+    field = "confidence" if objective.task.is_discrete else "predicted"
     _compare("predictions", getattr(ours, field), getattr(theirs, field))
 
     space.train(1, halt)
@@ -72,7 +65,7 @@ def verify(learner: Learner, spec: ModelSpec) -> None:
 
 
 def _without_dropout(network: Network) -> Network:
-    """And without decay, which is no part of a gradient."""
+    """The network without Dropout, and without weight decay, which is no part of a gradient."""
 
     def plain(layer: Any) -> Any:
         weights = {name: p for name, p in vars(layer).items() if isinstance(p, NamedParameter)}
@@ -82,13 +75,12 @@ def _without_dropout(network: Network) -> Network:
 
 
 def _step(learner: Learner, rows: np.ndarray) -> None:
-    data, weights = learner.job.data, learner.weights()
+    """Take a step of SGD at rate 1 in torch."""
     learner.set_training(True)
     with _WithoutDropout():
-        returned = learner.module(learner.convention.tensors(data.inputs.take(rows), learner.device))
-    targets = learner.objective.targets(data.target, learner.dtype)[rows]
+        returned = learner.run(rows)
     learner.module.zero_grad()
-    learner.objective(returned, targets, None if weights is None else torch.tensor(weights[rows])).backward()
+    learner.objective(returned, *learner.targets_and_weights(rows)).backward()
     for parameter in learner.trainable:
         if parameter.grad is not None:
             parameter.data -= parameter.grad
@@ -96,4 +88,11 @@ def _step(learner: Learner, rows: np.ndarray) -> None:
 
 def _compare(what: str, ours: np.ndarray, theirs: np.ndarray) -> None:
     if not np.abs(ours - theirs).max() <= TOLERANCE * np.abs(theirs).max() + 1e-6:
-        raise Untranslatable(f"in a trial its {what} differed from the module's")
+        raise Untranslatable(f"on a few rows its {what} differed from the module's")
+
+
+class _WithoutDropout(TorchFunctionMode):
+    """Skips Dropout, for which the two engines draw different masks."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if func is F.dropout else func(*args, **(kwargs or {}))

@@ -1,4 +1,4 @@
-"""Weights on their way between torch's layout and the compiled engine's."""
+"""Converting the compiled engine's weights back to torch's layout."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,7 @@ from foldwise.graph.network import Network, Parameter
 
 @dataclass(frozen=True, eq=False)
 class NamedParameter(Parameter):
-    """It knows its way back: torch's tensor, seen as `shape`, with its `axes` in this order."""
+    """A parameter that came from torch's tensor `name`, seen as `shape` with its `axes` in this order."""
 
     name: str = ""
     shape: tuple[int, ...] = ()
@@ -21,17 +21,21 @@ class NamedParameter(Parameter):
     torch_shape: tuple[int, ...] = ()
 
     def in_torch_layout(self) -> Tensor:
+        """Its value in the shape and order of torch's tensor."""
         ordered = self.value.reshape([self.shape[axis] for axis in self.axes])
         return torch.tensor(ordered.transpose(np.argsort(self.axes)).reshape(self.torch_shape))
 
 
 @dataclass(frozen=True, eq=False)
 class TranslatedNetwork(Network):
+    """A network that came from a torch module."""
+
     offered: dict[str, Any] = field(default_factory=dict)
-    """What it takes to build the module again."""
+    """The arguments with which to build the module again."""
 
 
 def load_weights(module: nn.Module, network: Network) -> None:
+    """Put a translated network's weights in a module like the one that it came from."""
     named = [parameter for parameter in network.parameters() if isinstance(parameter, NamedParameter)]
     state = {parameter.name: parameter.in_torch_layout() for parameter in named}
     try:
