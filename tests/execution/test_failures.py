@@ -215,4 +215,4 @@ def test_a_fit_that_raises_is_named_and_the_finished_ones_are_kept(notes, number
         np.testing.assert_array_equal(
             outcome.prediction.confidence, unbroken[outcome.index].prediction.confidence
         )
-    assert "mishaps.py" in str(failure.getrepr(style="native"))
+    assert f"{os.sep}failures.py" in str(failure.getrepr(style="native"))

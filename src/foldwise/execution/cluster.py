@@ -18,11 +18,10 @@ from foldwise.errors import FitError, InputError
 from foldwise.execution.library_settings import LibrarySettings
 from foldwise.execution.serialization import (
     Payload,
+    PayloadCache,
     SerializationError,
     load_outcome,
-    pack,
     train_on_worker,
-    trainer_parts,
 )
 from foldwise.execution.trainer import Outcome, Trainer
 from foldwise.splits import Fit
@@ -34,7 +33,7 @@ FEWEST_IN_FLIGHT, MOST_IN_FLIGHT = 16, 1024
 
 _subscribed: weakref.WeakSet = weakref.WeakSet()
 _listeners: dict[str, tuple[dict[int, Fit], Watcher]] = {}
-"""On the client: who hears of each task's progress."""
+"""On the client: each task's fits, and the watcher of their progress."""
 _running: dict[str, Watcher] = {}
 """On a worker: the means to halt each task."""
 _training = threading.Lock()
@@ -42,6 +41,7 @@ _unpacking = threading.Lock()
 
 
 def check_client(executor: Any) -> None:
+    """Raise InputError unless `executor` is a running, blocking Dask client."""
     distributed = sys.modules.get("distributed")
     if distributed is None or not isinstance(executor, distributed.Client):
         raise InputError(
@@ -53,9 +53,10 @@ def check_client(executor: Any) -> None:
 
 
 class Cluster:
+    """One call's tasks on a cluster. `in_flight` threads may call `train` at once."""
+
     def __init__(self, client: Any, settings: LibrarySettings) -> None:
-        self._client, self._settings, self._packing = client, settings, threading.Lock()
-        self._payloads: dict[int, Any] = {}
+        self._client, self._settings, self._payloads = client, settings, PayloadCache(self._upload)
         # More tasks than threads keep every worker busy, and let an adaptive cluster see the demand.
         self.in_flight = min(max(2 * sum(client.nthreads().values()), FEWEST_IN_FLIGHT), MOST_IN_FLIGHT)
         if client not in _subscribed:
@@ -63,11 +64,12 @@ class Cluster:
             _subscribed.add(client)
 
     def train(self, trainer: Trainer, batch: Sequence[int], watcher: Watcher) -> Generator[Outcome]:
+        """Train these fits in one task, and yield their outcomes."""
         key = f"foldwise-fit-{uuid.uuid4().hex}"
         fits = {index: trainer.plan.fit(index, trainer.engine.stopping_share) for index in batch}
         _listeners[key] = fits, watcher
         try:
-            payloads = [self._payload(part) for part in trainer_parts(trainer)]
+            payloads = self._payloads.of(trainer)
             future = self._client.submit(_train, tuple(batch), self._settings, *payloads, key=key)
             for reply in self._wait_for(future, fits[batch[0]], watcher):
                 yield load_outcome(trainer, reply)
@@ -80,9 +82,9 @@ class Cluster:
             del _listeners[key]
 
     def close(self) -> None:
-        """Tasks would otherwise stay in the cluster's memory for as long as a traceback refers to them."""
-        if self._payloads and self._client.status == "running":
-            self._client.cancel(list(self._payloads.values()))
+        """Free the data on the cluster, which would stay for as long as a traceback refers to it."""
+        if self._payloads.handles and self._client.status == "running":
+            self._client.cancel(list(self._payloads.handles.values()))
 
     def _wait_for(self, future: Any, fit: Fit, watcher: Watcher) -> list[bytes | Exception]:
         from distributed import KilledWorker
@@ -108,15 +110,11 @@ class Cluster:
                 "and that the workers have the same packages as this machine."
             ) from error
 
-    def _payload(self, part: Any) -> Any:
-        """As a task, which the scheduler can run again. Scattered data would die with its worker."""
-        with self._packing:
-            if id(part) not in self._payloads:
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "Sending large graph")
-                    key = f"foldwise-data-{uuid.uuid4().hex}"
-                    self._payloads[id(part)] = self._client.submit(Payload, pack(part), key=key)
-            return self._payloads[id(part)]
+    def _upload(self, pieces: list[np.ndarray]) -> Any:
+        """Send it as a task, which the scheduler can run again. Scattered data would die with its worker."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(Payload, pieces, key=f"foldwise-data-{uuid.uuid4().hex}")
 
 
 def _on_event(event: tuple[float, Any]) -> None:
@@ -127,6 +125,8 @@ def _on_event(event: tuple[float, Any]) -> None:
 
 
 class _RemoteWatcher(Watcher):
+    """Passes a task's progress to the client, as events."""
+
     def __init__(self, key: str) -> None:
         from distributed import get_worker
 
@@ -140,6 +140,7 @@ class _RemoteWatcher(Watcher):
 
 
 def _train(batch: Sequence[int], settings: LibrarySettings, *payloads: Payload) -> list[bytes | Exception]:
+    """The task that a worker runs."""
     from distributed import get_worker
 
     key = str(get_worker().get_current_task())

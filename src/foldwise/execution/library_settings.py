@@ -22,6 +22,8 @@ _changing_process = threading.Lock()
 
 @dataclass(frozen=True)
 class _Setting:
+    """How to read one setting of a library, and how to give it a value within a `with` block."""
+
     library: str
     read: Callable[[ModuleType], Any]
     """Gives plain values, which a worker can unpickle without the library."""
@@ -31,8 +33,13 @@ class _Setting:
     is_per_thread: bool = False
 
 
-def _torch_setting(read: Callable[[Any], Any], write: Callable[[Any, Any], Any], *defaults: Any) -> _Setting:
-    """A setting of the whole process."""
+def _by_functions(getter: str, setter: str, default: Any) -> _Setting:
+    """A setting that torch reads and writes with these two functions."""
+    return _global_setting(operator.methodcaller(getter), lambda torch, x: getattr(torch, setter)(x), default)
+
+
+def _global_setting(read: Callable[[Any], Any], write: Callable[[Any, Any], Any], *defaults: Any) -> _Setting:
+    """A setting of torch for the whole process."""
 
     @contextlib.contextmanager
     def scope(torch: ModuleType, value: Any) -> Iterator[None]:
@@ -49,7 +56,7 @@ def _torch_setting(read: Callable[[Any], Any], write: Callable[[Any, Any], Any],
 def _backend_flag(path: str, *defaults: Any) -> _Setting:
     holder, _, name = f"backends.{path}".rpartition(".")
     find = operator.attrgetter(holder)
-    return _torch_setting(
+    return _global_setting(
         lambda torch: getattr(find(torch), name), lambda torch, on: setattr(find(torch), name, on), *defaults
     )
 
@@ -70,7 +77,7 @@ def _dtype_name(dtype: Any) -> str:
 
 
 def _float_errors(numpy: Any) -> dict[str, str]:
-    """Without underflow, which every softmax has, and without handlers, which may not pickle."""
+    """NumPy's error modes, but for underflow, which every softmax has, and handlers, which may not pickle."""
     modes = numpy.geterr().items()
     return {kind: mode for kind, mode in modes if kind != "under" and mode not in ("call", "log")}
 
@@ -92,24 +99,16 @@ _SETTINGS = {
         ("cpu",),
         True,
     ),
-    "dtype": _torch_setting(
+    "dtype": _global_setting(
         lambda torch: _dtype_name(torch.get_default_dtype()),
         lambda torch, name: torch.set_default_dtype(getattr(torch, name)),
         "float32",
     ),
-    "matmul precision": _torch_setting(
-        lambda torch: torch.get_float32_matmul_precision(),
-        lambda torch, name: torch.set_float32_matmul_precision(name),
-        "highest",
+    "matmul precision": _by_functions(
+        "get_float32_matmul_precision", "set_float32_matmul_precision", "highest"
     ),
-    "deterministic": _torch_setting(
-        lambda torch: torch.get_deterministic_debug_mode(),
-        lambda torch, mode: torch.set_deterministic_debug_mode(mode),
-        0,
-    ),
-    "anomalies": _torch_setting(
-        lambda torch: torch.is_anomaly_enabled(), lambda torch, on: torch.set_anomaly_enabled(on), False
-    ),
+    "deterministic": _by_functions("get_deterministic_debug_mode", "set_deterministic_debug_mode", 0),
+    "anomalies": _by_functions("is_anomaly_enabled", "set_anomaly_enabled", False),
     **{f"autocast on {device}": _autocast(device) for device in ("cpu", "cuda", "mps", "xpu")},
     **{
         path: _backend_flag(path, *defaults)
@@ -134,7 +133,7 @@ _SETTINGS = {
 
 
 def _try_read(read: Callable[[ModuleType], Any], library: ModuleType) -> Any:
-    """None if this version lacks the setting, or will not tell because a newer one has replaced it."""
+    """The setting's value, or None if this version lacks it or a newer setting has replaced it."""
     try:
         return read(library)
     except (AttributeError, RuntimeError):
@@ -143,17 +142,21 @@ def _try_read(read: Callable[[ModuleType], Any], library: ModuleType) -> Any:
 
 @dataclass(frozen=True)
 class LibrarySettings:
+    """A snapshot of the settings by name, with the process in which it was taken."""
+
     values: dict[str, Any]
     process: tuple[uuid.UUID, int]
 
     @classmethod
     def of_this_thread(cls) -> "LibrarySettings":
+        """The present settings of the libraries that are loaded."""
         loaded = {name: setting for name, setting in _SETTINGS.items() if setting.library in sys.modules}
         values = {name: _try_read(each.read, sys.modules[each.library]) for name, each in loaded.items()}
         return cls({name: value for name, value in values.items() if value is not None}, _this_process())
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
+        """Give this thread the settings, and this process too if they come from another."""
         with contextlib.ExitStack() as scopes:
             if self.process != _this_process():
                 # A cluster's worker may have several threads, and none may undo another's settings.
@@ -164,7 +167,7 @@ class LibrarySettings:
             yield
 
     def _enter(self, scopes: contextlib.ExitStack, per_thread: bool) -> bool:
-        """Returns whether anything had to change."""
+        """Apply the settings of one kind, and return whether any had to change."""
         changed = False
         for name, value in self.values.items():
             setting = _SETTINGS[name]
@@ -180,7 +183,7 @@ class LibrarySettings:
 
 @functools.cache
 def _imported(name: str) -> ModuleType | None:
-    """None on a cluster's worker that lacks it, where the model cannot be using it."""
+    """The library, or None on a cluster's worker that lacks it, where the model cannot be using it."""
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError:

@@ -19,6 +19,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from joblib.externals.loky.backend import get_context, resource_tracker
 
 from foldwise.engines.protocol import Halted, Watcher
@@ -27,10 +28,9 @@ from foldwise.execution.library_settings import LibrarySettings
 from foldwise.execution.serialization import (
     CodeDiffers,
     MappedPayload,
+    PayloadCache,
     SerializationError,
     load_outcome,
-    pack,
-    trainer_parts,
 )
 from foldwise.execution.trainer import Outcome, Trainer
 from foldwise.execution.worker import serve
@@ -49,6 +49,8 @@ class _Died(Exception):
 
 
 class _Worker:
+    """A worker process, and this end of its pipe."""
+
     def __init__(self, environment: tuple) -> None:
         threads = str(environment[0])
         limits = {f"{library}_NUM_THREADS": threads for library in _THREAD_LIMITS}
@@ -62,7 +64,7 @@ class _Worker:
         far_end.close()
 
     def ask(self, request: Any, watcher: Watcher) -> Iterator[tuple[str, Any]]:
-        """The worker's messages until it is done."""
+        """Send a request, and yield the worker's messages until it is done."""
         self.is_busy, deadline = True, math.inf
         try:
             self.pipe.send(("train", request))
@@ -101,11 +103,11 @@ class Processes:
     """The workers of one call. Each thread that calls `train` gets one to itself."""
 
     def __init__(self, threads_each: int, library_settings: LibrarySettings) -> None:
-        environment = {name: value for name, value in os.environ.items() if name not in _IGNORED_VARIABLES}
-        self._environment = threads_each, Path.cwd(), tuple(sys.path), environment
+        variables = {name: value for name, value in os.environ.items() if name not in _IGNORED_VARIABLES}
+        self._environment = threads_each, Path.cwd(), tuple(sys.path), variables
+        """What a warm worker must have been started with."""
         self._library_settings = library_settings
-        self._payloads: dict[int, MappedPayload] = {}
-        self._packing, self._cleanup = threading.Lock(), contextlib.ExitStack()
+        self._payloads, self._cleanup = PayloadCache(self._write), contextlib.ExitStack()
         self._warned: dict = {}
         self._idle: list[_Worker] = []
         edited = _last_edit()
@@ -118,7 +120,7 @@ class Processes:
                     worker.end()
 
     def train(self, trainer: Trainer, batch: Sequence[int], watcher: Watcher) -> Iterator[Outcome]:
-        """A fit whose worker dies gets one more try, since the cause may lie outside it."""
+        """Yield these fits' outcomes. A fit whose worker dies gets one more try, on a new worker."""
         left = list(batch)
         for attempt in range(2):
             worker = self._take_worker(may_be_warm=not attempt)
@@ -146,6 +148,7 @@ class Processes:
         )
 
     def close(self) -> None:
+        """Remove the call's data, and keep its workers warm for the next call."""
         for worker in self._idle:
             with contextlib.suppress(ConnectionError):
                 worker.pipe.send(("forget", None))
@@ -157,7 +160,7 @@ class Processes:
     ) -> Iterator[Outcome]:
         fits = {index: trainer.plan.fit(index, trainer.engine.stopping_share) for index in batch}
         failure = None
-        request = [self._payload(part) for part in trainer_parts(trainer)], batch, self._library_settings
+        request = self._payloads.of(trainer), batch, self._library_settings
         for kind, content in worker.ask(request, watcher):
             if kind == "epochs":
                 watcher.epochs_done(fits[content[0]], content[1])
@@ -166,9 +169,8 @@ class Processes:
                 try:
                     warnings.warn_explicit(text, category, filename, line, registry=self._warned)
                 except Warning as error:  # The caller's filters make it one.
-                    raise FitError(
-                        f"The fit for {fits[batch[0]]} failed with {category.__name__}: {text}"
-                    ) from error
+                    reason = f"{category.__name__}: {text}"
+                    raise FitError(f"The fit for {fits[batch[0]]} failed with {reason}") from error
             elif isinstance(content, Exception):
                 failure = content
             else:
@@ -185,18 +187,13 @@ class Processes:
             raise SerializationError("this is a daemonic process, which may not start others")
         return _Worker(self._environment)
 
-    def _payload(self, part: Any) -> MappedPayload:
-        with self._packing:
-            if id(part) not in self._payloads:
-                pieces = pack(part)
-                path = self._cleanup.enter_context(_scratch_file(sum(map(len, pieces))))
-                self._payloads[id(part)] = MappedPayload.write(pieces, path)
-            return self._payloads[id(part)]
+    def _write(self, pieces: list[np.ndarray]) -> MappedPayload:
+        return MappedPayload.write(pieces, self._cleanup.enter_context(_scratch_file(sum(map(len, pieces)))))
 
 
 @contextlib.contextmanager
 def _scratch_file(size: int) -> Iterator[Path]:
-    """In memory if there is room. loky's tracker removes it if this process is killed."""
+    """A temporary path, in memory if there is room. loky's tracker removes it if this process is killed."""
     has_room = os.access(_SHARED_MEMORY, os.W_OK) and shutil.disk_usage(_SHARED_MEMORY).free > 2 * size
     folder = tempfile.mkdtemp(prefix="foldwise-", dir=_SHARED_MEMORY if has_room else None)
     resource_tracker.register(folder, "folder")

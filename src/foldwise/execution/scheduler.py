@@ -18,13 +18,15 @@ from foldwise.execution.library_settings import LibrarySettings
 from foldwise.execution.trainer import Outcome, Trainer
 
 SECONDS_BETWEEN_TICKS = 0.1
+_cores = functools.cache(joblib.cpu_count)  # It heeds a container's limits, by reading several files.
 
 Backend = Callable[[Trainer, Sequence[int], Watcher], Generator[Outcome]]
+"""Trains the fits with these indices, wherever it does that, and yields their outcomes."""
 
 
 @dataclass(eq=False)
 class PendingFits:
-    """Fits of one trial that are still to be trained."""
+    """The fits of one experiment that are still to be trained."""
 
     trainer: Trainer
     indices: Sequence[int]
@@ -32,14 +34,12 @@ class PendingFits:
     keep: Callable[[Outcome], None]
     """Takes each outcome on the thread that trained it, where Ctrl-C cannot cut it short."""
     error: FitError | None = None
-    """The first failure, which calls off the rest of this fits."""
+    """The first failure, which calls off the other fits."""
 
     def batches(self) -> list[Sequence[int]]:
+        """The indices, in groups of the size that the engine trains together."""
         size = self.trainer.engine.fits_at_once
         return [self.indices[first : first + size] for first in range(0, len(self.indices), size)]
-
-
-_cores = functools.cache(joblib.cpu_count)  # It heeds a container's limits, by reading several files.
 
 
 def count_workers(n_jobs: int | None, executor: Any = None) -> int:
@@ -63,7 +63,7 @@ def run_fits(
     executor: Any = None,
     tick: Callable[[], None] = lambda: None,
 ) -> None:
-    """Train until each fits is done or has its `error`. `tick` is called now and then meanwhile."""
+    """Train until each of `pending` is done or has its `error`. `tick` is called now and then meanwhile."""
     workers = count_workers(n_jobs, executor)
     pending = [fits for fits in pending if fits.indices]
     settings = LibrarySettings.of_this_thread()
@@ -75,12 +75,12 @@ def run_fits(
     for concurrency in dict.fromkeys(fits.trainer.engine.concurrency for fits in pending):
         alike = [fits for fits in pending if fits.trainer.engine.concurrency == concurrency]
         # Counting stored fits too gives a resumed run the same threads, and so the same rounding.
-        threads = min(workers, sum(max(len(fits.trainer.plan), len(fits.indices)) for fits in alike))
-        if concurrency == "processes" and threads > 1:
-            _run_on_processes(alike, threads, settings, tick)
+        at_once = min(workers, sum(max(len(fits.trainer.plan), len(fits.indices)) for fits in alike))
+        if concurrency == "processes" and at_once > 1:
+            _run_on_processes(alike, at_once, settings, tick)
         else:
             train = functools.partial(_train_here, settings)
-            _run_on_threads(alike, train, threads if concurrency == "threads" else 1, tick)
+            _run_on_threads(alike, train, at_once if concurrency == "threads" else 1, tick)
 
 
 def _train_here(
@@ -91,8 +91,9 @@ def _train_here(
 
 
 def _run_on_processes(
-    pending: Sequence[PendingFits], threads: int, settings: LibrarySettings, tick: Callable[[], None]
+    pending: Sequence[PendingFits], at_once: int, settings: LibrarySettings, tick: Callable[[], None]
 ) -> None:
+    """Train in worker processes. A model that cannot be sent there trains here, with a warning."""
     from foldwise.execution.processes import Processes
     from foldwise.execution.serialization import SerializationError
 
@@ -113,8 +114,8 @@ def _run_on_processes(
             watcher.stop_if_halted()
             yield from _train_here(settings, trainer, batch[done:], watcher)
 
-    with contextlib.closing(Processes(max(1, _cores() // threads), settings)) as processes:
-        _run_on_threads(pending, train, threads, tick)
+    with contextlib.closing(Processes(max(1, _cores() // at_once), settings)) as processes:
+        _run_on_threads(pending, train, at_once, tick)
     for error in errors.values():
         warnings.warn(
             f"The fits ran one at a time, because the model cannot be sent to another process ({error}).",
@@ -125,7 +126,7 @@ def _run_on_processes(
 def _run_on_threads(
     pending: Sequence[PendingFits], train: Backend, threads: int, tick: Callable[[], None]
 ) -> None:
-    """Each drain is a thread that takes the next batch until none is left."""
+    """Call `train` from so many threads, each of which takes the next batch until none is left."""
     waiting = deque((fits, batch) for fits in pending for batch in fits.batches())
 
     def halt() -> None:

@@ -1,4 +1,7 @@
-"""What a pickle leaves for its receiver to import from the user's modules, which may have changed since."""
+"""Checking that another process imports the same things from the user's modules as this one holds.
+
+A pickle names them and leaves its receiver to import them, but they may have been changed or edited since.
+"""
 
 import contextlib
 import functools
@@ -19,6 +22,7 @@ Fingerprints = dict[tuple[str, str], str]
 
 
 def import_fingerprints(value: Any) -> Fingerprints:
+    """A hash of each thing in the user's modules that the value's pickle would refer to."""
     places: set[tuple[str, str]] = set()
     names: set[str] = set()
     waiting, seen = [value], set()
@@ -45,7 +49,7 @@ def import_fingerprints(value: Any) -> Fingerprints:
 
 
 def differing_imports(expected: Fingerprints) -> list[str]:
-    """The names of those that this process has otherwise. A module that it lacks cannot mislead a fit."""
+    """The names of those that differ in this process. A module that it lacks cannot mislead a fit."""
     found = []
     for (module, name), known in expected.items():
         with contextlib.suppress(ImportError):
@@ -65,7 +69,7 @@ def _contents(value: Any) -> Iterable[Any]:
 
 
 def _is_users_module(name: str) -> bool:
-    """Whether it is theirs and goes by name. A script's or notebook's own definitions go whole."""
+    """Whether it is the user's and is pickled by name, unlike a script's or notebook's own definitions."""
     module = sys.modules.get(name)
     if module is None or name == "__main__" or name in cloudpickle.list_registry_pickle_by_value():
         return False

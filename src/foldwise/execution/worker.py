@@ -1,4 +1,8 @@
-"""What a worker process does. It trains what it is sent, and ends when its parent does."""
+"""The main function of a worker process.
+
+Messages are pairs of a kind and its content. The parent sends "train", "halt" and "forget" (the opened
+payloads). To each "train" the worker answers with any "epochs", "warning" and "reply", and then "done".
+"""
 
 import os
 import queue
@@ -15,6 +19,7 @@ _KNOWN_TO_PARENT = ("builtins", "sklearn.", "numpy.", "scipy.", "pandas.")
 
 
 def serve(parent: Connection) -> None:
+    """Train what the parent sends, until it ends or has sent nothing for `IDLE_SECONDS`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which decides.
     requests: queue.SimpleQueue = queue.SimpleQueue()
     halt = bytearray(1)
@@ -64,13 +69,14 @@ def serve(parent: Connection) -> None:
             # Every warning is passed on, for the caller's filters to judge.
             with joblib.parallel_config(backend="threading"), warnings.catch_warnings(action="default"):
                 for reply in train_on_worker(
-                    Trainer(*(opened[payload] for payload in payloads)), batch, watcher, settings
+                    Trainer(*map(opened.__getitem__, payloads)), batch, watcher, settings
                 ):
                     send("reply", reply)
         send("done", None)
 
 
 def _listen(parent: Connection, requests: queue.SimpleQueue, halt: bytearray) -> None:
+    """Queue the parent's requests. It has its own thread, so that a halt arrives during training."""
     try:
         while True:
             kind, content = parent.recv()

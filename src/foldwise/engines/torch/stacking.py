@@ -74,9 +74,7 @@ def _bytes_of_fit(learner: Learner) -> float:
 
     learner.set_training(True)
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        learner.convention.call(
-            learner.module, learner.convention.tensors(learner.few_inputs, learner.device)
-        )
+        learner.run()
     weights = sum(parameter.nbytes for parameter in learner.parameters)
     return COPIES_OF_WEIGHTS * weights + COPIES_OF_ACTIVATIONS * sum(saved) * learner.batch_size / FEW_ROWS
 
