@@ -95,7 +95,7 @@ def test_several_inputs_of_whole_numbers(loop, kind):
     ("outputs", "ending", "loss"),
     [(2, nn.Softmax(1), "cross-entropy"), (2, nn.LogSoftmax(1), "NLLLoss"), (1, nn.Sigmoid(), "BCELoss")],
 )
-def test_a_bare_module_gets_the_loss_for_its_head(loop, engine, outputs, ending, loss):
+def test_a_bare_module_gets_the_loss_for_its_last_layer(loop, engine, outputs, ending, loss):
     module, (X, y) = small(outputs), loop.rows(5, classes=2)
     of_logits, result = (loop.run(m, X, y, engine=engine) for m in (module, nn.Sequential(module, ending)))
     np.testing.assert_allclose(result.predict_proba(X), of_logits.predict_proba(X), atol=1e-5)

@@ -2,6 +2,8 @@
 
 import itertools
 import random
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -266,3 +268,9 @@ def test_verification_catches_a_wrong_translation(loop, monkeypatch, mistake):
         monkeypatch.setitem(layers._HANDLERS, F.batch_norm, always_frozen)
     with pytest.raises(fw.InputError, match="on a few rows its"):
         loop.run(nn.Sequential(nn.BatchNorm1d(5), small()), *loop.rows(5), engine="compiled")
+
+
+def test_importing_the_package_loads_no_kernels():
+    kernels = "foldwise.engines.compiled.kernels"
+    source = f"import sys, foldwise.engines.torch; sys.exit({kernels!r} in sys.modules)"
+    subprocess.run([sys.executable, "-c", source], check=True)
