@@ -6,6 +6,9 @@ from hypothesis import strategies as st
 from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, TimeSeriesSplit
 
 import foldwise as fw
+from foldwise.data.dataset import make_dataset
+from foldwise.data.raw import gather
+from foldwise.splits import make_plan
 
 MODEL = fw.MLP((), optimizer="sgd")
 
@@ -204,3 +207,19 @@ def test_a_fold_column_can_mark_rows_that_only_train(blobs):
         sizes([0, 0, 0])
     with pytest.raises(fw.InputError, match="in both training and test"):
         sizes([0, 1, 2], groups="shop")
+
+
+def test_plans_are_compared_by_their_targets_groups_and_folds():
+    X, y = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2
+
+    def plan(y=y, groups=None, cv=4, **options):
+        return make_plan(make_dataset(gather(X, y, groups), None), cv, **options)
+
+    first = plan()
+    reversed_tests = [(first.train_rows(split), split.test[::-1]) for split in first.splits]
+    assert first.has_same_folds(plan(cv=reversed_tests))
+    fewer_train = [(train[1:], test) for train, test in reversed_tests]
+    for other in plan(seed=1), plan(repeats=2), plan(cv=fewer_train):
+        assert first.has_same_data(other) and not first.has_same_folds(other)
+    for other in plan(y=1 - y), plan(groups=np.arange(40) // 2):
+        assert not first.has_same_data(other) and not first.has_same_folds(other)

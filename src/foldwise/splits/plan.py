@@ -1,7 +1,6 @@
 """The outer splits of a run, and the fits that they give."""
 
 import contextlib
-import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -154,25 +153,6 @@ class Plan:
             and all(a.has_same_rows(b) for a, b in zip(self.splits, other.splits, strict=True))
         )
 
-    @cached_property
-    def data_fingerprint(self) -> str:
-        """Covers the targets and groups, but not the features."""
-        return digest(self.target.values, NO_ROWS if self.groups is None else self.groups)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Covers the outer folds too. Two results can be compared only if theirs match."""
-        rows = [np.sort(NO_ROWS if side is None else side) for s in self.splits for side in (s.test, s.train)]
-        return digest(np.frombuffer(self.data_fingerprint.encode(), np.uint8), *rows)
-
 
 def _or_empty(values: np.ndarray | None) -> np.ndarray:
     return NO_ROWS if values is None else values
-
-
-def digest(*arrays: np.ndarray) -> str:
-    hasher = hashlib.sha256()
-    for array in arrays:
-        hasher.update(repr((array.shape, array.dtype.str)).encode())
-        hasher.update(np.ascontiguousarray(array).data)
-    return hasher.hexdigest()[:32]
