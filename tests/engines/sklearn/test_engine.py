@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.svm import SVC
+from sklearn.utils.validation import has_fit_parameter
 
 import foldwise as fw
 
@@ -50,8 +51,10 @@ def test_a_translated_network_ends_with_the_weights_of_its_own_fit(blobs, seed):
         shuffle=False,
         random_state=seed,
     )
+    if weights is not None and not has_fit_parameter(model, "sample_weight"):
+        pytest.skip("scikit-learn's networks take weights from 1.7 on")
     result = fw.cross_validate(model, X, y, cv=[(TRAIN, TEST)], sample_weight=weights, engine="compiled")
-    own = clone(model).fit(X[TRAIN].astype(float), y[TRAIN], None if weights is None else weights[TRAIN])
+    own = clone(model).fit(*(each[TRAIN] for each in (X.astype(float), y, weights) if each is not None))
     translated = result.fold_model(0)
     assert len(result.history) == own.n_iter_
     for ours, theirs in zip(
