@@ -121,7 +121,8 @@ def test_what_a_loader_would_lose_is_named(loop, option):
 
 
 def test_a_keras_dataset_is_named(loop):
-    keras = pytest.importorskip("keras")
+    import keras
+
     with pytest.raises(fw.InputError, match="Keras PyDataset"):
         loop.run(nn.Linear(5, 3), keras.utils.PyDataset(), None)
 

@@ -108,7 +108,8 @@ def test_what_is_never_cached(loop, against_uncached, make):
 
 
 def test_a_transformers_vision_model(loop, against_uncached):
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
     config = transformers.ViTConfig(
         image_size=8, patch_size=4, num_labels=3, hidden_dropout_prob=0.1, **sizes
