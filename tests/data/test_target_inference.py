@@ -176,3 +176,5 @@ def test_a_fold_model_answers_in_the_classes_own_order(blobs, count):
 
 def test_labels_may_be_any_text(blobs):
     assert run(blobs[0], ["a\udc80", "a\0b", "a\0c"] * 50).labels.tolist() == ["a\0b", "a\0c", "a\udc80"]
+    frame = pd.DataFrame(blobs[0]).assign(y=pd.Series(["a\udc80", "a\udc81", "b"] * 50, dtype=object))
+    assert run(frame, "y").labels.tolist() == ["a\udc80", "a\udc81", "b"]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldwise.data.features import Features, as_array, count_rows, take
+from foldwise.data.features import Features, as_array, count_rows, factorize, take
 from foldwise.data.images.loader import ImageLoader
 from foldwise.data.raw import RawData
 from foldwise.data.schema import Schema
@@ -101,7 +101,7 @@ def make_dataset(
 
     groups = group_names = time = weights = None
     if raw.groups is not None:
-        groups, group_names = pd.factorize(_per_row("groups", raw.groups, rows, positions), sort=True)
+        groups, group_names = factorize(_per_row("groups", raw.groups, rows, positions), sort=True)
     if raw.time is not None:
         time = _ranks(_per_row("time", _as_codes_if_ordered(raw.time), rows, positions))
     if raw.weights is not None:

@@ -189,6 +189,15 @@ def are_whole(values: np.ndarray) -> bool:
     return np.array_equal(values, np.round(values), equal_nan=True)
 
 
+def factorize(values: np.ndarray, sort: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's code, and the distinct values. Texts are equal only if all their characters are."""
+    if values.dtype != object:
+        return pd.factorize(values, sort=sort)
+    # Given only text, pandas 2 compares C strings, which end at a NUL and cannot hold undecodable bytes.
+    codes, distinct = pd.factorize(np.append(values, np.array(None)), sort=sort)
+    return codes[:-1], distinct
+
+
 def as_matrix(features: Features) -> np.ndarray:
     """Numeric features as contiguous rows of float32, or of bytes. Not a copy if they already are."""
     features = as_dense(features, np.float32)

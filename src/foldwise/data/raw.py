@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldwise.data.features import Features, as_array, as_features, as_frame, holds_several_inputs
+from foldwise.data.features import Features, as_array, as_features, as_frame, factorize, holds_several_inputs
 from foldwise.data.images.loader import ImageLoader, image_paths, read_path
 from foldwise.data.tables import Table, cells, find_column
 from foldwise.data.torch_datasets import is_torch_dataset, read_samples
@@ -192,7 +192,7 @@ def _tidy_labels(column: Any) -> Any:
     """Missing marks become missing, and labels that differ only by stray spaces become the first of them."""
     if not isinstance(column, np.ndarray) or pd.api.types.infer_dtype(column) != "string":
         return column
-    codes, labels = pd.factorize(column)
+    codes, labels = factorize(column)
     words = [cells.cleaned(label) for label in labels]
     spellings: dict[str, Any] = dict.fromkeys(cells.marks_among_words(words))
     tidied = [spellings.setdefault(word, label) for word, label in zip(words, labels, strict=True)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldwise.data.features import are_whole
+from foldwise.data.features import are_whole, factorize
 from foldwise.data.placeholders import find_unknown_mark
 from foldwise.data.raw import RawData
 from foldwise.data.tables import tidy
@@ -99,7 +99,7 @@ def _from_column(
             return _from_columns({key: values}, "regression", predicts)
         if _are_shares(values) and not (is_named and _are_few(values)):
             return _soft_classes(np.column_stack([1 - values, values]), np.arange(2), name)
-    codes, labels = pd.factorize(values, sort=True)
+    codes, labels = factorize(values, sort=True)
     if task is None:
         numbers = labels if values.dtype.kind in "biuf" else _numbers_in(labels)
         if numbers is not None and is_quantity(name, numbers[codes], features, rows):
