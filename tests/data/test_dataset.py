@@ -4,9 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
-import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, PredefinedSplit
 
@@ -38,7 +36,7 @@ def words(result):
         (pd.get_dummies(list("abc") * 200), "classification"),
         (RNG.integers(2, size=(600, 3)), "multilabel"),
         (RNG.normal(size=(600, 2)), "regression"),
-        (torch.arange(600)[:, None] % 2, "classification"),
+        (np.arange(600)[:, None] % 2, "classification"),
     ],
 )
 def test_the_task_is_inferred(y, task):
@@ -95,14 +93,21 @@ def test_a_table_needs_no_cleaning(customers):
         result.predict(new.drop(columns="spend"))
 
 
-def test_polars_text_and_files_give_the_same_result_as_a_typed_frame(customers, tmp_path):
+def test_text_and_files_give_the_same_result_as_a_typed_frame(customers, tmp_path):
     customers.to_csv(tmp_path / "customers.csv", index=False)
     expected = run(customers, "left").predictions
     as_text = customers.assign(
         spend=customers.spend.map(repr).replace("nan", " "), joined=customers.joined.astype(str)
     )
-    for X in pl.from_pandas(customers), as_text, tmp_path / "customers.csv":
+    for X in as_text, tmp_path / "customers.csv":
         pd.testing.assert_frame_equal(run(X, "Left").predictions, expected)
+
+
+def test_a_polars_frame_gives_the_same_result_as_a_pandas_one(customers):
+    import polars as pl
+
+    expected = run(customers, "left").predictions
+    pd.testing.assert_frame_equal(run(pl.from_pandas(customers), "Left").predictions, expected)
 
 
 def test_large_numbers_keep_their_small_differences():
@@ -117,7 +122,16 @@ def test_many_categories_keep_the_commonest_of_each_fit():
     assert result.summary.estimate["accuracy"] == 1
 
 
+def test_a_tensor_may_hold_the_targets():
+    import torch
+
+    X = np.random.default_rng(0).normal(size=(600, 2))
+    assert run(X, torch.arange(600)[:, None] % 2).task == "classification"
+
+
 def test_a_torch_dataset_is_read_like_arrays(blobs):
+    import torch
+
     X, y = map(torch.tensor, blobs)
     assert run(torch.utils.data.TensorDataset(X, y), None).predictions.equals(run(*blobs).predictions)
 
@@ -247,6 +261,8 @@ def test_the_baseline_for_several_labels_is_their_commonest_set():
 
 
 def test_a_loader_brings_its_batch_size_and_new_samples_keep_their_labels_out(blobs):
+    import torch
+
     X, y = map(torch.tensor, blobs)
     loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(X, y), 7)
     assert run(loader, None).predictions.equals(run(*blobs, batch_size=7).predictions)

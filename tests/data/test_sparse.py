@@ -5,7 +5,6 @@ import tracemalloc
 import numpy as np
 import pytest
 from engine_cases import ENGINE_CASES
-from imblearn.over_sampling import RandomOverSampler
 from scipy import sparse
 from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -48,11 +47,15 @@ def counts(columns, rows=ROWS):
         (DecisionTreeClassifier(max_depth=2, random_state=0), "auto"),
         (make_pipeline(TruncatedSVD(2, random_state=0), GaussianNB()), "auto"),
         (MultinomialNB(), TfidfTransformer()),
-        (MultinomialNB(), RandomOverSampler(random_state=0)),
+        (MultinomialNB(), "resampler"),
     ],
     ids=str,
 )
 def test_memory_follows_the_stored_values(model, preprocess, tmp_path):
+    if preprocess == "resampler":
+        from imblearn.over_sampling import RandomOverSampler
+
+        preprocess = RandomOverSampler(random_state=0)
     X, y = counts(50_000)
     run(model, *counts(9, rows=40), preprocess=preprocess, out=tmp_path / "a")  # Imports take memory.
     tracemalloc.start()

@@ -29,11 +29,14 @@ def reference(name, oof, part):
         return getattr(sk, names.get(name, f"{name}_score"))(y, predicted, **weights)
 
     confidence, k = oof.confidence[part], len(oof.labels)
-    if name in ("log_loss", "brier"):
-        function = sk.log_loss if name == "log_loss" else sk.brier_score_loss
-        if oof.task.name == "classification":
-            return function(y, confidence, labels=range(k), **weights)
-        return np.mean([function(y[:, c], confidence[:, c], labels=[0, 1], **weights) for c in range(k)])
+    if name == "log_loss":
+        if oof.task.is_exclusive:
+            return sk.log_loss(y, confidence, labels=range(k), **weights)
+        return np.mean([sk.log_loss(y[:, c], confidence[:, c], labels=[0, 1], **weights) for c in range(k)])
+    if name == "brier":  # One class at a time, which is all that scikit-learn 1.6 can score.
+        flags = oof.task.as_columns(y, k).astype(int)
+        each = [sk.brier_score_loss(flags[:, c], confidence[:, c], pos_label=1, **weights) for c in range(k)]
+        return np.sum(each) if oof.is_multiclass else np.mean(each)
     function = getattr(sk, f"{name}_score")
     flags = y if y.ndim == 2 else np.eye(k)[y]
     classes = [1] if oof.is_binary else np.unique(y) if oof.is_multiclass else range(k)
