@@ -13,7 +13,7 @@ import numpy as np
 from keras import layers, ops
 
 from foldwise.data.features import parts_of
-from foldwise.engines.keras.batches import arrays_of, cut, row_size
+from foldwise.engines.keras.batches import arrays_of, chunks, row_size
 from foldwise.engines.keras.copying import copy_of
 from foldwise.engines.keras.graph import is_stock
 from foldwise.engines.protocol import Job, Settings
@@ -63,7 +63,7 @@ def notes_on(kinds: Sequence[str]) -> tuple[str, ...]:
     return tuple(f"{kind} is adapted again to each fit's training rows" for kind in dict.fromkeys(kinds))
 
 
-def settle(model: Any) -> Any:
+def finalize_statistics(model: Any) -> Any:
     """Makes each Normalization of a model that leaves foldwise as `adapt` would have left it."""
     for layer in model._flatten_layers():
         if isinstance(layer, layers.Normalization) and isinstance(layer.mean, keras.Variable):
@@ -82,7 +82,7 @@ def _adapt(layer: Any, readers: Sequence[Reader], job: Job, pretrained: bool) ->
     size = max(NUMBERS_AT_ONCE // row_size(inputs.take(np.arange(1))), FEWEST_ROWS_AT_ONCE)
 
     def learned(read: Reader, rows: np.ndarray) -> Any:
-        return kind.learned(layer, map(read, cut(rows, size)))
+        return kind.learned(layer, map(read, chunks(rows, size)))
 
     chosen = None
     for read in filter(lambda read: kind.takes(layer, read(job.fit.train[:2])), readers):

@@ -41,7 +41,7 @@ def rows_per_pass(inputs: Inputs, batch_size: int) -> int:
     return max(min(batch_size, len(inputs)), min(NUMBERS_PER_PASS // size, MOST_ROWS_PER_PASS, len(inputs)))
 
 
-def cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
+def chunks(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return [rows[first : first + size] for first in range(0, len(rows), size)]
 
 
@@ -81,7 +81,7 @@ class Feed:
 
     def passes(self, rows: np.ndarray) -> list[np.ndarray]:
         size = self.batch_size
-        return cut(rows, rows_per_pass(self.job.data.inputs, size) if self.is_row_mean else size)
+        return chunks(rows, rows_per_pass(self.job.data.inputs, size) if self.is_row_mean else size)
 
     def rows_for_untrained_loss(self) -> np.ndarray:
         """Training rows, and if it is enough as many as in a test pass, so that nothing more is compiled."""

@@ -153,7 +153,7 @@ class Template:
     seeds: tuple[tuple[int, int | None], ...]
     """The place of each random generator among the variables, and its seed if the user gave one."""
 
-    def cast(self, values: Values) -> Replica:
+    def instantiate(self, values: Values) -> Replica:
         reader = _Reader(self)
         root = reader.load()
         while (state := reader.load()) is not None:
@@ -237,7 +237,7 @@ def _refuse_ties_to_original(writer: "_Writer") -> None:
 
 def copy_of(root: Any, detached: Sequence[Any] = ()) -> Any:
     template, values = make_template(root, detached)
-    return template.cast(values).model
+    return template.instantiate(values).model
 
 
 def value_of(variable: Any) -> np.ndarray:

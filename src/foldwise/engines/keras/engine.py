@@ -21,7 +21,7 @@ from foldwise.engines.keras.history import add_accuracy
 from foldwise.engines.keras.losses import PAIRED_ROWS, Contract, is_row_mean, with_target_shape
 from foldwise.engines.keras.model import model_for, same_weights
 from foldwise.engines.keras.predictor import KerasPredictor, Runner
-from foldwise.engines.keras.pretrained import find_contract, refuse_if_skilled
+from foldwise.engines.keras.pretrained import find_contract, refuse_trained_model
 from foldwise.engines.protocol import Job, ModelInfo, Settings, Trained, Watcher
 from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
@@ -121,7 +121,7 @@ class KerasEngine:
             return self._start
         with self._environment.seeded(job.fit.seed):
             if self._builder is None:
-                model = self._start[0].cast(self._start[1]).model
+                model = self._start[0].instantiate(self._start[1]).model
             else:
                 model = model_for(ModelSource(None, self._builder), job, self._settings, self._environment)
             return make_template(adapted_to(job, model, self._settings)[0])
@@ -136,10 +136,10 @@ class KerasEngine:
                     return self._latest
                 self._latest.runner.release()
             runner = Runner(template, self._batch_size, self._environment.device)
-            prototype = template.cast(values)
+            prototype = template.instantiate(values)
             contract = find_contract(runner, prototype, values, job)
             if look_for_skill:
-                refuse_if_skilled(runner, prototype, values, contract, job)
+                refuse_trained_model(runner, prototype, values, contract, job)
             x = arrays_of(job.data.inputs.take(np.resize(job.fit.train, PAIRED_ROWS)))
             contract = with_target_shape(contract, prototype.model, x, job.data.target)
             self._prepare(prototype.model, contract, job)
@@ -151,7 +151,7 @@ class KerasEngine:
 
     def _ready_replica(self, template: Template, values: Values, contract: Contract, job: Job) -> Replica:
         with self._environment.seeded(job.fit.seed):
-            replica = template.cast(values)
+            replica = template.instantiate(values)
             if self._drives_steps(replica.model):
                 replica.model.optimizer.build(replica.model.trainable_variables)
             else:

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from foldwise.engines.history import EpochLog
-from foldwise.engines.keras.batches import Feed, cut
+from foldwise.engines.keras.batches import Feed, chunks
 from foldwise.engines.keras.callbacks import callbacks_for, is_custom
 from foldwise.engines.keras.copying import Replica, Values, value_of
 from foldwise.engines.keras.environment import Environment
@@ -95,7 +95,7 @@ def _test_in_passes(model: Any, feed: Feed, rows: np.ndarray) -> dict[str, float
 class _Batches(keras.utils.PyDataset):
     def __init__(self, feed: Feed, rows: np.ndarray) -> None:
         super().__init__()
-        self._feed, self._batches = feed, cut(rows, feed.batch_size)
+        self._feed, self._batches = feed, chunks(rows, feed.batch_size)
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -110,7 +110,7 @@ class _TrainingBatches(_Batches):
         self._epoch = 0
 
     def start(self, epoch: int) -> None:
-        self._epoch, self._batches = epoch, cut(self._feed.order(epoch), self._feed.batch_size)
+        self._epoch, self._batches = epoch, chunks(self._feed.order(epoch), self._feed.batch_size)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         return _as_tuples(self._feed.training_batch(self._batches[index], self._epoch))

@@ -7,7 +7,7 @@ import numpy as np
 
 from foldwise.engines.compiled.engine import CompiledPredictor
 from foldwise.engines.frozen import BodyAndHead
-from foldwise.engines.keras.adaptation import STATISTICS, is_adapted, settle
+from foldwise.engines.keras.adaptation import STATISTICS, finalize_statistics, is_adapted
 from foldwise.engines.keras.copying import copy_of, value_of
 from foldwise.engines.keras.environment import Environment
 from foldwise.engines.keras.frozen import FrozenBody, cuts_of
@@ -23,12 +23,12 @@ def export(model: Any, trained: Predictor) -> Any:
     """It is compiled like `model`, with an optimiser that has taken no step."""
     with Environment().seeded(0):
         if isinstance(trained, KerasPredictor):
-            return settle(copy_of(trained.runner.template.cast(trained.values).model))
+            return finalize_statistics(copy_of(trained.runner.template.instantiate(trained.values).model))
         if isinstance(trained, CompiledPredictor):
             return _from_network(with_weights(copy_of(model), trained.network.input_shape), trained)
         assert isinstance(trained, BodyAndHead) and isinstance(trained.body, FrozenBody)
         whole = with_weights(copy_of(model), trained.body.input_shape)
-        body = trained.body.runner.template.cast(trained.body.values).model
+        body = trained.body.runner.template.instantiate(trained.body.values).model
         cuts = (cut for cut in cuts_of(whole) if len(cut.before) == len(calls_of(body)))
         if (cut := next(cuts, None)) is None:
             raise _other_architecture()

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from foldwise.engines.history import EpochLog
-from foldwise.engines.keras.batches import Feed, cut, row_size
+from foldwise.engines.keras.batches import Feed, chunks, row_size
 from foldwise.engines.keras.copying import Replica, Values
 from foldwise.engines.keras.environment import Environment
 from foldwise.engines.keras.history import figures_of
@@ -84,11 +84,11 @@ class JaxLoop:
         state, order, size = (*state[:3], self._no_metrics), feed.order(epoch), feed.batch_size
         capacity = self._batches_per_call
         in_whole_batches = len(order) // size * size if capacity > 1 else 0
-        for rows in cut(order[:in_whole_batches], capacity * size):
+        for rows in chunks(order[:in_whole_batches], capacity * size):
             watcher.stop_if_halted()
             batches = self._stacked(feed, rows, epoch, capacity)
             logs, state = self._steps(state, batches, np.int32(len(rows) // size))
-        for rows in cut(order[in_whole_batches:], size):
+        for rows in chunks(order[in_whole_batches:], size):
             watcher.stop_if_halted()
             logs, state = self._step(state, self._batch(feed, rows, epoch))
         return logs, state
@@ -128,7 +128,7 @@ class JaxLoop:
         if feed.settings.augment is None:
             joined = feed.batch(np.resize(rows, capacity * size))
             return jax.tree.map(lambda part: part.reshape(capacity, size, *part.shape[1:]), joined)
-        batches = [self._batch(feed, part, epoch) for part in cut(rows, size)]
+        batches = [self._batch(feed, part, epoch) for part in chunks(rows, size)]
         return jax.tree.map(
             lambda *parts: np.stack(parts), *batches, *batches[:1] * (capacity - len(batches))
         )

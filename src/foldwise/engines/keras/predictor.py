@@ -8,7 +8,7 @@ import numpy as np
 
 from foldwise.data.preprocessing.inputs import Inputs
 from foldwise.data.task import Task
-from foldwise.engines.keras.batches import arrays_of, cut, rows_per_pass
+from foldwise.engines.keras.batches import arrays_of, chunks, rows_per_pass
 from foldwise.engines.keras.copying import Replica, Template, Values
 from foldwise.engines.keras.environment import Environment, current_config
 from foldwise.engines.outputs import OutputKind, interpret
@@ -32,7 +32,7 @@ class Runner:
     def outputs(self, values: Values, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         size = rows_per_pass(inputs, self._batch_size)
         # A short pass is filled up with repeats, since each new shape would be compiled anew.
-        passes = (inputs.take(np.resize(part, size)) for part in cut(rows, size) or [np.zeros(1, int)])
+        passes = (inputs.take(np.resize(part, size)) for part in chunks(rows, size) or [np.zeros(1, int)])
         with self._environment.seeded(0):
             self._loaded = None
             return np.concatenate([self.batch_outputs(values, batch) for batch in passes])[: len(rows)]
@@ -40,7 +40,7 @@ class Runner:
     def batch_outputs(self, values: Values, batch: Any) -> np.ndarray:
         with self._environment.seeded(0):
             if self._replica is None:
-                self._replica = self.template.cast(values)
+                self._replica = self.template.instantiate(values)
                 # With more, `predict_on_batch` on JAX takes the rows for as many batches.
                 self._replica.model.steps_per_execution = 1
             elif values is not self._loaded:

@@ -20,7 +20,7 @@ from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
 
 PROBED_ROWS = 16
-SHOVE = 5.0
+NOISE_SCALE = 5.0
 
 
 def find_contract(runner: Runner, replica: Replica, values: Values, job: Job) -> Contract:
@@ -33,7 +33,7 @@ def find_contract(runner: Runner, replica: Replica, values: Values, job: Job) ->
     if (ending := evident_ending(model)) is None:
         # Untrained scores may lie between 0 and 1 by chance, but not with the weights pushed both ways.
         rng, places = np.random.default_rng(0), _places(replica, model.trainable_weights)
-        noise = {place: rng.normal(0, SHOVE, values[place].shape) for place in places}
+        noise = {place: rng.normal(0, NOISE_SCALE, values[place].shape) for place in places}
         for sign in 1, -1:
             pushed = [
                 (v + sign * noise[i]).astype(v.dtype) if i in noise else v for i, v in enumerate(values)
@@ -43,7 +43,9 @@ def find_contract(runner: Runner, replica: Replica, values: Values, job: Job) ->
     return contract_for(model, shape, ending, job.data.target)
 
 
-def refuse_if_skilled(runner: Runner, replica: Replica, values: Values, contract: Contract, job: Job) -> None:
+def refuse_trained_model(
+    runner: Runner, replica: Replica, values: Values, contract: Contract, job: Job
+) -> None:
     weights = replica.model.trainable_weights
     matrices = [weight for weight in weights if weight.ndim > 1] or weights
     # A subclass need not make its layers in the order in which it calls them.
@@ -115,7 +117,7 @@ def _refuse_if_trained(submodel: Any, job: Job, device: str | None) -> None:
     if not isinstance(inputs.shape, tuple) or not _matrices(submodel):
         return
     template, values = make_template(submodel)
-    replica, runner = template.cast(values), Runner(template, PROBED_ROWS, device)
+    replica, runner = template.instantiate(values), Runner(template, PROBED_ROWS, device)
     place_of = {id(variable): place for place, variable in enumerate(replica.variables)}
     places = [place_of[id(matrix)] for matrix in _matrices(replica.model)]
     ending = observed_ending(runner.outputs(values, inputs, job.fit.train[:PROBED_ROWS]))

@@ -12,7 +12,7 @@ from foldwise.engines.protocol import Engine, Job, Settings
 from foldwise.engines.sklearn.checks import check
 from foldwise.engines.sklearn.engine import SklearnEngine
 from foldwise.engines.sklearn.fold_model import export
-from foldwise.engines.sklearn.parts import all_parts, predicts
+from foldwise.engines.sklearn.model import all_parts, predicts
 from foldwise.engines.sklearn.translation import compiled_engine
 from foldwise.engines.source import ModelSource
 

@@ -5,7 +5,7 @@ from sklearn import get_config
 from foldwise.data.features import parts_of
 from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.sklearn.engine import groups_argument, weight_argument
-from foldwise.engines.sklearn.parts import all_parts, has_base, predicts
+from foldwise.engines.sklearn.model import all_parts, has_base, predicts
 from foldwise.engines.sklearn.pretrained import (
     refuse_fitted_parts,
     refuse_shared_networks,

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 from foldwise.data.preprocessing.transformers import seed_open_states
 from foldwise.engines.protocol import Job
-from foldwise.engines.sklearn.parts import Steps, all_parts, has_base, is_estimator
+from foldwise.engines.sklearn.model import Steps, all_parts, has_base, is_estimator
 from foldwise.engines.sklearn.wrappers import is_keras_wrapper
 
 

@@ -21,7 +21,7 @@ from foldwise.engines.protocol import HISTORY, Job, ModelInfo, Trained, Watcher
 from foldwise.engines.seeding import seeded
 from foldwise.engines.sklearn.copying import fitted_steps, fresh_copy
 from foldwise.engines.sklearn.inner_splits import set_inner_splits, splits_its_rows
-from foldwise.engines.sklearn.parts import (
+from foldwise.engines.sklearn.model import (
     all_parts,
     final_estimator,
     has_base,

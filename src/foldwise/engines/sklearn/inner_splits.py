@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection._split import GroupsConsumerMixin
 
-from foldwise.engines.sklearn.parts import all_parts, has_base, is_estimator, parts_on_all_rows
+from foldwise.engines.sklearn.model import all_parts, has_base, is_estimator, parts_on_all_rows
 from foldwise.engines.sklearn.wrappers import is_skorch_net
 from foldwise.splits import Fit, Plan
 from foldwise.splits.stratified import assign_folds

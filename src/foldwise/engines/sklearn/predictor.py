@@ -11,9 +11,7 @@ from sklearn import config_context
 from foldwise.data.preprocessing.inputs import Inputs
 from foldwise.data.task import Task
 from foldwise.engines.protocol import Prediction
-from foldwise.engines.sklearn.parts import (
-    final_estimator,
-)
+from foldwise.engines.sklearn.model import final_estimator
 from foldwise.engines.sklearn.wrappers import (
     TensorForm,
     is_skorch_net,

@@ -12,7 +12,7 @@ from foldwise.engines.pretrained import REMEDY, refuse_if_trained
 from foldwise.engines.protocol import Job, Prediction
 from foldwise.engines.seeding import seeded
 from foldwise.engines.sklearn.copying import fitted_steps, fresh_copy, is_prefit
-from foldwise.engines.sklearn.parts import Steps, all_parts, has_base, is_estimator, placed_parts
+from foldwise.engines.sklearn.model import Steps, all_parts, has_base, is_estimator, placed_parts
 from foldwise.engines.sklearn.wrappers import TensorForm, is_keras_wrapper, is_network, is_skorch_net
 from foldwise.errors import InputError
 
@@ -82,7 +82,7 @@ def refuse_trained_networks(model: Any, sample: Job) -> None:
         if is_estimator(part) and _starts_from_a_network(part):
             # It may get only some of the columns. If it cannot run at all, its fit will say why.
             with seeded(sample.fit.seed), contextlib.suppress(_CannotRun):
-                _refuse_if_skilled(fresh_copy(part, 0), before, sample)
+                _refuse_trained_network(fresh_copy(part, 0), before, sample)
 
 
 def _starts_from_a_network(part: Any) -> bool:
@@ -95,7 +95,7 @@ class _CannotRun(Exception):
     pass
 
 
-def _refuse_if_skilled(wrapper: Any, before: Steps, sample: Job) -> None:
+def _refuse_trained_network(wrapper: Any, before: Steps, sample: Job) -> None:
     target = sample.data.target
     try:
         steps = fitted_steps(before, sample)

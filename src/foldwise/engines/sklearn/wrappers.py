@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.engines.seeding import declared_parameters
-from foldwise.engines.sklearn.parts import all_parts, has_base
+from foldwise.engines.sklearn.model import all_parts, has_base
 from foldwise.splits import Fit
 
 

@@ -38,13 +38,13 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     model = model_for(source, sample, settings, environment)
     spec = translate(model, sample, settings)
     if not settings.pretrained:
-        _refuse_if_skilled(spec, sample)
+        _refuse_trained_model(spec, sample)
     with environment.seeded(settings.seed):
         adapted, kinds = adapted_to(sample, model, settings)
     builder = None if source.builder is None else ModelSource(None, source.builder)
     start = make_template(model) if kinds and builder is None else None
     spec = translate(adapted, sample, settings) if kinds else spec
-    designer = _Designer(spec, sample.fit.seed, builder, start, bool(kinds), settings, environment)
+    designer = _SpecFactory(spec, sample.fit.seed, builder, start, bool(kinds), settings, environment)
     shared_weights = builder is None or same_weights(model, source.example)
     name = f"Keras {type(model).__name__}"
     engine = CompiledEngine(designer, sample, name, shared_weights, settings.augment)
@@ -80,7 +80,7 @@ def translate(model: Any, job: Job, settings: Settings) -> ModelSpec:
 
 
 @dataclass(frozen=True, eq=False)
-class _Designer:
+class _SpecFactory:
     """A model is translated once, and one that a function builds or that is adapted in every fit."""
 
     first: ModelSpec
@@ -105,7 +105,7 @@ class _Designer:
             return self.first
         try:
             with self.environment.seeded(job.fit.seed):
-                source = self.builder or ModelSource(self.start[0].cast(self.start[1]).model)  # type: ignore[index]
+                source = self.builder or ModelSource(self.start[0].instantiate(self.start[1]).model)  # type: ignore[index]
                 model = model_for(source, job, self.settings, self.environment)
                 return translate(adapted_to(job, model, self.settings)[0], job, self.settings)
         except Untranslatable as obstacle:
@@ -115,7 +115,7 @@ class _Designer:
             ) from None
 
 
-def _refuse_if_skilled(spec: ModelSpec, job: Job) -> None:
+def _refuse_trained_model(spec: ModelSpec, job: Job) -> None:
     network, target = spec.network, job.data.target
     matrices = [layer.weights for layer in network.layers if isinstance(layer, net.Dense | net.Conv)]
     matrices = [matrix for matrix in matrices if matrix.trainable] or matrices
