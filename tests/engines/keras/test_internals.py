@@ -32,3 +32,10 @@ def test_an_old_keras_is_named(monkeypatch):
 def test_no_other_file_imports_internals():
     for file in Path(fw.__file__).parent.rglob("*.py"):
         assert not re.search(r"(from|import) keras\.src", file.read_text(encoding="utf-8")), file
+
+
+def test_private_attributes_are_read_in_few_files():
+    allowed = {"internals.py", "copying.py", "identity.py", "losses.py", "layers.py"}
+    for file in Path(internals.__file__).parent.rglob("*.py"):
+        found = re.findall(r"(?<!self)\._[a-z]\w*", file.read_text(encoding="utf-8"))
+        assert file.name in allowed or not found, (file, found)

@@ -6,6 +6,8 @@ statistics are compared with those of the rows. Those of other data belong to a 
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -13,6 +15,7 @@ import numpy as np
 from keras import layers, ops
 
 from foldwise.data.features import parts_of
+from foldwise.engines.keras import internals
 from foldwise.engines.keras.batches import arrays_of, chunks, row_size
 from foldwise.engines.keras.copying import copy_of
 from foldwise.engines.keras.graph import is_stock
@@ -34,66 +37,68 @@ def is_adapted(layer: Any) -> bool:
     if isinstance(layer, layers.Normalization):
         if layer.input_mean is not None or layer.mean is None:
             return False
-        mean, variance = _Moments.held(layer)
+        mean, variance = _Moments(layer).held
         is_imagenet = mean.size == 3 and np.allclose(mean, IMAGENET_MEAN)
         return bool(mean.any() or (variance != 1).any()) and not is_imagenet
     if isinstance(layer, layers.Discretization):
         return layer.num_bins is not None and layer.bin_boundaries is not None
     if isinstance(layer, layers.TextVectorization | layers.StringLookup | layers.IntegerLookup):
-        return not layer._has_input_vocabulary and bool(layer.get_vocabulary(include_special_tokens=False))
+        is_given = internals.has_given_vocabulary(layer)
+        return not is_given and bool(layer.get_vocabulary(include_special_tokens=False))
     return callable(getattr(layer, "adapt", None))
 
 
 def adapted_to(job: Job, model: Any, settings: Settings) -> tuple[Any, list[str]]:
     """A copy with the training rows' statistics, or else the model itself, and the kinds of layer changed."""
-    if not any(map(is_adapted, model._flatten_layers())):
+    if not any(map(is_adapted, internals.all_layers(model))):
         return model, []
-    twin, kinds = copy_of(model), []
-    waiting = list(filter(is_adapted, twin._flatten_layers()))
+    copy, kinds = copy_of(model), []
+    waiting = list(filter(is_adapted, internals.all_layers(copy)))
     while waiting:
         # In the order of their calls, since one may feed the next.
-        layer, given = _first_called(twin, waiting, job, job.fit.train[:2]) or (waiting[0], None)
+        layer, given = _first_called(copy, waiting, job, job.fit.train[:2]) or (waiting[0], None)
         waiting.remove(layer)
-        if _adapt(layer, _readers(twin, layer, given, job), job, settings.pretrained):
+        if _adapt(layer, _readers(copy, layer, given, job), job, settings.pretrained):
             kinds.append(type(layer).__name__)
-    return (twin if kinds else model), kinds
+    return (copy if kinds else model), kinds
 
 
 def notes_on(kinds: Sequence[str]) -> tuple[str, ...]:
+    """What the result says of the kinds of layer that are adapted again."""
     return tuple(f"{kind} is adapted again to each fit's training rows" for kind in dict.fromkeys(kinds))
 
 
 def finalize_statistics(model: Any) -> Any:
-    """Makes each Normalization of a model that leaves foldwise as `adapt` would have left it."""
-    for layer in model._flatten_layers():
+    """Leave each Normalization as `adapt` would have, in a model that is handed to the user."""
+    for layer in internals.all_layers(model):
         if isinstance(layer, layers.Normalization) and isinstance(layer.mean, keras.Variable):
             layer.finalize_state()
     return model
 
 
 def _adapt(layer: Any, readers: Sequence[Reader], job: Job, pretrained: bool) -> bool:
-    """To the same kind of array as before: the one that gives the layer's statistics, or one that may."""
+    """Adapt the layer to the training rows of the array that gave its statistics, if any reader has it."""
     kind = next((ours for theirs, ours in _KINDS.items() if isinstance(layer, theirs)), None)
     if kind is None or not is_stock(layer.adapt):
         if pretrained:
             return False
         raise _cannot_adapt(layer, "foldwise cannot repeat its adapt")
-    inputs, held = job.data.inputs, kind.held(layer)
+    inputs, statistics = job.data.inputs, kind(layer)
     size = max(NUMBERS_AT_ONCE // row_size(inputs.take(np.arange(1))), FEWEST_ROWS_AT_ONCE)
 
-    def learned(read: Reader, rows: np.ndarray) -> Any:
-        return kind.learned(layer, map(read, chunks(rows, size)))
+    def learn(read: Reader, rows: np.ndarray) -> Any:
+        return statistics.learn(map(read, chunks(rows, size)))
 
     chosen = None
-    for read in filter(lambda read: kind.takes(layer, read(job.fit.train[:2])), readers):
-        of_all_rows = learned(read, np.arange(len(inputs)))
-        if kind.equal(held, of_all_rows):
+    for read in filter(lambda read: statistics.takes(read(job.fit.train[:2])), readers):
+        of_all_rows = learn(read, np.arange(len(inputs)))
+        if statistics.equal(of_all_rows):
             chosen = read
             break
-        if chosen is None and not pretrained and kind.may_be_of_part(held, of_all_rows):
+        if chosen is None and not pretrained and statistics.may_be_of_part(of_all_rows):
             chosen = read
     if chosen is not None:
-        kind.assign(layer, learned(chosen, job.fit.train))
+        statistics.assign(learn(chosen, job.fit.train))
     return chosen is not None
 
 
@@ -106,7 +111,7 @@ def _cannot_adapt(layer: Any, cause: str) -> InputError:
 
 
 def _readers(model: Any, layer: Any, given: np.ndarray | None, job: Job) -> list[Reader]:
-    """What the layer is called with, and each input. One that is inverted may restore the targets' units."""
+    """The arrays that the layer may have been adapted to: its own input, each of X's, and perhaps y."""
     inputs, target = job.data.inputs, job.data.target
 
     def own(rows: np.ndarray) -> np.ndarray:
@@ -118,6 +123,7 @@ def _readers(model: Any, layer: Any, given: np.ndarray | None, job: Job) -> list
     readers = [part(place) for place in range(len(parts_of(inputs.source.features)))]
     readers = readers if given is None else [own, *readers]
     if not target.task.is_discrete and (given is None or getattr(layer, "invert", False)):
+        # An inverted layer may restore the targets' units.
         return [target.values.__getitem__, *readers]
     return readers
 
@@ -150,25 +156,39 @@ def _first_called(model: Any, among: Sequence[Any], job: Job, rows: np.ndarray) 
     return None
 
 
-class _Moments:
+@dataclass
+class _Statistics:
+    """What a layer holds from `adapt`.
+
+    Each subclass can `learn` statistics from batches, and `assign` what it found to the layer. It says
+    whether the layer's own are `equal` to those found, or `may_be_of_part` of the same rows.
+    """
+
+    layer: Any
+
+    def takes(self, batch: np.ndarray) -> bool:
+        """Whether the layer could have been adapted to an array of this shape."""
+        return True
+
+
+class _Moments(_Statistics):
     """A Normalization's mean and variance."""
 
-    @staticmethod
-    def held(layer: Any) -> np.ndarray:
-        return np.array([ops.convert_to_numpy(v).ravel() for v in (layer.mean, layer.variance)], np.float64)
+    @cached_property
+    def held(self) -> np.ndarray:
+        moments = self.layer.mean, self.layer.variance
+        return np.array([ops.convert_to_numpy(moment).ravel() for moment in moments], np.float64)
 
-    @staticmethod
-    def takes(layer: Any, batch: np.ndarray) -> bool:
-        if any(not -batch.ndim <= axis < batch.ndim for axis in layer.axis):
+    def takes(self, batch: np.ndarray) -> bool:
+        if any(not -batch.ndim <= axis < batch.ndim for axis in self.layer.axis):
             return False
-        kept = np.prod([batch.shape[axis] for axis in layer.axis])
-        return bool(kept == np.prod(layer.adapt_mean.shape))
+        kept = np.prod([batch.shape[axis] for axis in self.layer.axis])
+        return bool(kept == np.prod(self.layer.adapt_mean.shape))
 
-    @staticmethod
-    def learned(layer: Any, batches: Iterator[np.ndarray]) -> np.ndarray:
+    def learn(self, batches: Iterator[np.ndarray]) -> np.ndarray:
         counts, means, variances = [], [], []
         for batch in batches:
-            kept = {axis % batch.ndim for axis in layer.axis}
+            kept = {axis % batch.ndim for axis in self.layer.axis}
             over = tuple(axis for axis in range(batch.ndim) if axis not in kept)
             values = batch.astype(np.float64)
             counts.append(len(batch))
@@ -177,20 +197,24 @@ class _Moments:
         mean = np.average(means, 0, counts)
         return np.array([mean, np.average(variances + (means - mean) ** 2, 0, counts)])
 
-    @staticmethod
-    def equal(held: np.ndarray, found: np.ndarray) -> bool:
-        """To the rounding of sums in single precision."""
-        return _mostly(held, found, np.abs(held - found) <= 1e-3 * np.array([np.sqrt(found[1]), found[1]]))
+    def equal(self, found: np.ndarray) -> bool:
+        rounding = 1e-3 * np.array([np.sqrt(found[1]), found[1]])  # Of sums in single precision.
+        return self._mostly(np.abs(self.held - found) <= rounding, found)
 
-    @staticmethod
-    def may_be_of_part(held: np.ndarray, found: np.ndarray) -> bool:
-        """No tenth of the rows has more than ten times the mean squared distance from the mean of all."""
-        distance = held[1] + (held[0] - found[0]) ** 2
-        return _mostly(held, found, (distance <= 10 * found[1]) & (10 * held[1] >= found[1]))
+    def may_be_of_part(self, found: np.ndarray) -> bool:
+        # No tenth of the rows has more than ten times the mean squared distance from the mean of all.
+        mean, variance = self.held
+        distance = variance + (mean - found[0]) ** 2
+        return self._mostly((distance <= 10 * found[1]) & (10 * variance >= found[1]), found)
 
-    @staticmethod
-    def assign(layer: Any, moments: np.ndarray) -> None:
-        for variable, value in zip((layer.adapt_mean, layer.adapt_variance), moments, strict=True):
+    def _mostly(self, holds: np.ndarray, found: np.ndarray) -> bool:
+        """Whether it holds for most columns that vary. One that was left out of the data is now constant."""
+        varies = (self.held[1] > 0) & (found[1] > 0)
+        return bool(varies.any() and holds[..., varies].mean() > 0.5)
+
+    def assign(self, found: np.ndarray) -> None:
+        layer = self.layer
+        for variable, value in zip((layer.adapt_mean, layer.adapt_variance), found, strict=True):
             variable.assign(value.reshape(variable.shape).astype(variable.dtype))
         layer.finalize_state()
         shape = tuple(layer.adapt_mean.shape)
@@ -199,90 +223,63 @@ class _Moments:
             vars(layer).update(mean=layer.adapt_mean, variance=layer.adapt_variance)
 
 
-def _mostly(held: np.ndarray, found: np.ndarray, holds: np.ndarray) -> bool:
-    """Of the columns that vary. One that was left out of the data has been made constant."""
-    varies = (held[1] > 0) & (found[1] > 0)
-    return bool(varies.any() and holds[..., varies].mean() > 0.5)
+class _Boundaries(_Statistics):
+    """A Discretization's quantiles. Another such layer learns them."""
 
-
-class _Boundaries:
-    """A Discretization's quantiles."""
-
-    @staticmethod
-    def held(layer: Any) -> np.ndarray:
-        return np.array(layer.bin_boundaries)
-
-    @staticmethod
-    def takes(layer: Any, batch: np.ndarray) -> bool:
-        return True
-
-    @staticmethod
-    def learned(layer: Any, batches: Iterator[np.ndarray]) -> Any:
-        twin = layers.Discretization(num_bins=layer.num_bins, epsilon=layer.epsilon, name=layer.name)
+    def learn(self, batches: Iterator[np.ndarray]) -> Any:
+        layer = self.layer
+        found = layers.Discretization(num_bins=layer.num_bins, epsilon=layer.epsilon, name=layer.name)
         for batch in batches:
-            twin.update_state(batch)
-        twin.finalize_state()
-        return twin
+            found.update_state(batch)
+        found.finalize_state()
+        return found
 
-    @staticmethod
-    def equal(held: np.ndarray, found: Any) -> bool:
-        """To the error of Keras's running estimate, which depends on the batches."""
-        return _rank_error(held, found) <= 2 * found.epsilon
+    def equal(self, found: Any) -> bool:
+        return self._rank_error(found) <= 2 * found.epsilon  # Keras's estimate depends on the batches.
 
-    @staticmethod
-    def may_be_of_part(held: np.ndarray, found: Any) -> bool:
-        return _rank_error(held, found) < 0.5 - 0.5 / found.num_bins
+    def may_be_of_part(self, found: Any) -> bool:
+        return self._rank_error(found) < 0.5 - 0.5 / found.num_bins
 
-    @staticmethod
-    def assign(layer: Any, twin: Any) -> None:
-        vars(layer).update(bin_boundaries=list(twin.bin_boundaries), summary=twin.summary)
+    def _rank_error(self, found: Any) -> float:
+        """By what share of the values the layer's boundaries miss their quantiles, on average."""
+        (values, weights), boundaries = found.summary, np.array(self.layer.bin_boundaries)
+        shares = np.r_[0, np.cumsum(weights)] / weights.sum()
+        low, high = (shares[np.searchsorted(values, boundaries, side)] for side in ("left", "right"))
+        wanted = np.arange(1, found.num_bins) / found.num_bins
+        return float(np.abs(np.clip(wanted, low, high) - wanted).mean())
 
-
-def _rank_error(boundaries: np.ndarray, found: Any) -> float:
-    """By what share of the values these boundaries miss the quantiles that they stand for, on average."""
-    values, weights = found.summary
-    shares = np.r_[0, np.cumsum(weights)] / weights.sum()
-    low, high = (shares[np.searchsorted(values, boundaries, side)] for side in ("left", "right"))
-    wanted = np.arange(1, found.num_bins) / found.num_bins
-    return float(np.abs(np.clip(wanted, low, high) - wanted).mean())
+    def assign(self, found: Any) -> None:
+        vars(self.layer).update(bin_boundaries=list(found.bin_boundaries), summary=found.summary)
 
 
-class _Vocabulary:
+class _Vocabulary(_Statistics):
     """An IntegerLookup's values, commonest first."""
 
-    @staticmethod
-    def held(layer: Any) -> np.ndarray:
-        return np.array(layer.get_vocabulary(include_special_tokens=False), np.int64)
+    @cached_property
+    def held(self) -> np.ndarray:
+        return np.array(self.layer.get_vocabulary(include_special_tokens=False), np.int64)
 
-    @staticmethod
-    def takes(layer: Any, batch: np.ndarray) -> bool:
-        return True
-
-    @staticmethod
-    def learned(layer: Any, batches: Iterator[np.ndarray]) -> np.ndarray:
+    def learn(self, batches: Iterator[np.ndarray]) -> np.ndarray:
         values = np.concatenate([batch.ravel() for batch in batches]).astype(np.int64)
-        special = [token for token in (layer.mask_token, layer.oov_token) if token is not None]
+        special = [token for token in (self.layer.mask_token, self.layer.oov_token) if token is not None]
         tokens, counts = np.unique(values[~np.isin(values, special)], return_counts=True)
         return tokens[np.lexsort((tokens, counts))[::-1]]
 
-    @staticmethod
-    def equal(held: np.ndarray, found: np.ndarray) -> bool:
-        return np.array_equal(held, found[: len(held)])
+    def equal(self, found: np.ndarray) -> bool:
+        return np.array_equal(self.held, found[: len(self.held)])
 
-    @staticmethod
-    def may_be_of_part(held: np.ndarray, found: np.ndarray) -> bool:
-        return bool(np.isin(held, found).mean() > 0.9)
+    def may_be_of_part(self, found: np.ndarray) -> bool:
+        return bool(np.isin(self.held, found).mean() > 0.9)
 
-    @staticmethod
-    def assign(layer: Any, tokens: np.ndarray) -> None:
-        size = len(_Vocabulary.held(layer))
+    def assign(self, found: np.ndarray) -> None:
+        layer, size = self.layer, len(self.held)
         if layer.output_mode == "tf_idf" or layer.invert:
             raise _cannot_adapt(layer, "it has tf-idf weights or is inverted")
-        if not layer.num_oov_indices and len(tokens) < size:
+        if not layer.num_oov_indices and len(found) < size:
             raise _cannot_adapt(layer, "it has no index for values that only test rows have")
         # Values that never occur keep the size for which the later layers were built.
         unused = np.iinfo(np.int64).min + 1 + np.arange(size)
-        layer.set_vocabulary(np.r_[tokens, unused][:size])
+        layer.set_vocabulary(np.r_[found, unused][:size])
 
 
 _KINDS: dict[type, Any] = {

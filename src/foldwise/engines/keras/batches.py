@@ -18,20 +18,23 @@ NUMBERS_PER_PASS, MOST_ROWS_PER_PASS = 1 << 17, 512
 
 
 def arrays_of(features: Features, floatx: str | None = None) -> Any:
+    """The features as NumPy arrays, with floats in Keras's precision."""
+    floatx = floatx or keras.config.floatx()
+
     def convert(part: Any) -> np.ndarray:
         values = numbers_of(part)
-        return (
-            values.astype(floatx or keras.config.floatx(), copy=False) if values.dtype.kind == "f" else values
-        )
+        return values.astype(floatx, copy=False) if values.dtype.kind == "f" else values
 
     return map_parts(convert, features)
 
 
 def dtypes_of(inputs: Inputs) -> list[str]:
+    """The type in which each input reaches the model."""
     return [part.dtype.name for part in parts_of(arrays_of(inputs.take(np.arange(1))))]
 
 
 def row_size(features: Features) -> int:
+    """How many numbers one row holds, over all inputs."""
     return sum(math.prod(part.shape[1:]) for part in parts_of(features))
 
 
@@ -42,11 +45,14 @@ def rows_per_pass(inputs: Inputs, batch_size: int) -> int:
 
 
 def chunks(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    """The rows in runs of `size`, of which the last may be shorter."""
     return [rows[first : first + size] for first in range(0, len(rows), size)]
 
 
 @dataclass(frozen=True, eq=False)
 class Feed:
+    """One fit's batches, for training and for evaluation."""
+
     job: Job
     settings: Settings
     targets: np.ndarray
@@ -59,17 +65,19 @@ class Feed:
         return self.settings.batch_size or DEFAULT_BATCH_SIZE
 
     def batch(self, rows: np.ndarray) -> tuple[Any, ...]:
-        """Without weights it is a pair, as a custom `train_step` may expect."""
+        """Inputs, targets and any weights. Without weights it is a pair, as a `train_step` may expect."""
         data = self.job.data
         pair = arrays_of(data.inputs.take(rows), self.floatx), self.targets[rows]
         return pair if data.weights is None else (*pair, data.weights[rows].astype(self.floatx))
 
     def order(self, epoch: int) -> np.ndarray:
+        """The training rows, in this epoch's order."""
         fit = self.job.fit
         rng = np.random.default_rng([fit.seed, epoch])
         return rng.permutation(fit.train) if self.settings.shuffle else fit.train
 
     def training_batch(self, rows: np.ndarray, epoch: int) -> tuple[Any, ...]:
+        """The batch after `augment`, if there is one."""
         x, *rest = self.batch(rows)
         if self.settings.augment is None:
             return x, *rest
@@ -80,11 +88,12 @@ class Feed:
         return changed, *rest
 
     def passes(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The rows in batches for evaluation, which are larger where that leaves the loss the same."""
         size = self.batch_size
         return chunks(rows, rows_per_pass(self.job.data.inputs, size) if self.is_row_mean else size)
 
     def rows_for_untrained_loss(self) -> np.ndarray:
-        """Training rows, and if it is enough as many as in a test pass, so that nothing more is compiled."""
+        """A sample of training rows. Where it can, it is as large as a test pass, to spare a compilation."""
         fit = self.job.fit
         count = max(len(self.passes(fit.test)[0]) if len(fit.test) else 0, DEFAULT_BATCH_SIZE)
         return fit.train[np.linspace(0, len(fit.train) - 1, count).astype(int)]

@@ -18,6 +18,7 @@ _FILES, _FOLDERS = ("filepath", "filename"), ("log_dir", "backup_dir")
 
 
 def check_callbacks(callbacks: Sequence[Any], model: Any) -> None:
+    """Refuse callbacks that cannot be copied, or that would act on the user's model and not on a fit's."""
     for callback in callbacks:
         if not isinstance(callback, keras.callbacks.Callback):
             raise InputError(f"callbacks must be Keras callbacks, not {type(callback).__name__}.")
@@ -38,6 +39,7 @@ def check_callbacks(callbacks: Sequence[Any], model: Any) -> None:
 
 
 def is_custom(callback: Any) -> bool:
+    """Whether the callback runs the user's own code."""
     return not is_stock(callback) or isinstance(callback, keras.callbacks.LambdaCallback)
 
 
@@ -45,13 +47,12 @@ def wants_validation(callback: Any) -> bool:
     """Whether it may read `val_` figures, for which training rows must then be set aside."""
     if is_custom(callback) or "{val_" in str(getattr(callback, "filepath", "")):
         return True
-    return str(getattr(callback, "monitor", "")).startswith("val_") and getattr(
-        callback, "save_best_only", True
-    )
+    monitor = str(getattr(callback, "monitor", ""))
+    return monitor.startswith("val_") and getattr(callback, "save_best_only", True)
 
 
 def callbacks_for(job: Job, callbacks: Sequence[Any]) -> list[Any]:
-    """Copies, whose files go to a folder named after the study and the fit."""
+    """Copies for one fit, whose files go to a folder named after the experiment and the fit."""
     folder = f"{job.label}/repeat-{job.fit.repeat}-fold-{job.fit.fold}".lstrip("/")
     copies = list(map(_fresh, callbacks))
     for callback in copies:
@@ -70,21 +71,21 @@ def callbacks_for(job: Job, callbacks: Sequence[Any]) -> list[Any]:
 
 
 def _redirect(callback: Any, old: str, new: str) -> None:
-    """BackupAndRestore works out its files' paths when it is made."""
+    """Move the paths that BackupAndRestore worked out from its folder when it was made."""
     for name, value in vars(callback).items():
         if name.endswith("_path") and isinstance(value, str) and value.startswith(old):
             setattr(callback, name, f"{new}/{value.removeprefix(old).lstrip('/')}")
 
 
 def _remove_backup(callback: Any) -> None:
-    """One that an earlier call left may be of another model or of other rows, so no fit resumes from it."""
+    """Delete a backup that an earlier call left, which may be of another model or of other rows."""
     for name, path in vars(callback).items():
         if name.endswith(("weights_path", "metadata_path")) and internals.exists(path):
             internals.remove(path)
 
 
 def _fresh(callback: Any) -> Any:
-    """A callback that has been used before still holds that model, and the best figure that it reached."""
+    """A copy without the model and the best figure that a callback holds from an earlier use."""
     if (model := getattr(callback, "_model", None)) is None:
         return copy.deepcopy(callback)
     fresh = copy.deepcopy(callback, {id(model): None})

@@ -10,7 +10,7 @@ from foldwise.errors import InputError
 
 
 def check(source: ModelSource, sample: Job, settings: Settings) -> None:
-    """What needs the model to be run is left to the engines, which have the cheapest way to run it."""
+    """Refuse what no engine could train. The engines make the checks that run the model."""
     check_model(source.example, settings)
     if settings.epochs is None:
         raise InputError("A Keras model does not say how long to train. Pass epochs, such as epochs=30.")

@@ -5,7 +5,6 @@ a complete `get_config`. This copies the objects' attributes instead, and so kno
 """
 
 import copyreg
-import functools
 import io
 import pickle
 import types
@@ -24,19 +23,148 @@ from foldwise.errors import InputError
 # Wrappers that are bound to the original, and leftovers of running it.
 _LEFT_OUT = {"build", "quantize", "history", "_jax_state", "_eval_epoch_iterator", "_distribution_strategy"}
 _EMPTIED: dict[str, Any] = {
-    "_outbound_nodes": list,
-    "_losses": list,
-    "_losses_override": list,
+    **dict.fromkeys(("_outbound_nodes", "_losses", "_losses_override"), list),
+    **dict.fromkeys(("train_function", "test_function", "predict_function"), type(None)),
+    **dict.fromkeys(("_distribute_strategy", "_initial_epoch"), type(None)),
     "_loss_ids": set,
-    "train_function": type(None),
-    "test_function": type(None),
-    "predict_function": type(None),
-    "_distribute_strategy": type(None),
-    "_initial_epoch": type(None),
 }
+_PLAIN = {str, int, float, bool, bytes, type(None), list, dict, tuple, set}
+_TENSORFLOW_WRAPPERS = {"ListWrapper": list, "_DictWrapper": dict, "_TupleWrapper": tuple}
 
 
-def attributes_of(part: Any, weights: list[Any]) -> dict[str, Any]:
+Values = list[np.ndarray]
+"""What each variable of a `Template` holds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Replica:
+    """A copy that can be trained without changing the original, with its variables in a fixed order."""
+
+    model: Any
+    variables: list[Any]
+
+    def values(self) -> Values:
+        return [value_of(variable) for variable in self.variables]
+
+    def places(self, variables: Sequence[Any]) -> list[int]:
+        """Where each of these variables is among the values."""
+        place_of = {id(variable): place for place, variable in enumerate(self.variables)}
+        return [place_of[id(variable)] for variable in variables]
+
+    def assign(self, values: Values) -> None:
+        for variable, value in zip(self.variables, values, strict=True):
+            variable.assign(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """A model without the values of its variables, and with its optimiser as it was before any step."""
+
+    structure: bytes
+    shared: tuple[Any, ...]
+    """Classes, functions and constants, which copies refer to as they are."""
+    seeds: tuple[tuple[int, int | None], ...]
+    """The place of each random generator among the variables, and its seed if the user gave one."""
+
+    def instantiate(self, values: Values) -> Replica:
+        """A new copy whose variables hold these values."""
+        reader = _Reader(self)
+        root = reader.load()
+        while (state := reader.load()) is not None:
+            owner, attributes = state
+            vars(owner).update(attributes)
+        variables = list(filter(_is_variable, reader.linked))
+        for variable, value in zip(variables, values, strict=True):
+            # A copy, because torch would train the array itself.
+            variable._initialize(variable._convert_to_tensor(np.array(value), variable.dtype))
+        _restore_links(reader.linked)
+        return Replica(root, variables)
+
+    def reseeded(self, values: Values, seed: int) -> Values:
+        """The values with each random layer, such as Dropout, at the start of a stream from this seed."""
+        values, rng = list(values), np.random.default_rng(seed)
+        for place, own_seed in self.seeds:
+            start = rng.integers(1 << 30) if own_seed is None else own_seed
+            values[place] = np.array([start, 0]).astype(values[place].dtype)
+        return values
+
+    def matches(self, other: "Template") -> bool:
+        """True only if both compute the same from the same values."""
+        return self is other or (
+            self.structure == other.structure and all(map(_same, self.shared, other.shared))
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, (keras.backend.backend(), self.structure, cloudpickle.dumps(self.shared), self.seeds)
+
+
+def make_template(root: Any, detached: Sequence[Any] = ()) -> tuple[Template, Values]:
+    """A template of a model or a container of Keras objects, and its present values.
+
+    The `detached` layers forget where they were called.
+    """
+    writer = _written(root, detached, file := io.BytesIO())
+    _refuse_ties_to_original(writer)
+
+    variables = list(filter(_is_variable, writer.linked))
+    place = {id(variable): index for index, variable in enumerate(variables)}
+    values = [value_of(variable) for variable in variables]
+    for optimizer in writer.linked:
+        if isinstance(optimizer, keras.Optimizer):
+            steps = place[id(optimizer._iterations)]
+            values[steps] = np.zeros_like(values[steps])
+    seeds = tuple((place[id(generator.state)], generator._initial_seed) for generator in writer.generators)
+    return Template(file.getvalue(), tuple(writer.shared), seeds), values
+
+
+def copy_of(root: Any, detached: Sequence[Any] = ()) -> Any:
+    """An exact copy, but for its optimiser, which has taken no step."""
+    template, values = make_template(root, detached)
+    return template.instantiate(values).model
+
+
+def value_of(variable: Any) -> np.ndarray:
+    """A snapshot of a variable. JAX's arrays never change, so theirs costs no memory."""
+    return np.asarray(variable.value) if keras.backend.backend() == "jax" else np.array(variable.numpy())
+
+
+def part_reached(things: Sequence[Any], model: Any) -> Any | None:
+    """A layer, variable or optimiser of the model that these objects hold, or that their code names."""
+    writer = _Writer(io.BytesIO())
+    writer.dump(things)
+    parts = set(map(id, _written(model, (), io.BytesIO()).linked))
+    reached = (*writer.linked, *reached_from(writer.shared))
+    stateful = (keras.Layer, keras.Optimizer, keras.Variable)
+    return next((part for part in reached if id(part) in parts and isinstance(part, stateful)), None)
+
+
+def _written(root: Any, detached: Sequence[Any], file: io.BytesIO) -> "_Writer":
+    writer = _Writer(file)
+    writer.dump(root)
+    cut_off = set(map(id, detached))
+    layers = [part for part in keras.tree.flatten(root) if isinstance(part, keras.Layer)]
+    weights = [weight for layer in layers for weight in layer.weights]
+    for part in writer.linked:  # It grows on the way. Recursion would overflow on a deep network.
+        attributes = _attributes_of(part, weights)
+        writer.dump((part, attributes | {"_inbound_nodes": []} if id(part) in cut_off else attributes))
+    writer.dump(None)
+    return writer
+
+
+def _refuse_ties_to_original(writer: "_Writer") -> None:
+    """Refuse code that the copies share, if it would go on reading the original's weights."""
+    copied = set(map(id, writer.linked))
+    for value in reached_from(writer.shared):
+        if id(value) in copied and any(w.trainable for w in getattr(value, "weights", ())):
+            raise InputError(
+                f"A method or helper function reaches {value.name!r} through a variable outside the model, "
+                "so it would not see the copy that a fit trains. Keep it in an attribute of the object that "
+                "uses it or, for a penalty on the weights, give the layers a kernel_regularizer."
+            )
+
+
+def _attributes_of(part: Any, weights: list[Any]) -> dict[str, Any]:
+    """The attributes that a copy of a linked object gets."""
     if isinstance(part, keras.layers.TorchModuleWrapper):
         raise InputError(
             f"The layer {part.name!r} wraps a torch module, whose state Keras does not track in full. "
@@ -62,55 +190,41 @@ def attributes_of(part: Any, weights: list[Any]) -> dict[str, Any]:
 
 
 def _before_first_step(optimizer: Any, weights: list[Any]) -> dict[str, Any]:
-    """Without slots, which the optimiser makes anew when it is built."""
-    own = [
-        value
-        for value in (optimizer._iterations, optimizer._learning_rate)
-        if isinstance(value, keras.Variable)
-    ]
-    changes: dict[str, Any] = {
-        name: []
-        for name, value in vars(optimizer).items()
-        if optimizer.built
-        and isinstance(value, list)
-        and any(isinstance(item, keras.Variable) for item in value)
-    }
+    """The changes that take away an optimiser's slots, which it makes anew when it is built."""
+    changes: dict[str, Any] = {}
     if optimizer.built:
-        changes |= {"built": False, "_variables": own, "_trainable_variables_indices": {}}
-        changes["_weight_decay_by_var_key"] = {}
-    excluded = getattr(optimizer, "_exclude_from_weight_decay", ())
-    changes["_exclude_from_weight_decay"] = [w for w in weights if optimizer._var_key(w) in excluded]
+        for name, value in vars(optimizer).items():
+            if isinstance(value, list) and any(map(_is_variable, value)):
+                changes[name] = []
+        changes["_variables"] = list(filter(_is_variable, (optimizer._iterations, optimizer._learning_rate)))
+        changes |= {"built": False, "_trainable_variables_indices": {}, "_weight_decay_by_var_key": {}}
+    excluded = [weight for weight in weights if internals.is_excluded_from_decay(optimizer, weight)]
     if hasattr(optimizer, "_exclude_from_weight_decay_cache"):  # Keras 3.13 keeps one, by address.
         changes["_exclude_from_weight_decay_cache"] = {}
-    return changes | {"_tracker": None}
+    return changes | {"_tracker": None, "_exclude_from_weight_decay": excluded}
 
 
-def restore_links(parts: list[Any]) -> None:
-    """Keras knows objects by their addresses, which are new in a copy."""
+def _restore_links(parts: list[Any]) -> None:
+    """Rebuild the records that Keras keeps by objects' addresses, which are new in a copy."""
     for part in parts:
         attributes = vars(part)
         if isinstance(part, internals.Tracker):
             part.stored_ids = {name: set(map(id, store)) for name, (_, store) in part.config.items()}
         elif isinstance(part, keras.Function):
             nodes = [node for level in part._nodes_by_depth.values() for node in level]
-            keys = (
-                internals.make_node_key(node.operation, node.operation._inbound_nodes.index(node))
-                for node in nodes
-            )
-            attributes["_nodes"] = set(keys)
+            places = ((node.operation, node.operation._inbound_nodes.index(node)) for node in nodes)
+            attributes["_nodes"] = {internals.make_node_key(*place) for place in places}
             for tensor in part._inputs:  # Keras 3.13 makes no model from an input that leads nowhere.
                 users = [node for node in nodes if any(used is tensor for used in node.input_tensors)]
                 tensor._keras_history.operation._outbound_nodes.extend(users)
         elif isinstance(part, keras.Optimizer):
             attributes["_tracker"] = internals.Tracker({"variables": (_is_variable, part._variables)})
             part._tracker.stored_ids["variables"].update(map(id, part._variables))
-            attributes["_exclude_from_weight_decay"] = set(
-                map(part._var_key, part._exclude_from_weight_decay)
-            )
-        if keras.backend.backend() == "tensorflow" and isinstance(part, keras.Optimizer):
-            import tensorflow as tf
+            attributes["_exclude_from_weight_decay"] = {*map(part._var_key, part._exclude_from_weight_decay)}
+            if keras.backend.backend() == "tensorflow":
+                import tensorflow as tf
 
-            attributes["_distribution_strategy"] = tf.distribute.get_strategy()
+                attributes["_distribution_strategy"] = tf.distribute.get_strategy()
     if keras.backend.backend() == "torch":
         for part in parts:
             if isinstance(part, keras.Layer) and part.built:
@@ -121,131 +235,9 @@ def _is_variable(value: Any) -> bool:
     return isinstance(value, keras.Variable)
 
 
-Values = list[np.ndarray]
-"""What each variable of a `Template` holds."""
-
-_PLAIN = {str, int, float, bool, bytes, type(None), list, dict, tuple, set}
-_TENSORFLOW_WRAPPERS = {"ListWrapper": list, "_DictWrapper": dict, "_TupleWrapper": tuple}
-
-
-@dataclass(frozen=True, eq=False)
-class Replica:
-    """A copy that can be trained without consequence for the original."""
-
-    model: Any
-    variables: list[Any]
-
-    def values(self) -> Values:
-        return [value_of(variable) for variable in self.variables]
-
-    def assign(self, values: Values) -> None:
-        for variable, value in zip(self.variables, values, strict=True):
-            variable.assign(value)
-
-
-@dataclass(frozen=True, eq=False)
-class Template:
-    """A model without the values of its variables, and with its optimiser as it was before any step."""
-
-    structure: bytes
-    shared: tuple[Any, ...]
-    """Classes, functions and constants, which copies refer to as they are."""
-    seeds: tuple[tuple[int, int | None], ...]
-    """The place of each random generator among the variables, and its seed if the user gave one."""
-
-    def instantiate(self, values: Values) -> Replica:
-        reader = _Reader(self)
-        root = reader.load()
-        while (state := reader.load()) is not None:
-            owner, attributes = state
-            vars(owner).update(attributes)
-        variables = [part for part in reader.linked if isinstance(part, keras.Variable)]
-        for variable, value in zip(variables, values, strict=True):
-            # A copy, because torch would train the array itself.
-            variable._initialize(variable._convert_to_tensor(np.array(value), variable.dtype))
-        restore_links(reader.linked)
-        return Replica(root, variables)
-
-    def reseeded(self, values: Values, seed: int) -> Values:
-        """With Dropout and its kin at the start of their streams."""
-        values, rng = list(values), np.random.default_rng(seed)
-        for place, own_seed in self.seeds:
-            start = rng.integers(1 << 30) if own_seed is None else own_seed
-            values[place] = np.array([start, 0]).astype(values[place].dtype)
-        return values
-
-    def matches(self, other: "Template") -> bool:
-        """True only if both compute the same from the same values."""
-        return self is other or (
-            self.structure == other.structure and all(map(_same, self.shared, other.shared))
-        )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (keras.backend.backend(), self.structure, cloudpickle.dumps(self.shared), self.seeds)
-
-
-def make_template(root: Any, detached: Sequence[Any] = ()) -> tuple[Template, Values]:
-    """`root` is a model or a container of Keras objects. Those `detached` forget where they were called."""
-    writer = _written(root, detached, file := io.BytesIO())
-    _refuse_ties_to_original(writer)
-
-    variables = [part for part in writer.linked if isinstance(part, keras.Variable)]
-    place = {id(variable): index for index, variable in enumerate(variables)}
-    values = [value_of(variable) for variable in variables]
-    for optimizer in writer.linked:
-        if isinstance(optimizer, keras.Optimizer):
-            steps = place[id(optimizer._iterations)]
-            values[steps] = np.zeros_like(values[steps])
-    seeds = tuple((place[id(generator.state)], generator._initial_seed) for generator in writer.generators)
-    return Template(file.getvalue(), tuple(writer.shared), seeds), values
-
-
-def _written(root: Any, detached: Sequence[Any], file: io.BytesIO) -> "_Writer":
-    writer = _Writer(file)
-    writer.dump(root)
-    cut_off = set(map(id, detached))
-    layers = [part for part in keras.tree.flatten(root) if isinstance(part, keras.Layer)]
-    weights = [weight for layer in layers for weight in layer.weights]
-    for part in writer.linked:  # It grows on the way. Recursion would overflow on a deep network.
-        attributes = attributes_of(part, weights)
-        writer.dump((part, attributes | {"_inbound_nodes": []} if id(part) in cut_off else attributes))
-    writer.dump(None)
-    return writer
-
-
-def part_reached(things: Sequence[Any], model: Any) -> Any | None:
-    """A layer, variable or optimiser of the model that these objects hold, or that their code names."""
-    writer = _Writer(io.BytesIO())
-    writer.dump(things)
-    parts = set(map(id, _written(model, (), io.BytesIO()).linked))
-    reached = (*writer.linked, *reached_from(writer.shared))
-    stateful = (keras.Layer, keras.Optimizer, keras.Variable)
-    return next((part for part in reached if id(part) in parts and isinstance(part, stateful)), None)
-
-
-def _refuse_ties_to_original(writer: "_Writer") -> None:
-    """Code that copies share would go on reading the weights that no fit trains."""
-    copied = set(map(id, writer.linked))
-    for value in reached_from(writer.shared):
-        if id(value) in copied and any(w.trainable for w in getattr(value, "weights", ())):
-            raise InputError(
-                f"A method or helper function reaches {value.name!r} through a variable outside the model, "
-                "so it would not see the copy that a fit trains. Keep it in an attribute of the object that "
-                "uses it or, for a penalty on the weights, give the layers a kernel_regularizer."
-            )
-
-
-def copy_of(root: Any, detached: Sequence[Any] = ()) -> Any:
-    template, values = make_template(root, detached)
-    return template.instantiate(values).model
-
-
-def value_of(variable: Any) -> np.ndarray:
-    """A snapshot. JAX's arrays never change, so theirs costs no memory."""
-    return np.asarray(variable.value) if keras.backend.backend() == "jax" else np.array(variable.numpy())
-
-
 class _Writer(pickle.Pickler):
+    """Pickles references to linked and shared objects, and lists those objects as it meets them."""
+
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.linked: list[Any] = []
@@ -290,6 +282,8 @@ class _Writer(pickle.Pickler):
 
 
 class _Reader(pickle.Unpickler):
+    """Makes an empty object for each linked one, and hands out the shared ones as they are."""
+
     def __init__(self, template: Template) -> None:
         super().__init__(io.BytesIO(template.structure))
         self.linked: list[Any] = []
@@ -305,15 +299,10 @@ class _Reader(pickle.Unpickler):
         return self.linked[index]
 
 
-@functools.cache
-def _linked_kinds() -> tuple[type, ...]:
-    """Those whose objects refer to each other, and are copied attribute by attribute."""
-    public = keras.Operation, keras.Variable, keras.KerasTensor
-    return *public, internals.KerasSaveable, internals.Node, internals.Tracker
-
-
 def _is_linked(value: Any) -> bool:
-    return isinstance(value, _linked_kinds())
+    """Whether it is one of the objects that refer to each other, and are copied attribute by attribute."""
+    public = keras.Operation, keras.Variable, keras.KerasTensor
+    return isinstance(value, (*public, internals.KerasSaveable, internals.Node, internals.Tracker))
 
 
 def _is_shared(value: Any) -> bool:
@@ -338,7 +327,7 @@ def _is_stock_initializer(value: Any) -> bool:
 
 
 def _keras_objects(function: types.FunctionType) -> dict[int | str, Any]:
-    """A function that reaches a layer or a variable must reach its copy in the copy."""
+    """The layers and variables that a function takes from outside. In a copy it must take their copies."""
     return {
         place: value
         for place, value in (enclosed(function) | globals_used(function)).items()

@@ -11,16 +11,17 @@ from typing import Any
 import keras
 
 from foldwise.engines.keras import internals
+from foldwise.engines.protocol import Settings
 from foldwise.engines.seeding import seeded
 from foldwise.errors import InputError
 
-_HANDED_ON = ("dtype_policy", "object_name_uids", "flash_attention", "safe_mode_saving")
+_PER_THREAD = ("dtype_policy", "object_name_uids", "flash_attention", "safe_mode_saving")
 _CONFIGURED = ("floatx", "epsilon", "image_data_format", "max_epochs", "max_steps_per_epoch", "x64_mode")
 _OF_JAX = ("enable_x64", "default_matmul_precision")
 
 
 def _callers_state() -> dict[str, Any]:
-    state = {name: copy.copy(internals.get_global_attribute(name)) for name in _HANDED_ON}
+    state = {name: copy.copy(internals.get_global_attribute(name)) for name in _PER_THREAD}
     in_scope = internals.get_global_attribute("custom_objects_scope_dict") or {}
     return state | {"custom_objects_scope_dict": keras.saving.get_custom_objects() | in_scope}
 
@@ -54,9 +55,17 @@ class Environment:
     """What Keras keeps for each thread."""
     config: dict[str, Any] = field(default_factory=current_config)
 
+    @classmethod
+    def of(cls, settings: Settings) -> "Environment":
+        """The caller's present settings, on the device that was asked for."""
+        return cls(device_name(settings.device))
+
     @contextlib.contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
-        """One thread at a time, which also keeps a builder's `clear_session` away from the other fits."""
+        """Run under these settings and this seed, one thread at a time.
+
+        Taking turns also keeps a builder's `clear_session` away from the other fits.
+        """
         with seeded(seed), self.placed(), contextlib.ExitStack() as restore:
             for name, before in current_config().items():
                 if name in _CONFIGURED and (value := self.config.get(name, before)) != before:
@@ -70,7 +79,7 @@ class Environment:
 
     @contextlib.contextmanager
     def placed(self) -> Iterator[None]:
-        """On the device and at JAX's precision, which concern this thread only."""
+        """Run on the device and at JAX's precision, which concern this thread only."""
         with contextlib.ExitStack() as scopes:
             if self.device is not None:
                 scopes.enter_context(keras.device(self.device))
@@ -84,17 +93,17 @@ class Environment:
 
     @property
     def on_cpu(self) -> bool:
-        return self.device.startswith("cpu") if self.device else not _count("gpu")
+        return self.device.startswith("cpu") if self.device else not _device_count("gpu")
 
 
 def device_name(device: str | None) -> str | None:
-    """As `keras.device` wants it."""
+    """The device as `keras.device` names it. One that is not there is refused."""
     if device is None:
         return None
     if not (match := re.fullmatch(r"(cpu|gpu|cuda)(?::(\d+))?", str(device).lower())):
         raise InputError(f'device must be "cpu", "cuda" or "cuda:N" for a Keras model, not {device!r}.')
     kind, index = "cpu" if match[1] == "cpu" else "gpu", int(match[2] or 0)
-    if index >= (count := _count(kind)):
+    if index >= (count := _device_count(kind)):
         raise InputError(
             f"device={device!r} is not there: Keras's {keras.backend.backend()} backend sees {count} "
             f"{kind.upper()} devices. Install that backend's GPU build, or leave device out."
@@ -102,7 +111,7 @@ def device_name(device: str | None) -> str | None:
     return f"{kind}:{index}"
 
 
-def _count(kind: str) -> int:
+def _device_count(kind: str) -> int:
     if kind == "cpu":
         return 1
     if keras.backend.backend() == "jax":

@@ -7,6 +7,7 @@ import numpy as np
 
 from foldwise.engines.compiled.engine import CompiledPredictor
 from foldwise.engines.frozen import BodyAndHead
+from foldwise.engines.keras import internals
 from foldwise.engines.keras.adaptation import STATISTICS, finalize_statistics, is_adapted
 from foldwise.engines.keras.copying import copy_of, value_of
 from foldwise.engines.keras.environment import Environment
@@ -20,7 +21,7 @@ from foldwise.errors import InputError
 
 
 def export(model: Any, trained: Predictor) -> Any:
-    """It is compiled like `model`, with an optimiser that has taken no step."""
+    """A Keras model with the fit's weights, compiled like `model`, whose optimiser has taken no step."""
     with Environment().seeded(0):
         if isinstance(trained, KerasPredictor):
             return finalize_statistics(copy_of(trained.runner.template.instantiate(trained.values).model))
@@ -50,18 +51,19 @@ def _from_network(model: Any, trained: CompiledPredictor) -> Any:
         if (variable := translation.variables.get(parameter)) is not None:
             # A Normalization over all axes has one figure where the network has one for each channel.
             variable.assign(np.resize(learned.value, variable.shape))
-    for layer in model._flatten_layers():
+    for layer in internals.all_layers(model):
         if isinstance(layer, keras.layers.Normalization) and is_adapted(layer):
             layer.finalize_state()
     return model
 
 
 def _fill(layer: Any, source: Any) -> None:
+    """Give the layer the weights and adapted statistics of `source`."""
     if [tuple(w.shape) for w in layer.weights] != [tuple(w.shape) for w in source.weights]:
         raise _other_architecture()
     for ours, theirs in zip(layer.weights, source.weights, strict=True):
         ours.assign(value_of(theirs))
-    for ours, theirs in zip(layer._flatten_layers(), source._flatten_layers(), strict=True):
+    for ours, theirs in zip(internals.all_layers(layer), internals.all_layers(source), strict=True):
         if is_adapted(theirs):
             vars(ours).update({name: value for name, value in vars(theirs).items() if name in STATISTICS})
 

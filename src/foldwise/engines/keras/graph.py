@@ -15,17 +15,17 @@ def graph_of(model: Any) -> Any | None:
     """The Functional model that says all there is to say about what `model` computes, if there is one."""
     if type(model) not in (keras.Sequential, internals.Functional) or overridden(model):
         return None
-    return model if type(model) is internals.Functional else model._functional
+    return model if type(model) is internals.Functional else internals.functional_of(model)
 
 
 def calls_of(graph: Any) -> list[Any]:
-    """Its nodes, each of which is one call of a layer or operation, in the order in which they run."""
-    depths = sorted(graph._nodes_by_depth, reverse=True)
-    return [node for depth in depths for node in graph._nodes_by_depth[depth] if not node.is_input]
+    """The graph's nodes in the order in which they run. Each is one call of a layer or operation."""
+    levels = internals.nodes_by_depth(graph)
+    return [node for depth in sorted(levels, reverse=True) for node in levels[depth] if not node.is_input]
 
 
 def keywords_of(call: Any) -> dict[str, Any]:
-    """Those that take effect. In older versions of Keras, the model's `training` replaces a call's own."""
+    """A call's keywords that take effect. In older Keras, the model's `training` replaces a call's own."""
     keywords = dict(call.arguments.kwargs)
     if keywords.get("training") is not None and not _keeps_training_argument():
         del keywords["training"]
@@ -68,7 +68,7 @@ def last_activation(model: Any) -> str | None:
     if isinstance(model, keras.Sequential) and model.layers:
         last = model.layers[-1]
     elif (graph := graph_of(model)) is not None:
-        last = graph.outputs[0]._keras_history.operation
+        last = internals.producer_of(graph.outputs[0])
     else:
         return None
     if isinstance(last, keras.Model):

@@ -8,8 +8,11 @@ import numpy as np
 from keras import ops
 
 from foldwise.data.task import Task
+from foldwise.engines.history import EpochLog
 from foldwise.engines.keras import internals
+from foldwise.engines.keras.batches import Feed
 from foldwise.engines.keras.losses import Contract
+from foldwise.engines.protocol import Watcher
 from foldwise.errors import InputError
 
 ACCURACY = "foldwise_accuracy"
@@ -38,21 +41,19 @@ class _Accuracy(keras.metrics.Mean):
 
 
 def add_accuracy(model: Any, task: Task, contract: Contract) -> None:
-    """Beside the compiled metrics. The configuration that a checkpoint saves stays the user's."""
-    if not task.is_discrete:
-        return
-    given = model._compile_metrics
-    plain, weighted = (given._user_metrics, given._user_weighted_metrics) if given else (None, None)
-    with internals.DotNotTrackScope():
-        model._compile_metrics = internals.CompileMetrics(
-            plain,
-            [*keras.tree.flatten(weighted or []), _Accuracy(task, contract)],
-            output_names=getattr(model, "output_names", None),
-        )
+    """Have a classifier log its accuracy, beside the user's metrics."""
+    if task.is_discrete:
+        internals.add_weighted_metric(model, _Accuracy(task, contract))
+
+
+def start_log(feed: Feed, watcher: Watcher, untrained_loss: float) -> EpochLog:
+    """An empty log for the feed's fit."""
+    assert feed.settings.epochs is not None
+    return EpochLog(feed.job.fit, watcher, untrained_loss, feed.settings.epochs, feed.settings.patience)
 
 
 def figures_of(logs: Mapping[str, Any], prefix: str = "", logged_as: str = "") -> dict[str, float]:
-    """Keras's logs, those that start with `logged_as`, under the names of `HISTORY`."""
+    """The loss and accuracy in Keras's logs whose names start with `logged_as`, named as in `HISTORY`."""
     losses = [name for name in logs if name.startswith(logged_as) and name.endswith("loss")]
     if not losses:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Keras objects in words: briefly for people, and in full for telling one run from another."""
+"""Describing a Keras model: briefly for people, and in full for telling one run from another."""
 
 import functools
 import inspect
@@ -13,6 +13,7 @@ from foldwise.engines.keras import internals
 from foldwise.engines.keras.copying import value_of
 from foldwise.engines.keras.graph import calls_of
 from foldwise.engines.keras.losses import loss_of
+from foldwise.engines.keras.model import optimizer_of
 
 MOST_KINDS_NAMED = 6
 # Keras numbers names and tables as it goes, and leaves the rest behind when it runs a model.
@@ -24,31 +25,38 @@ _INCIDENTAL = {
 
 
 def describe_model(model: Any) -> str:
-    leaves = [layer for layer in model._flatten_layers() if not isinstance(layer, keras.Model)]
+    """The model's class, kinds of layer and size."""
+    leaves = [layer for layer in internals.all_layers(model) if not isinstance(layer, keras.Model)]
     kinds = [kind for kind in dict.fromkeys(type(layer).__name__ for layer in leaves) if kind != "InputLayer"]
     named = ", ".join(kinds[:MOST_KINDS_NAMED]) + ", …" * (len(kinds) > MOST_KINDS_NAMED)
     return f"Keras {type(model).__name__}{f' ({named})' if named else ''}, {model.count_params():,} weights"
 
 
 def describe_objective(model: Any) -> str:
-    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-    loss, rate = loss_of(model), optimizer._learning_rate
+    """The model's loss, optimiser and learning rate."""
+    loss, optimizer = loss_of(model), optimizer_of(model)
     name = "its own loss" if loss is None else getattr(loss, "__name__", type(loss).__name__)
-    pace = f"at {float(value_of(rate)):g}" if hasattr(rate, "assign") else f"with {type(rate).__name__}"
-    return f"{name}, {type(optimizer).__name__} {pace}"
+    rate = internals.learning_rate(optimizer)
+    rate = f"at {float(value_of(rate)):g}" if hasattr(rate, "assign") else f"with {type(rate).__name__}"
+    return f"{name}, {type(optimizer).__name__} {rate}"
 
 
-def weights_digest(layers: Any) -> str:
-    return fingerprint(list(layers.weights))
+def identity_of(model: Any) -> dict[str, Any]:
+    """Named values that decide what training the model gives.
+
+    Two are hashed here, with placeholders for the weights, so that a difference shows under one name only.
+    """
+    return {
+        "backend": keras.backend.backend(),
+        "layers": layers_digest(model),
+        "initial weights": list(model.weights),
+        "loss or optimiser": fingerprint((loss_of(model), model.optimizer), model.weights),
+    }
 
 
 def layers_digest(model: Any) -> str:
-    """All about the layers, with the code that the user wrote, but the values of their weights."""
+    """A hash of the layers and of the code that the user wrote, without the values of the weights."""
     return fingerprint(model, [*model.weights, getattr(model, "optimizer", None)])
-
-
-def objective_digest(model: Any) -> str:
-    return fingerprint((loss_of(model), model.optimizer), model.weights)
 
 
 def parts(value: Any) -> Any:
@@ -62,9 +70,7 @@ def parts(value: Any) -> Any:
     if isinstance(value, keras.Initializer) and hasattr(value, "_init_seed"):  # Else `seed` is random.
         return type(value), _attributes(value) | {"seed": None}
     if isinstance(value, keras.Optimizer):
-        excluded = getattr(value, "_exclude_from_weight_decay_pattern", None)
-        rate = getattr(value, "_learning_rate", None)
-        return type(value), _attributes(value), rate, excluded
+        return type(value), _attributes(value), internals.learning_rate(value), internals.decay_pattern(value)
     if isinstance(value, keras.Metric):  # Its variables are running totals.
         return type(value), {n: v for n, v in _attributes(value).items() if not isinstance(v, keras.Variable)}
     if isinstance(value, keras.Layer):
@@ -82,12 +88,9 @@ def _layer_parts(layer: Any) -> list[Any]:
     ]
     found = [layer.dtype_policy.name, layer.trainable, weights, list(layer._layers)]
     if isinstance(layer, keras.Model) and layer.compiled:
-        found.append(getattr(layer._compile_loss, "_user_loss_weights", None))
-        # A callback may watch one of them.
-        found += [getattr(layer._compile_metrics, f"_user_{of}metrics", None) for of in ("", "weighted_")]
-        optimizer = layer.optimizer
-        spared = getattr(optimizer, "_exclude_from_weight_decay", ())
-        found.append([bool(spared) and optimizer._var_key(weight) in spared for weight in layer.weights])
+        # The metrics count, since a callback may watch one of them.
+        found += [internals.loss_weights(layer), *internals.compiled_metrics(layer)]
+        found.append([internals.is_excluded_from_decay(layer.optimizer, weight) for weight in layer.weights])
     if hasattr(layer, "get_vocabulary"):
         found.append(layer.get_vocabulary())
     if isinstance(graph := getattr(layer, "_functional", layer), internals.Functional):

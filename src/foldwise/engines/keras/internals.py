@@ -1,11 +1,13 @@
-"""What foldwise imports from outside Keras's public interface.
+"""What foldwise uses from outside Keras's public interface: private modules, and private attributes.
 
-Each name is looked up when it is first used, as `internals.name`, so one that Keras moves stops only the
-feature that needs it.
+A private module's name is looked up when it is first used, as `internals.name`, so one that Keras moves stops
+only the feature that needs it. `copying` and `identity` go through all of an object's attributes, and so name
+some more.
 """
 
 import importlib
 import re
+from operator import attrgetter
 from typing import Any
 
 import keras
@@ -53,3 +55,63 @@ def __getattr__(name: str) -> Any:
         ) from error
     globals()[name] = found
     return found
+
+
+functional_of = attrgetter("_functional")
+nodes_by_depth = attrgetter("_nodes_by_depth")
+producer_of = attrgetter("_keras_history.operation")
+sublayers = attrgetter("_layers")
+seed_generators = attrgetter("_seed_generators")
+has_given_vocabulary = attrgetter("_has_input_vocabulary")
+compile_arguments = attrgetter("_compile_config.config")
+compiled_loss = attrgetter("_compile_loss")
+step_counter = attrgetter("_iterations")
+
+
+def all_layers(layer: Any, include_self: bool = True) -> list[Any]:
+    """The layers in a layer or model, at any depth."""
+    return layer._flatten_layers(include_self=include_self)
+
+
+def has_mask(tensor: Any) -> bool:
+    """Whether a mask goes along with this symbolic tensor."""
+    return getattr(tensor, "_keras_mask", None) is not None
+
+
+def loss_weights(model: Any) -> Any:
+    """The `loss_weights` that `compile` was given."""
+    return getattr(model._compile_loss, "_user_loss_weights", None)
+
+
+def compiled_metrics(model: Any) -> list[Any]:
+    """The `metrics` and `weighted_metrics` that `compile` was given."""
+    return [getattr(model._compile_metrics, f"_user_{kind}metrics", None) for kind in ("", "weighted_")]
+
+
+def add_weighted_metric(model: Any, metric: Any) -> None:
+    """Compile in one more metric. The configuration that a checkpoint saves stays the user's."""
+    plain, weighted = compiled_metrics(model)
+    weighted, names = [*keras.tree.flatten(weighted or []), metric], getattr(model, "output_names", None)
+    with __getattr__("DotNotTrackScope")():
+        model._compile_metrics = __getattr__("CompileMetrics")(plain, weighted, output_names=names)
+
+
+def build_for_training(model: Any, batch: Any) -> None:
+    """Make the variables of the optimiser, loss and metrics, as `fit` does before its first step."""
+    model._symbolic_build(data_batch=batch)
+
+
+def learning_rate(optimizer: Any) -> Any:
+    """The variable or schedule that holds the rate. Keras's own property gives only its present value."""
+    return getattr(optimizer, "_learning_rate", None)
+
+
+def decay_pattern(optimizer: Any) -> re.Pattern[str] | None:
+    """What matches the names of the variables that are excluded from weight decay by name."""
+    return getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+
+
+def is_excluded_from_decay(optimizer: Any, variable: Any) -> bool:
+    """Whether the variable itself, rather than its name, was excluded from weight decay."""
+    excluded = getattr(optimizer, "_exclude_from_weight_decay", ())
+    return bool(excluded) and optimizer._var_key(variable) in excluded

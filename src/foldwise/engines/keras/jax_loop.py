@@ -11,7 +11,7 @@ from foldwise.engines.history import EpochLog
 from foldwise.engines.keras.batches import Feed, chunks, row_size
 from foldwise.engines.keras.copying import Replica, Values
 from foldwise.engines.keras.environment import Environment
-from foldwise.engines.keras.history import figures_of
+from foldwise.engines.keras.history import figures_of, start_log
 from foldwise.engines.protocol import Watcher
 
 NUMBERS_PER_CALL = 1 << 22
@@ -43,8 +43,9 @@ class _Program:
 
 
 class JaxLoop:
+    """Runs the steps as pure functions of a fit's state. The prototype is only ever traced."""
+
     def __init__(self, prototype: Replica, environment: Environment) -> None:
-        """`template` is a copy of the model that is only ever traced."""
         self._model, self._environment = prototype.model, environment
         self._model.reset_metrics()
         self._no_metrics = [variable.value for variable in self._model.metrics_variables]
@@ -53,17 +54,17 @@ class JaxLoop:
         self._test_step = _Program(self._model.test_step, environment)
         self._batches_per_call = 0
 
-    def train(
-        self, replica: Replica, feed: Feed, watcher: Watcher, start_log: Callable[[float], EpochLog]
-    ) -> tuple[EpochLog, Values]:
+    def train(self, replica: Replica, feed: Feed, watcher: Watcher) -> tuple[EpochLog, Values]:
+        """Train the replica, and return its log and the values to keep."""
         model, fit = replica.model, feed.job.fit
         groups = model.trainable_variables, model.non_trainable_variables, model.optimizer.variables
         state: Any = (*([variable.value for variable in group] for group in groups), self._no_metrics)
         best = None
         with self._environment.placed():
             if not self._batches_per_call:
-                self._plan(state, feed)
-            log = start_log(figures_of(self._evaluate(state, feed, feed.rows_for_untrained_loss()))["loss"])
+                self._batches_per_call = self._capacity(state, feed)
+            untrained = figures_of(self._evaluate(state, feed, feed.rows_for_untrained_loss()))
+            log = start_log(feed, watcher, untrained["loss"])
             while not log.finished:
                 logs, state = self._train_epoch(state, feed, log.epochs, watcher)
                 figures = figures_of(logs)
@@ -94,7 +95,7 @@ class JaxLoop:
         return logs, state
 
     def _train_steps(self, state: State, batches: Any, count: Any) -> tuple[Any, State]:
-        """The count is an argument, so that folds of any size share the compiled loop."""
+        """Train on the first `count` batches. With that as an argument, all folds share one compiled loop."""
 
         def step(index: Any, carried: tuple[Any, State]) -> tuple[Any, State]:
             return self._step.function(carried[1], jax.tree.map(lambda part: part[index], batches))
@@ -104,17 +105,16 @@ class JaxLoop:
         no_logs = jax.tree.map(lambda log: np.zeros(log.shape, log.dtype), logs)
         return jax.lax.fori_loop(0, count, step, (no_logs, state))
 
-    def _plan(self, state: State, feed: Feed) -> None:
-        """From sizes alone, so that every thread and every run decides the same."""
+    def _capacity(self, state: State, feed: Feed) -> int:
+        """How many batches go into a call. It depends on sizes alone, so every thread and run agrees."""
         size, rows = feed.batch_size, len(feed.targets)
         batch = feed.batch(np.arange(min(size, rows)))
         weights = sum(value.size for value in state[0] + state[1])
         limit = min(rows, NUMBERS_PER_CALL // row_size(batch[0]), int(WORK_PER_CALL // weights))
-        capacity = max(limit // size, 1)
         # On a CPU, XLA runs a convolution inside a loop several times slower than outside.
         if self._environment.on_cpu and "conv_general_dilated" in str(self._step.trace(state, batch).jaxpr):
-            capacity = 1
-        self._batches_per_call = capacity
+            return 1
+        return max(limit // size, 1)
 
     def _batch(self, feed: Feed, rows: np.ndarray, epoch: int) -> Any:
         if feed.settings.augment is None:
@@ -123,18 +123,17 @@ class JaxLoop:
             return feed.training_batch(rows, epoch)
 
     def _stacked(self, feed: Feed, rows: np.ndarray, epoch: int, capacity: int) -> Any:
-        """Always `capacity` batches. Those that only fill it up are never trained on."""
+        """The rows as exactly `capacity` batches. Those that only fill it up are never trained on."""
         size = feed.batch_size
         if feed.settings.augment is None:
             joined = feed.batch(np.resize(rows, capacity * size))
             return jax.tree.map(lambda part: part.reshape(capacity, size, *part.shape[1:]), joined)
         batches = [self._batch(feed, part, epoch) for part in chunks(rows, size)]
-        return jax.tree.map(
-            lambda *parts: np.stack(parts), *batches, *batches[:1] * (capacity - len(batches))
-        )
+        batches += batches[:1] * (capacity - len(batches))
+        return jax.tree.map(lambda *parts: np.stack(parts), *batches)
 
     def _evaluate(self, state: State, feed: Feed, rows: np.ndarray) -> Any:
-        """Whatever the steps do to the state is dropped, so no test row can leave a trace in it."""
+        """Keras's logs for these rows. The steps' new state is dropped, so no test row leaves a trace."""
         tested = (*state[:2], self._no_metrics)
         for part in feed.passes(rows):
             logs, tested = self._test_step(tested, feed.batch(part))

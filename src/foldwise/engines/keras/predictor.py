@@ -16,6 +16,8 @@ from foldwise.engines.protocol import Prediction
 
 
 class Runner:
+    """Runs one template with any fit's values, under Keras's `config` as it was in training."""
+
     def __init__(
         self,
         template: Template,
@@ -23,13 +25,13 @@ class Runner:
         device: str | None = None,
         config: dict[str, Any] | None = None,
     ) -> None:
-        """`config` is Keras's configuration in training, and by default the present one."""
         self.template, self._batch_size = template, batch_size
         self._environment = Environment(device, {}, config or current_config())
         self._replica: Replica | None = None
         self._loaded: Values | None = None
 
     def outputs(self, values: Values, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        """The model's raw outputs for these rows."""
         size = rows_per_pass(inputs, self._batch_size)
         # A short pass is filled up with repeats, since each new shape would be compiled anew.
         passes = (inputs.take(np.resize(part, size)) for part in chunks(rows, size) or [np.zeros(1, int)])
@@ -38,6 +40,7 @@ class Runner:
             return np.concatenate([self.batch_outputs(values, batch) for batch in passes])[: len(rows)]
 
     def batch_outputs(self, values: Values, batch: Any) -> np.ndarray:
+        """The model's raw outputs for one batch."""
         with self._environment.seeded(0):
             if self._replica is None:
                 self._replica = self.template.instantiate(values)
@@ -54,12 +57,14 @@ class Runner:
             self._replica = self._loaded = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the device, which the machine that loads it may lack."""
+        """Pickle without the device, which the machine that loads it may lack."""
         return Runner, (self.template, self._batch_size, None, self._environment.config)
 
 
 @dataclass(frozen=True, eq=False)
 class KerasPredictor:
+    """One fit's values, and the runner that it shares with the other fits."""
+
     runner: Runner
     values: Values
     task: Task

@@ -11,21 +11,20 @@ from sklearn.pipeline import make_pipeline
 
 from foldwise.data.preprocessing.transformers import seed_open_states
 from foldwise.engines.protocol import Job
-from foldwise.engines.sklearn.model import Steps, all_parts, has_base, is_estimator
-from foldwise.engines.sklearn.wrappers import is_keras_wrapper
+from foldwise.engines.sklearn.model import Steps, all_parts, has_base, is_estimator, is_keras_wrapper
 
 
 def fresh_copy(model: Any, seed: int | None) -> Any:
-    """Untrained, and with the fit's seed wherever the user left `random_state` open."""
-    twin = clone(model)
+    """An untrained copy, with the fit's seed wherever the user left `random_state` open."""
+    fresh = clone(model)
     originals = {"": model, **model.get_params()}
-    for name, part in {"": twin, **twin.get_params()}.items():
+    for name, part in {"": fresh, **fresh.get_params()}.items():
         if is_estimator(part) and part is not originals[name]:
             _restore(part, originals[name])
-    seed_open_states(twin, seed)
+    seed_open_states(fresh, seed)
     if (container := get_config()["transform_output"]) != "default":
-        _keep_output_container(twin, container)
-    return twin
+        _keep_output_container(fresh, container)
+    return fresh
 
 
 def fitted_steps(steps: Steps, sample: Job) -> Callable[[Any], Any]:
@@ -45,6 +44,7 @@ def is_prefit(part: Any) -> bool:
 
 
 def _restore(part: Any, original: Any) -> None:
+    """Give a cloned part what `clone` lost or shared of the original."""
     if is_prefit(part):
         if "estimators" in vars(part):
             part.estimators = [(name, _frozen(inner)) for name, inner in original.estimators]

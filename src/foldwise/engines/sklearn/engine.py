@@ -6,94 +6,52 @@ from typing import Any, Literal
 
 import numpy as np
 from sklearn import get_config
-from sklearn.model_selection._search import BaseSearchCV
-from sklearn.model_selection._split import GroupsConsumerMixin
-from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import has_fit_parameter
 
 from foldwise.data.features import take
 from foldwise.data.preprocessing.transformers import check_order, has_own_code
 from foldwise.data.target import Target
-from foldwise.engines.hashing import fingerprint
 from foldwise.engines.history import check_losses, check_weights
-from foldwise.engines.protocol import HISTORY, Job, ModelInfo, Trained, Watcher
+from foldwise.engines.protocol import HISTORY, Job, ModelInfo, Settings, Trained, Watcher
 from foldwise.engines.seeding import seeded
 from foldwise.engines.sklearn.copying import fitted_steps, fresh_copy
 from foldwise.engines.sklearn.inner_splits import set_inner_splits, splits_its_rows
 from foldwise.engines.sklearn.model import (
     all_parts,
+    describe,
     final_estimator,
+    fit_keyword,
     has_base,
     is_estimator,
+    is_skorch_net,
     last_step,
     placed_parts,
 )
 from foldwise.engines.sklearn.predictor import SklearnPredictor
-from foldwise.engines.sklearn.wrappers import (
-    TensorForm,
-    is_keras_wrapper,
-    is_skorch_net,
-    separate_checkpoints,
-)
+from foldwise.engines.sklearn.wrappers import TensorForm, separate_checkpoints
 from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
 from foldwise.splits import Fit
 
-
-def weight_argument(model: Any) -> str | None:
-    """The keyword by which `fit` takes weights, if it does."""
-    if _is_routed(model):
-        return _requested(model, "sample_weight")
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        return (inner := weight_argument(last)) and f"{name}__{inner}"
-    if isinstance(model, BaseSearchCV):
-        return weight_argument(model.estimator)
-    return "sample_weight" if has_fit_parameter(model, "sample_weight") or is_keras_wrapper(model) else None
-
-
-def groups_argument(model: Any) -> str | None:
-    """The keyword by which `fit` takes groups, if a splitter inside needs them."""
-    if _is_routed(model):
-        return _requested(model, "groups")
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        return (inner := groups_argument(last)) and f"{name}__{inner}"
-    return "groups" if isinstance(model, BaseSearchCV) and isinstance(model.cv, GroupsConsumerMixin) else None
-
-
-def _is_routed(model: Any) -> bool:
-    """Whether `fit` hands its keywords to the parts that have asked for them."""
-    return get_config()["enable_metadata_routing"] and hasattr(get_routing_for_object(model), "route_params")
-
-
-def _requested(model: Any, name: str) -> str | None:
-    return name if get_routing_for_object(model).consumes("fit", [name]) else None
-
-
-def describe(model: Any) -> str:
-    return " ".join(repr(model).split())
+_CONFIDENCE = {"predict_proba": "probabilities", "decision_function": "decision values"}
 
 
 class SklearnEngine:
+    """Fits a fresh copy of the estimator for each job."""
+
     concurrency: Literal["threads", "processes", "none"] = "processes"
     stopping_share = 0.0
     fits_at_once = 1
     model_bytes = 0
 
-    def __init__(self, source: ModelSource, sample: Job) -> None:
+    def __init__(self, source: ModelSource, sample: Job, settings: Settings) -> None:
         self._source, model, target = source, source.example, sample.data.target
         if target.soft is not None:
             _check_soft_labels(model, target)
         self._form = _tensor_form(model, sample)
         self._is_coded = target.task.is_exclusive and not _takes_labels(target.labels, self._form)
-        confidence: Literal["probabilities", "decision values"] | None = None
+        confidence: Any = None
         if target.task.is_discrete:
-            if hasattr(model, "predict_proba"):
-                confidence = "probabilities"
-            elif hasattr(model, "decision_function"):
-                confidence = "decision values"
+            confidence = next((kind for method, kind in _CONFIDENCE.items() if hasattr(model, method)), None)
         last = last_step(model)
         is_linear = getattr(last, "activation", None) == "identity" and bool(np.size(last.hidden_layer_sizes))
         notes = [
@@ -105,7 +63,7 @@ class SklearnEngine:
             "sklearn", describe(model), "", is_linear=is_linear, confidence=confidence, notes=tuple(notes)
         )
 
-    def identity(self) -> dict[str, str]:
+    def identity(self) -> dict[str, Any]:
         return estimator_identity(self._source.example)
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
@@ -132,7 +90,7 @@ class SklearnEngine:
         if self._form:
             X, y = self._form.features(X, is_skorch_net(estimator)), self._form.targets(y)
         groups = None if fit.plan is None or fit.plan.groups is None else fit.plan.groups[rows]
-        offered = {weight_argument(estimator): weights, groups_argument(estimator): groups}
+        offered = {fit_keyword(estimator, "sample_weight"): weights, fit_keyword(estimator, "groups"): groups}
         extras = {name: values for name, values in offered.items() if name and values is not None}
         with seeded(fit.seed):
             try:
@@ -145,23 +103,29 @@ class SklearnEngine:
             return Trained(model, model.predict(data.inputs, fit.test), history)
 
 
+def estimator_identity(model: Any) -> dict[str, Any]:
+    """The estimator's class and each of its settings, by name, so that a difference can be named."""
+    return {"estimator": type(model).__name__, "code": type(model), **fresh_copy(model, None).get_params()}
+
+
 def _check_transformers(model: SklearnPredictor, job: Job) -> None:
+    """Refuse a transformer of the user's own that does not keep the rows in their order."""
+
     def predict(rows: np.ndarray) -> np.ndarray:
         prediction = model.predict(job.data.inputs, rows)
         return prediction.predicted if prediction.confidence is None else prediction.confidence
 
     parts = [part for part in all_parts(model.estimator) if hasattr(part, "transform")]
     # A dummy may draw the same guesses whatever the rows.
-    if any(map(has_own_code, parts)) and not has_base(
-        final_estimator(model.estimator), "sklearn.DummyClassifier"
-    ):
+    is_dummy = has_base(final_estimator(model.estimator), "sklearn.DummyClassifier")
+    if any(map(has_own_code, parts)) and not is_dummy:
         check_order(predict, job.fit.train)
 
 
 def _check_soft_labels(model: Any, target: Target) -> None:
-    """Repeated rows would mislead other steps, and lie on both sides of an inner split."""
+    """Refuse all but a lone estimator. Repeated rows would mislead other steps, and leak across a split."""
     is_alone = sum(map(is_estimator, all_parts(model))) == 1 and not splits_its_rows(model)
-    if not (target.task.is_exclusive and is_alone and weight_argument(model)):
+    if not (target.task.is_exclusive and is_alone and fit_keyword(model, "sample_weight")):
         raise InputError(
             f"{type(model).__name__} cannot be trained on these soft labels. That takes one class for each "
             "row, and a single estimator that takes sample_weight and makes no split of its own. "
@@ -170,7 +134,7 @@ def _check_soft_labels(model: Any, target: Target) -> None:
 
 
 def _takes_labels(labels: np.ndarray, form: TensorForm | None) -> bool:
-    """skorch takes the numbers of outputs, and scikit-learn whole numbers or words."""
+    """Whether `fit` can be given these labels. skorch takes outputs' numbers; others, integers or words."""
     if form is not None:
         return form.target_shape is None and labels.dtype.kind in "iu" and labels.min() >= 0
     if labels.dtype.kind == "f":
@@ -179,6 +143,7 @@ def _takes_labels(labels: np.ndarray, form: TensorForm | None) -> bool:
 
 
 def _tensor_form(model: Any, sample: Job) -> TensorForm | None:
+    """The form of the skorch net that the model ends in, if it does."""
     if not is_skorch_net(net := final_estimator(model)):
         return None
     target, rows = sample.data.target, sample.fit.train[:2]
@@ -191,16 +156,8 @@ def _tensor_form(model: Any, sample: Job) -> TensorForm | None:
     return TensorForm("float32", None if is_classes else target.as_given(rows).shape[1:], False)
 
 
-def estimator_identity(model: Any) -> dict[str, str]:
-    """Each setting by name, so that a difference can be named."""
-    settings = {"estimator": type(model).__name__, "code": fingerprint(type(model))}
-    for name, value in fresh_copy(model, None).get_params().items():
-        settings[name] = repr(value) if isinstance(value, str | int | float | None) else fingerprint(value)
-    return settings
-
-
 def _checked_history(fit: Fit, estimator: Any) -> np.ndarray:
-    """Only the dense networks keep a history, and only of their training loss."""
+    """The training losses, which only the dense networks keep, checked for divergence."""
     losses = np.array(getattr(estimator, "loss_curve_", []), float)
     if len(losses):
         check_losses(fit, losses, losses[0] if np.isfinite(losses[0]) else 1.0, finished=True)

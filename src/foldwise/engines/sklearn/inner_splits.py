@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection._split import GroupsConsumerMixin
 
-from foldwise.engines.sklearn.model import all_parts, has_base, is_estimator, parts_on_all_rows
-from foldwise.engines.sklearn.wrappers import is_skorch_net
+from foldwise.engines.sklearn.model import all_parts, has_base, is_estimator, is_skorch_net, parts_on_all_rows
 from foldwise.splits import Fit, Plan
 from foldwise.splits.stratified import assign_folds
 from foldwise.splits.temporal import past_of, period_starts
@@ -28,6 +27,7 @@ Splits = list[tuple[np.ndarray, np.ndarray]]
 
 
 def splits_its_rows(part: Any) -> bool:
+    """Whether the part sets some of its training rows aside for validation."""
     if is_skorch_net(part):
         return has_base(part.train_split, "skorch.ValidSplit")
     settings = vars(part) if is_estimator(part) else {}
@@ -48,18 +48,21 @@ def set_inner_splits(model: Any, fit: Fit) -> list[str]:
             holder.cv = splits
             if holder is not part:  # skorch uses the first split only, and checks that it is stratified.
                 holder.cv, holder.stratified = splits[-1:], False
-        elif not isinstance(getattr(holder, "cv", None), GroupsConsumerMixin) and not (
-            plan.time is not None and has_base(getattr(holder, "cv", None), "sklearn.TimeSeriesSplit")
-        ):
+        elif not _is_informed(getattr(holder, "cv", None), plan):
             blind.append(type(part).__name__)
     return list(dict.fromkeys(blind))
 
 
+def _is_informed(cv: Any, plan: Plan) -> bool:
+    """Whether the user's own splitter heeds groups or time."""
+    heeds_time = plan.time is not None and has_base(cv, "sklearn.TimeSeriesSplit")
+    return heeds_time or isinstance(cv, GroupsConsumerMixin)
+
+
 def _open_folds(holder: Any, plan: Plan) -> int | None:
     """How many folds it asks for, if it leaves open which and can be told."""
-    if not has_base(holder, *_TAKE_SPLITS) or (
-        plan.time is not None and has_base(holder, *_PREDICT_EVERY_ROW)
-    ):
+    needs_future = plan.time is not None and has_base(holder, *_PREDICT_EVERY_ROW)
+    if needs_future or not has_base(holder, *_TAKE_SPLITS):
         return None
     if isinstance(cv := holder.cv, float) and has_base(holder, "skorch.ValidSplit"):
         return max(2, round(1 / cv))
@@ -67,7 +70,7 @@ def _open_folds(holder: Any, plan: Plan) -> int | None:
 
 
 def _splits(plan: Plan, fit: Fit, folds: int) -> Splits:
-    """As positions among the fit's training rows. None if those hold too few groups or times."""
+    """Splits of the fit's training rows, by position. There are none if groups or times are too few."""
     clusters = None if plan.clusters is None else plan.clusters[fit.train]
     if plan.time is not None:
         time = plan.time[fit.train]

@@ -1,17 +1,64 @@
-"""Looking inside an estimator: what it is made of, and which rows each part is fitted on."""
+"""Reading an estimator: what it takes and predicts, what it is made of, and which rows each part gets."""
 
 import functools
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
+from sklearn import get_config
 from sklearn.base import is_classifier, is_regressor
+from sklearn.compose import ColumnTransformer
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.model_selection._split import GroupsConsumerMixin
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
 
+from foldwise.data.preprocessing.preparation import InputSpec
+from foldwise.data.preprocessing.transformers import takes_sparse
 from foldwise.data.task import Predicts
 from foldwise.engines.closures import is_installed, reached_from
 
 Steps = tuple[tuple[str, Any], ...]
+
+
+def input_spec(model: Any) -> InputSpec:
+    """An estimator that prepares its own input gets the rows as they came, and any other gets numbers."""
+    sparse = takes_sparse(model)
+    if any(isinstance(part, Pipeline | ColumnTransformer) for part in all_parts(model)):
+        return InputSpec("raw", accepts_sparse=sparse)
+    return InputSpec("numbers", accepts_nan=get_tags(model).input_tags.allow_nan, accepts_sparse=sparse)
+
+
+def predicts(model: Any) -> Predicts:
+    """What the estimator's type says about the task."""
+    return "classes" if is_classifier(model) else "values" if is_regressor(model) else None
+
+
+def split_frozen(*_: Any) -> None:
+    """None, since an estimator has no frozen body."""
+
+
+def describe(model: Any) -> str:
+    """The estimator's repr, on one line."""
+    return " ".join(repr(model).split())
+
+
+def fit_keyword(model: Any, name: Literal["sample_weight", "groups"]) -> str | None:
+    """The keyword by which `fit` takes weights, if it can, or groups, if a splitter inside needs them."""
+    if get_config()["enable_metadata_routing"]:
+        routing = get_routing_for_object(model)
+        if hasattr(routing, "route_params"):  # Its `fit` hands keywords to the parts that ask for them.
+            return name if routing.consumes("fit", [name]) else None
+    if isinstance(model, Pipeline):
+        step, last = model.steps[-1]
+        return (inner := fit_keyword(last, name)) and f"{step}__{inner}"
+    if name == "groups":
+        return name if isinstance(model, BaseSearchCV) and isinstance(model.cv, GroupsConsumerMixin) else None
+    if isinstance(model, BaseSearchCV):
+        return fit_keyword(model.estimator, name)
+    return name if has_fit_parameter(model, name) or is_keras_wrapper(model) else None
 
 
 def has_base(value: Any, *names: str) -> bool:
@@ -21,7 +68,16 @@ def has_base(value: Any, *names: str) -> bool:
 
 
 def is_estimator(value: Any) -> bool:
+    """Whether it is an estimator, even one that does not derive from scikit-learn's classes."""
     return hasattr(type(value), "get_params") and hasattr(type(value), "fit")
+
+
+def is_skorch_net(part: Any) -> bool:
+    return has_base(part, "skorch.NeuralNet")
+
+
+def is_keras_wrapper(part: Any) -> bool:
+    return has_base(part, "keras.SKLBase")
 
 
 def placed_parts(model: Any, through_code: bool = False) -> Iterator[tuple[Any, Steps]]:
@@ -46,6 +102,7 @@ def placed_parts(model: Any, through_code: bool = False) -> Iterator[tuple[Any, 
 
 
 def all_parts(model: Any, through_code: bool = False) -> list[Any]:
+    """The parts that `placed_parts` gives, without their places."""
     return [part for part, _ in placed_parts(model, through_code)]
 
 
@@ -76,6 +133,7 @@ def parts_on_all_rows(model: Any) -> Iterator[Any]:
 
 
 def last_step(model: Any) -> Any:
+    """The estimator at the end of any Pipelines, or else the model itself."""
     return last_step(model[-1]) if isinstance(model, Pipeline) else model
 
 
@@ -85,7 +143,3 @@ def final_estimator(model: Any) -> Any:
     names = "best_estimator_ final_estimator_ regressor_ estimator_ regressor estimator".split()  # noqa: SIM905
     inner = (vars(model).get(name) for name in names)
     return next((final_estimator(part) for part in inner if is_estimator(part)), model)
-
-
-def predicts(model: Any) -> Predicts:
-    return "classes" if is_classifier(model) else "values" if is_regressor(model) else None

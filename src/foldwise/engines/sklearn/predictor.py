@@ -11,16 +11,15 @@ from sklearn import config_context
 from foldwise.data.preprocessing.inputs import Inputs
 from foldwise.data.task import Task
 from foldwise.engines.protocol import Prediction
-from foldwise.engines.sklearn.model import final_estimator
-from foldwise.engines.sklearn.wrappers import (
-    TensorForm,
-    is_skorch_net,
-)
+from foldwise.engines.sklearn.model import final_estimator, is_skorch_net
+from foldwise.engines.sklearn.wrappers import TensorForm
 from foldwise.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
 class SklearnPredictor:
+    """One fit's estimator."""
+
     estimator: Any
     task: Task
     labels: np.ndarray
@@ -39,11 +38,10 @@ class SklearnPredictor:
                 return Prediction(self._with_width(values, len(self.labels)))
             confidence = self._confidence(X)
             if not self.task.is_exclusive:
-                # A skorch net's own `predict` picks one label.
-                chosen = (
-                    confidence > 0.5 if self.form and confidence is not None else self.estimator.predict(X)
-                )
-                return Prediction(self._with_width(_dense(chosen), len(self.labels)).astype(int), confidence)
+                if self.form and confidence is not None:  # A skorch net's own `predict` picks one label.
+                    return Prediction(self.task.decide(confidence), confidence)
+                chosen = _dense(self.estimator.predict(X))
+                return Prediction(self._with_width(chosen, len(self.labels)).astype(int), confidence)
             predicted = np.asarray(self.estimator.predict(X)).ravel()
         if self.form and confidence is not None and not np.isin(predicted, self.labels).all():
             return Prediction(confidence.argmax(axis=1), confidence)  # The net has outputs to spare.
@@ -106,7 +104,7 @@ def _dense(values: Any) -> np.ndarray:
 
 @contextlib.contextmanager
 def _one_column_per_class(estimator: Any) -> Iterator[None]:
-    """A support vector machine may be set to give one for each pair of classes, which changes no fit."""
+    """Have a support vector machine give a decision value for each class, not for each pair."""
     with contextlib.ExitStack() as restore:
         if vars(estimator).get("decision_function_shape") == "ovo":
             restore.callback(setattr, estimator, "decision_function_shape", "ovo")

@@ -12,8 +12,16 @@ from foldwise.engines.pretrained import REMEDY, refuse_if_trained
 from foldwise.engines.protocol import Job, Prediction
 from foldwise.engines.seeding import seeded
 from foldwise.engines.sklearn.copying import fitted_steps, fresh_copy, is_prefit
-from foldwise.engines.sklearn.model import Steps, all_parts, has_base, is_estimator, placed_parts
-from foldwise.engines.sklearn.wrappers import TensorForm, is_keras_wrapper, is_network, is_skorch_net
+from foldwise.engines.sklearn.model import (
+    Steps,
+    all_parts,
+    has_base,
+    is_estimator,
+    is_keras_wrapper,
+    is_skorch_net,
+    placed_parts,
+)
+from foldwise.engines.sklearn.wrappers import TensorForm
 from foldwise.errors import InputError
 
 _NOT_LEARNED = {"n_features_in_", "feature_names_in_"}
@@ -24,11 +32,21 @@ def checked_transformer(preprocess: Any, pretrained: bool) -> Any:
     if not is_estimator(preprocess):
         return preprocess
     if not pretrained:
-        refuse_fitted_parts(preprocess)
+        _refuse_fitted_parts(preprocess)
     return fresh_copy(preprocess, None)
 
 
-def refuse_fitted_parts(model: Any) -> None:
+def refuse_earlier_training(model: Any, sample: Job) -> None:
+    """Refuse parts that stay fitted, and networks that predict too well to be new."""
+    _refuse_fitted_parts(model)
+    for part, before in placed_parts(model):
+        if is_estimator(part) and _starts_from_a_network(part):
+            # It may get only some of the columns. If it cannot run at all, its fit will say why.
+            with seeded(sample.fit.seed), contextlib.suppress(_CannotRun):
+                _refuse_trained_network(fresh_copy(part, 0), before, sample)
+
+
+def _refuse_fitted_parts(model: Any) -> None:
     for part in all_parts(model):
         if reason := _keeps_training(part):
             raise InputError(f"{reason}. {REMEDY}")
@@ -41,6 +59,7 @@ def refuse_fitted_parts(model: Any) -> None:
 
 
 def _keeps_training(part: Any) -> str | None:
+    """Why this part would bring earlier training into the fits, if it would."""
     if is_prefit(part):
         return f"{type(part).__name__} is set to prefit, so its estimators stay frozen as they were fitted"
     if has_base(part, "skorch.LoadInitState"):
@@ -53,22 +72,22 @@ def _keeps_training(part: Any) -> str | None:
 
 
 def _continues_keras_model(part: Any) -> bool:
-    return is_keras_wrapper(part) and part.warm_start and is_network(part.model) and part.model.compiled
+    return is_keras_wrapper(part) and part.warm_start and _is_network(part.model) and part.model.compiled
 
 
 def _is_fitted(part: Any) -> bool:
-    """`check_is_fitted` would also count estimators that have nothing to learn."""
+    """Whether it has learned something. `check_is_fitted` also counts those with nothing to learn."""
     learned = {name for name in vars(part) if name.endswith("_") and not name.startswith("_")} - _NOT_LEARNED
     return bool(learned and learned - vars(BaseEstimator.__sklearn_clone__(part)).keys())
 
 
 def refuse_shared_networks(model: Any) -> None:
-    """A wrapper's builder is not copied, so the fits would all train a network that it takes from outside."""
+    """Refuse a wrapper's builder that takes a network from outside, which all fits would then train."""
     for part in all_parts(model):
         builder = part.module if is_skorch_net(part) else part.model if is_keras_wrapper(part) else None
-        if builder is None or is_network(builder):
+        if builder is None or _is_network(builder):
             continue
-        for network in filter(is_network, all_parts(builder, through_code=True)):
+        for network in filter(_is_network, all_parts(builder, through_code=True)):
             if _trainable_weights(network):
                 raise InputError(
                     f"The network of {type(part).__name__} is built from a {type(network).__name__} that was "
@@ -76,23 +95,14 @@ def refuse_shared_networks(model: Any) -> None:
                 )
 
 
-def refuse_trained_networks(model: Any, sample: Job) -> None:
-    """Networks that were trained outside their wrapper are known by how well they predict."""
-    for part, before in placed_parts(model):
-        if is_estimator(part) and _starts_from_a_network(part):
-            # It may get only some of the columns. If it cannot run at all, its fit will say why.
-            with seeded(sample.fit.seed), contextlib.suppress(_CannotRun):
-                _refuse_trained_network(fresh_copy(part, 0), before, sample)
-
-
 def _starts_from_a_network(part: Any) -> bool:
     if is_keras_wrapper(part):  # Otherwise it draws new weights.
         return _continues_keras_model(part)
-    return any(map(is_network, part.get_params(deep=False).values()))
+    return any(map(_is_network, part.get_params(deep=False).values()))
 
 
 class _CannotRun(Exception):
-    pass
+    """The network does not run on these rows, or its outputs are not shaped like the targets."""
 
 
 def _refuse_trained_network(wrapper: Any, before: Steps, sample: Job) -> None:
@@ -102,7 +112,7 @@ def _refuse_trained_network(wrapper: Any, before: Steps, sample: Job) -> None:
         settings = [wrapper.initialize().module_] if is_skorch_net(wrapper) else vars(wrapper).values()
     except Exception as error:
         raise _CannotRun from error
-    network = max(filter(is_network, settings), key=lambda network: len(_trainable_weights(network)))
+    network = max(filter(_is_network, settings), key=lambda network: len(_trainable_weights(network)))
     weights = _trainable_weights(network)
     matrices = [matrix for matrix in weights if len(matrix.shape) > 1] or weights
     originals = [as_array(matrix).copy() for matrix in matrices]
@@ -122,11 +132,15 @@ def _refuse_trained_network(wrapper: Any, before: Steps, sample: Job) -> None:
             raise _CannotRun from error
         if outputs[0].size != target.n_outputs and (outputs[0].size, target.n_outputs) != (1, 2):
             raise _CannotRun
-        head: OutputKind = "probabilities" if 0 <= outputs.min() <= outputs.max() <= 1 else "logits"
-        return interpret(outputs, target.task, head)
+        kind: OutputKind = "probabilities" if 0 <= outputs.min() <= outputs.max() <= 1 else "logits"
+        return interpret(outputs, target.task, kind)
 
     if matrices:
         refuse_if_trained(predict, originals, sample)
+
+
+def _is_network(part: Any) -> bool:
+    return has_base(part, "torch.Module", "keras.Layer")
 
 
 def _trainable_weights(network: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""A dense network on the compiled engine, alone or at the end of a Pipeline, and the way back from there."""
+"""scikit-learn's dense networks on the compiled engine, alone or at the end of a Pipeline."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -26,16 +26,31 @@ from foldwise.engines.protocol import (
     Watcher,
 )
 from foldwise.engines.seeding import seeded
-from foldwise.engines.sklearn.engine import describe, estimator_identity, fresh_copy
+from foldwise.engines.sklearn.copying import fresh_copy
+from foldwise.engines.sklearn.engine import estimator_identity
+from foldwise.engines.sklearn.model import describe
 from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
 from foldwise.graph import network as net
 from foldwise.graph.training import Loss, ModelSpec, Optimizer, Stopping, Training
 
+_ACTIVATIONS: dict[str, net.ActivationName | None] = {
+    "identity": None,
+    "logistic": "sigmoid",
+    "tanh": "tanh",
+    "relu": "relu",
+}
+_KNOWN_SETTINGS = frozenset(
+    "hidden_layer_sizes activation solver alpha batch_size learning_rate learning_rate_init power_t max_iter "  # noqa: SIM905
+    "shuffle random_state tol verbose warm_start momentum nesterovs_momentum early_stopping "
+    "validation_fraction beta_1 beta_2 epsilon n_iter_no_change max_fun loss".split()
+)
+
 
 def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
+    """The compiled engine for this estimator, or raise Untranslatable."""
     network = _network_of(source.example)
-    check_translatable(network)
+    _check_translatable(network)
     if network is not source.example:
         return PipelineEngine(source, sample)
     if is_sparse(sample.data.inputs.source.features) and settings.engine != "compiled":
@@ -48,17 +63,18 @@ def _network_of(model: Any) -> Any:
 
 
 def _network_engine(source: ModelSource, sample: Job) -> Engine:
-    def design(job: Job) -> ModelSpec:
-        return spec_of(fresh_copy(_network_of(source.for_job(job)), job.fit.seed), job)
+    def make_spec(job: Job) -> ModelSpec:
+        return translate(fresh_copy(_network_of(source.for_job(job)), job.fit.seed), job)
 
     network = _network_of(source.example)
-    return CompiledEngine(
-        design, sample, type(network).__name__, shared_weights=network.random_state is not None
-    )
+    is_seeded = network.random_state is not None
+    return CompiledEngine(make_spec, sample, type(network).__name__, shared_weights=is_seeded)
 
 
 @dataclass(frozen=True, eq=False)
 class PipelinePredictor:
+    """A Pipeline's fitted steps, and the compiled network that follows them."""
+
     transformer: Any
     network: Predictor
 
@@ -68,7 +84,9 @@ class PipelinePredictor:
 
 
 class PipelineEngine:
-    """scikit-learn fits the steps before the network."""
+    """Fits a Pipeline's earlier steps in scikit-learn, and its network on the compiled engine."""
+
+    fits_at_once = 1
 
     def __init__(self, source: ModelSource, sample: Job) -> None:
         self._source, steps = source, source.example[:-1]
@@ -76,16 +94,12 @@ class PipelineEngine:
         if is_sparse(transformed.data.inputs.source.features):
             raise Untranslatable("its Pipeline gives the network a sparse matrix")
         self._network = network = _network_engine(source, transformed)
-        self.stopping_share, self.concurrency, self.fits_at_once = (
-            network.stopping_share,
-            network.concurrency,
-            1,
-        )
+        self.stopping_share, self.concurrency = network.stopping_share, network.concurrency
         self.model_bytes = network.model_bytes
         before = ", ".join(describe(step) for _, step in steps.steps)
         self.model_info = replace(network.model_info, model=f"{before}, then {network.model_info.model}")
 
-    def identity(self) -> dict[str, str]:
+    def identity(self) -> dict[str, Any]:
         return estimator_identity(self._source.example)
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
@@ -104,20 +118,7 @@ class PipelineEngine:
         return transformer, Job(job.fit, replace(job.data, inputs=Inputs(SharedRows(features))))
 
 
-_ACTIVATIONS: dict[str, net.ActivationName | None] = {
-    "identity": None,
-    "logistic": "sigmoid",
-    "tanh": "tanh",
-    "relu": "relu",
-}
-_KNOWN_SETTINGS = frozenset(
-    "hidden_layer_sizes activation solver alpha batch_size learning_rate learning_rate_init power_t max_iter "  # noqa: SIM905
-    "shuffle random_state tol verbose warm_start momentum nesterovs_momentum early_stopping "
-    "validation_fraction beta_1 beta_2 epsilon n_iter_no_change max_fun loss".split()
-)
-
-
-def check_translatable(model: Any) -> None:
+def _check_translatable(model: Any) -> None:
     if type(model) not in (MLPClassifier, MLPRegressor):
         raise Untranslatable(f"{type(model).__name__} is not one of scikit-learn's dense networks")
     try:
@@ -134,28 +135,22 @@ def check_translatable(model: Any) -> None:
         raise Untranslatable(f"its loss is {model.loss}")
 
 
-def spec_of(model: Any, job: Job) -> ModelSpec:
-    """`model` has the fit's `random_state`, and the blueprint starts from the weights that it would."""
-    check_translatable(model)
+def translate(model: Any, job: Job) -> ModelSpec:
+    """The network and its training, from the initial weights that the model's `random_state` gives."""
+    _check_translatable(model)
     shape, target = job.data.inputs.shape, job.data.target
     if len(shape) != 1:
         raise InputError(f"{type(model).__name__} takes flat rows, but these have shape {shape}. Reshape X.")
-    is_multiclass = target.task.is_exclusive and target.n_outputs > 2
-    outputs = 1 if target.task.is_exclusive and not is_multiclass else target.n_outputs
-    name: Any = "softmax" if is_multiclass else "squared" if not target.task.is_discrete else "sigmoid"
+    outputs = 1 if target.is_binary else target.n_outputs
+    name = "sigmoid" if target.is_binary else target.task.default_loss
     # Its gradients sum over the outputs, and its squared error is halved.
-    scale = 1 if is_multiclass else outputs / 2 if name == "squared" else outputs
-    training = Training(
-        Loss(name, scale, divide_by_weights=True, divide_penalty=True),
-        _optimizer(model),
-        model.max_iter,
-        200 if model.batch_size == "auto" else model.batch_size,
-        InverseScaling(model.power_t, len(job.fit.train))
-        if model.solver == "sgd" and model.learning_rate == "invscaling"
-        else None,
-        _stopping(model, job),
-        model.shuffle,
-    )
+    scale = {"softmax": 1, "sigmoid": outputs, "squared": outputs / 2}[name]
+    loss = Loss(name, scale, divide_by_weights=True, divide_penalty=True)
+    batch_size = 200 if model.batch_size == "auto" else model.batch_size
+    is_scaled = model.solver == "sgd" and model.learning_rate == "invscaling"
+    schedule = InverseScaling(model.power_t, len(job.fit.train)) if is_scaled else None
+    optimizer, stopping = _optimizer(model), _stopping(model, job)
+    training = Training(loss, optimizer, model.max_iter, batch_size, schedule, stopping, model.shuffle)
     return ModelSpec(_network(model, shape[0], outputs), training)
 
 

@@ -1,7 +1,7 @@
-"""What skorch's and Keras's scikit-learn wrappers need beyond the estimator interface."""
+"""What a skorch net needs beyond the estimator interface: tensors of its own form, and its own files."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,20 +12,8 @@ from foldwise.engines.sklearn.model import all_parts, has_base
 from foldwise.splits import Fit
 
 
-def is_skorch_net(part: Any) -> bool:
-    return has_base(part, "skorch.NeuralNet")
-
-
-def is_keras_wrapper(part: Any) -> bool:
-    return has_base(part, "keras.SKLBase")
-
-
-def is_network(part: Any) -> bool:
-    return has_base(part, "torch.Module", "keras.Layer")
-
-
 def separate_checkpoints(model: Any, fit: Fit) -> None:
-    """With one file, `load_best` could give this fit the weights of another that runs beside it."""
+    """Give this fit its own files. With one file, `load_best` could load another fit's weights."""
     for part in all_parts(model):
         if has_base(part, "skorch.Checkpoint", "skorch.TrainEndCheckpoint"):
             part.fn_prefix = f"fit{fit.index}_{os.getpid()}_{part.fn_prefix}"
@@ -43,7 +31,7 @@ class TensorForm:
 
     @classmethod
     def of(cls, net: Any, features: Any, is_classes: bool) -> "TensorForm":
-        """From an initialised net, and a few rows as they reach it."""
+        """The form for an initialised net, given a few rows as they reach it."""
         import torch
 
         is_double = any(weights.dtype == torch.float64 for weights in net.module_.parameters())
@@ -56,10 +44,10 @@ class TensorForm:
             return form
         outputs = net.forward(form.features(features))
         shape = (outputs[0] if isinstance(outputs, tuple) else outputs).shape[1:]
-        return cls(form.floats, tuple(shape), by_column)
+        return replace(form, target_shape=tuple(shape))
 
     def features(self, X: Any, for_net: bool = True) -> Any:
-        """Steps before the net may need a frame's names, and mostly keep the precision that they get."""
+        """X in the net's precision. A frame stays one for steps before the net, which may need its names."""
         if isinstance(X, pd.DataFrame):
             if not for_net or self.by_column:
                 return X.astype(dict.fromkeys(X.select_dtypes("floating"), self.floats))
@@ -67,7 +55,7 @@ class TensorForm:
         return X.astype(self.floats, copy=False) if X.dtype.kind == "f" else X
 
     def targets(self, y: np.ndarray) -> np.ndarray:
-        """A loss would broadcast a vector of targets against a column of outputs, and learn their mean."""
+        """y as the loss takes it. A vector would be broadcast against a column of outputs."""
         if self.target_shape is None:
             return y.ravel().astype(np.int64)
         fits = y[0].size == np.prod(self.target_shape)

@@ -1,4 +1,4 @@
-"""A model as a plain chain of stock layers, and the strictness that every part of translation shares."""
+"""A model as a plain chain of stock layers, and the checks that all parts of translation share."""
 
 import functools
 import inspect
@@ -46,7 +46,7 @@ def _layers_of(model: Any) -> list[Any]:
 
 
 def require_plain(layer: Any) -> None:
-    """For what any layer may have."""
+    """Turn back a layer or model that does not compute in float32, or has an activity regulariser."""
     if type(layer.dtype_policy) is not keras.DTypePolicy or layer.dtype_policy.name != "float32":
         raise Untranslatable(f"{layer.name!r} computes in {layer.dtype_policy.name}, not float32")
     if layer.activity_regularizer is not None:
@@ -54,7 +54,7 @@ def require_plain(layer: Any) -> None:
 
 
 def require_defaults(thing: Any, understood: Collection[str], what: str) -> None:
-    """Any other option must be at its default, including one that a later Keras adds."""
+    """Turn back an option that is neither `understood` nor at its default, even one that Keras adds."""
     if method := overridden(thing):
         raise Untranslatable(f"{what} has its own {method}")
     for name, default in _defaults(thing.__init__.__func__).items():

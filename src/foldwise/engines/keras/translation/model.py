@@ -1,4 +1,4 @@
-"""A Keras model's way to the compiled engine. Whatever is not known to train the same way is turned back."""
+"""A Keras model as a `ModelSpec`. Whatever is not known to train the same way is turned back."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,10 +10,10 @@ from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.compiled.engine import CompiledPredictor
 from foldwise.engines.keras.adaptation import adapted_to, notes_on
 from foldwise.engines.keras.batches import DEFAULT_BATCH_SIZE
-from foldwise.engines.keras.copying import Template, Values, make_template
-from foldwise.engines.keras.environment import Environment, device_name, shortens_training
+from foldwise.engines.keras.copying import make_template
+from foldwise.engines.keras.environment import Environment, shortens_training
 from foldwise.engines.keras.losses import Ending, contract_for, known_loss
-from foldwise.engines.keras.model import model_for, same_weights
+from foldwise.engines.keras.model import ModelFactory, model_for, shares_weights
 from foldwise.engines.keras.translation.layers import Translation
 from foldwise.engines.keras.translation.training import translate_loss, translate_optimizer, weight_decay
 from foldwise.engines.outputs import OutputKind
@@ -28,11 +28,12 @@ _SIGMOID = net.Activation("sigmoid")
 
 
 def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
+    """The compiled engine for this model, or raise Untranslatable."""
     if settings.callbacks:
         raise Untranslatable("callbacks need Keras")
     if shortens_training():
         raise Untranslatable("keras.config limits the epochs or steps")
-    environment = Environment(device_name(settings.device))
+    environment = Environment.of(settings)
     if settings.device is not None and not environment.on_cpu:
         raise Untranslatable(f"it is to run on {settings.device}")
     model = model_for(source, sample, settings, environment)
@@ -41,18 +42,18 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
         _refuse_trained_model(spec, sample)
     with environment.seeded(settings.seed):
         adapted, kinds = adapted_to(sample, model, settings)
-    builder = None if source.builder is None else ModelSource(None, source.builder)
-    start = make_template(model) if kinds and builder is None else None
+    original = make_template(model) if kinds and source.builder is None else None
     spec = translate(adapted, sample, settings) if kinds else spec
-    designer = _SpecFactory(spec, sample.fit.seed, builder, start, bool(kinds), settings, environment)
-    shared_weights = builder is None or same_weights(model, source.example)
+    make_model = ModelFactory(source.builder, original, settings, environment)
+    make_spec = _SpecFactory(spec, sample.fit.seed, make_model, bool(kinds))
     name = f"Keras {type(model).__name__}"
-    engine = CompiledEngine(designer, sample, name, shared_weights, settings.augment)
+    engine = CompiledEngine(make_spec, sample, name, shares_weights(source, model), settings.augment)
     engine.model_info = replace(engine.model_info, notes=(*engine.model_info.notes, *notes_on(kinds)))
     return engine
 
 
 def translate(model: Any, job: Job, settings: Settings) -> ModelSpec:
+    """The model's network and training, or raise Untranslatable."""
     assert settings.epochs is not None
     target, given_shape = job.data.target, job.data.inputs.shape
     translation = Translation(model, partial(weight_decay, model.optimizer))
@@ -81,33 +82,28 @@ def translate(model: Any, job: Job, settings: Settings) -> ModelSpec:
 
 @dataclass(frozen=True, eq=False)
 class _SpecFactory:
-    """A model is translated once, and one that a function builds or that is adapted in every fit."""
+    """Gives each fit's spec: the first, unless the fit's model is built or adapted anew."""
 
     first: ModelSpec
     first_seed: int
-    builder: ModelSource | None
-    start: tuple[Template, Values] | None
-    """The user's model, if it is to be adapted."""
+    make_model: ModelFactory
     adapts: bool
-    settings: Settings
-    environment: Environment
 
     def __call__(self, job: Job) -> ModelSpec:
+        make_model = self.make_model
         # A fit's preprocessing may give it a width of its own.
         is_same_width = np.prod(job.data.inputs.shape) == np.prod(self.first.network.input_shape)
-        if self.builder is None and not is_same_width:
+        if make_model.builder is None and not is_same_width:
             raise InputError(
                 f"In {job.fit} the preprocessed rows have the shape {job.data.inputs.shape}, which the "
                 "model cannot take. Pass a function that takes input_shape and builds the model."
             )
-        is_same_model = self.builder is None or (job.fit.seed == self.first_seed and is_same_width)
+        is_same_model = make_model.builder is None or (job.fit.seed == self.first_seed and is_same_width)
         if is_same_model and not self.adapts:
             return self.first
         try:
-            with self.environment.seeded(job.fit.seed):
-                source = self.builder or ModelSource(self.start[0].instantiate(self.start[1]).model)  # type: ignore[index]
-                model = model_for(source, job, self.settings, self.environment)
-                return translate(adapted_to(job, model, self.settings)[0], job, self.settings)
+            with make_model.environment.seeded(job.fit.seed):
+                return translate(make_model(job), job, make_model.settings)
         except Untranslatable as obstacle:
             raise InputError(
                 f"The function's first model suited the compiled engine, but the one for {job.fit} does not, "
@@ -119,11 +115,11 @@ def _refuse_trained_model(spec: ModelSpec, job: Job) -> None:
     network, target = spec.network, job.data.target
     matrices = [layer.weights for layer in network.layers if isinstance(layer, net.Dense | net.Conv)]
     matrices = [matrix for matrix in matrices if matrix.trainable] or matrices
-    head: OutputKind = "logits" if spec.training.loss.name == "softmax" else "independent_logits"
+    kind: OutputKind = "logits" if spec.training.loss.name == "softmax" else "independent_logits"
 
     def predict(rows: np.ndarray, drawn: dict[int, np.ndarray]) -> Prediction:
         values = {matrices[index]: value for index, value in drawn.items()}
         varied = network.with_values(lambda parameter: values.get(parameter, parameter.value))
-        return CompiledPredictor(varied, target.task, head, target.labels).predict(job.data.inputs, rows)
+        return CompiledPredictor(varied, target.task, kind, target.labels).predict(job.data.inputs, rows)
 
     refuse_if_trained(predict, [matrix.value for matrix in matrices], job)

@@ -1,4 +1,4 @@
-"""Keras's losses and optimisers as the compiled engine's."""
+"""Keras's losses, optimisers and schedules as the compiled engine's."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -16,6 +16,112 @@ from foldwise.engines.keras.losses import known_loss
 from foldwise.engines.keras.translation.chain import require_defaults
 from foldwise.engines.protocol import Untranslatable
 from foldwise.graph.training import Loss, Optimizer, Schedule
+
+_LOSSES: dict[str, Literal["softmax", "sigmoid", "squared", "absolute", "huber"]] = {
+    "sparse_categorical_crossentropy": "softmax",
+    "categorical_crossentropy": "softmax",
+    "binary_crossentropy": "sigmoid",
+    "mean_squared_error": "squared",
+    "mean_absolute_error": "absolute",
+    "huber": "huber",
+}
+_REDUCTIONS = ("sum_over_batch_size", "mean", "mean_with_sample_weight")
+_ADAM = {"beta_1", "beta_2", "epsilon"}
+_OPTIMIZERS = {
+    optimizers.SGD: {"momentum", "nesterov"},
+    optimizers.Adam: _ADAM,
+    optimizers.AdamW: _ADAM,
+    optimizers.RMSprop: {"rho", "momentum", "epsilon"},
+}
+
+
+def translate_loss(model: Any, task: Task) -> Loss:
+    """The model's loss, or raise Untranslatable."""
+    loss = known_loss(model)
+    if loss is None or internals.compiled_loss(model) is None:
+        raise Untranslatable("it has a custom loss")
+    name, options = _LOSSES.get(loss.name), dict(loss.options)
+    if name is None or (name in ("softmax", "sigmoid")) != task.is_discrete:
+        raise Untranslatable(f"it has the loss {loss.name} for {task}")
+    if loss.reduction not in _REDUCTIONS:
+        raise Untranslatable(f"its loss has reduction={loss.reduction!r}")
+    if internals.loss_weights(model) is not None:
+        raise Untranslatable("it has loss_weights")
+    if loss.dtype != "float32":
+        raise Untranslatable(f"its loss is computed in {loss.dtype}")
+    smoothing, delta = float(options.pop("label_smoothing", 0)), float(options.pop("delta", 1))
+    # TensorFlow looks behind a softmax or sigmoid for the logits. The other backends clip probabilities.
+    is_clipped = task.is_discrete and not options.pop("from_logits", False)
+    is_clipped = is_clipped and keras.backend.backend() != "tensorflow"
+    for option, value in options.items():
+        if value is not None and (option, value) != ("axis", -1):
+            raise Untranslatable(f"its loss sets {option}")
+    if name == "softmax" and smoothing and is_clipped:
+        raise Untranslatable(
+            "it smooths the labels of clipped probabilities instead of using from_logits=True"
+        )
+    return Loss(
+        name,
+        huber_delta=delta,
+        label_smoothing=smoothing,
+        clip=keras.config.epsilon() if is_clipped else 0.0,
+        divide_by_weights=loss.reduction == "mean_with_sample_weight",
+    )
+
+
+def translate_optimizer(optimizer: Any) -> tuple[Optimizer, Schedule | None]:
+    """The optimiser and its schedule, or raise Untranslatable."""
+    kind = type(optimizer)
+    # On the torch backend, each optimiser makes itself an instance of that backend's own class.
+    if kind.__module__.startswith(f"{internals.PACKAGE}.backend.torch."):
+        kind = getattr(optimizers, kind.__name__, kind)
+    if kind not in _OPTIMIZERS:
+        raise Untranslatable(f"its optimiser is {kind.__name__}")
+    understood = _OPTIMIZERS[kind] | {"learning_rate", "weight_decay"}
+    require_defaults(optimizer, understood, "its optimiser")
+    for name in _OPTIMIZERS[kind]:
+        if not isinstance(getattr(optimizer, name), int | float):
+            raise Untranslatable(f"its optimiser's {name} is not a plain number")
+    held = internals.learning_rate(optimizer)
+    rate, schedule = (float(value_of(held)), None) if hasattr(held, "assign") else translate_schedule(held)
+    if kind is optimizers.SGD:
+        momentum = optimizer.momentum
+        nesterov = bool(optimizer.nesterov and momentum)
+        return Optimizer("sgd", rate, momentum, nesterov=nesterov, rate_in_momentum=True), schedule
+    if kind is optimizers.RMSprop:
+        settings = optimizer.momentum, optimizer.rho, optimizer.epsilon
+        return Optimizer("rmsprop", rate, *settings, rate_in_momentum=True, early_epsilon=True), schedule
+    settings = optimizer.beta_1, optimizer.beta_2, optimizer.epsilon
+    return Optimizer("adam", rate, *settings, early_epsilon=True), schedule
+
+
+def weight_decay(optimizer: Any, variable: Any) -> float:
+    """The decay that the optimiser applies to this variable."""
+    pattern = internals.decay_pattern(optimizer)
+    if internals.is_excluded_from_decay(optimizer, variable) or (pattern and pattern.search(variable.name)):
+        return 0.0
+    return float(optimizer.weight_decay or 0)
+
+
+def translate_schedule(schedule: Any) -> tuple[float, Schedule]:
+    """A learning rate, and the factors on it."""
+    if type(schedule) not in _FORMULAS:
+        raise Untranslatable(f"its learning rate comes from a {type(schedule).__name__}")
+    formula, options = _FORMULAS[type(schedule)]
+    require_defaults(schedule, options, "its schedule")
+    settings = SimpleNamespace(**{name: getattr(schedule, name) for name in options})
+    if formula is piecewise and list(settings.boundaries) != sorted(settings.boundaries):
+        raise Untranslatable("its schedule's boundaries are out of order")
+    rate = float(getattr(settings, "warmup_target", None) or formula(settings, np.zeros(1))[0]) or 1.0
+
+    def factors(steps: np.ndarray, steps_per_epoch: int, epochs: int) -> np.ndarray:
+        return formula(settings, steps) / rate
+
+    factors.__name__ = formula.__name__
+    return rate, factors
+
+
+# Each formula gives the rates at these steps from a schedule's settings `s`. Results show its name.
 
 
 def _periods(s: Any, steps: np.ndarray) -> np.ndarray:
@@ -60,106 +166,3 @@ _FORMULAS: dict[type, tuple[Callable[[Any, np.ndarray], np.ndarray], set[str]]] 
     schedules.PolynomialDecay: (polynomial, _DECAY | {"end_learning_rate", "power", "cycle"}),
     schedules.CosineDecay: (cosine, _DECAY | {"alpha", "warmup_target", "warmup_steps"}),
 }
-
-
-def translate_schedule(schedule: Any) -> tuple[float, Schedule]:
-    """A learning rate, and the factors on it."""
-    if type(schedule) not in _FORMULAS:
-        raise Untranslatable(f"its learning rate comes from a {type(schedule).__name__}")
-    formula, options = _FORMULAS[type(schedule)]
-    require_defaults(schedule, options, "its schedule")
-    settings = SimpleNamespace(**{name: getattr(schedule, name) for name in options})
-    if formula is piecewise and list(settings.boundaries) != sorted(settings.boundaries):
-        raise Untranslatable("its schedule's boundaries are out of order")
-    rate = float(getattr(settings, "warmup_target", None) or formula(settings, np.zeros(1))[0]) or 1.0
-
-    def factors(steps: np.ndarray, steps_per_epoch: int, epochs: int) -> np.ndarray:
-        return formula(settings, steps) / rate
-
-    factors.__name__ = formula.__name__
-    return rate, factors
-
-
-_LOSSES: dict[str, Literal["softmax", "sigmoid", "squared", "absolute", "huber"]] = {
-    "sparse_categorical_crossentropy": "softmax",
-    "categorical_crossentropy": "softmax",
-    "binary_crossentropy": "sigmoid",
-    "mean_squared_error": "squared",
-    "mean_absolute_error": "absolute",
-    "huber": "huber",
-}
-_REDUCTIONS = ("sum_over_batch_size", "mean", "mean_with_sample_weight")
-_ADAM = {"beta_1", "beta_2", "epsilon"}
-_OPTIMIZERS = {
-    optimizers.SGD: {"momentum", "nesterov"},
-    optimizers.Adam: _ADAM,
-    optimizers.AdamW: _ADAM,
-    optimizers.RMSprop: {"rho", "momentum", "epsilon"},
-}
-
-
-def translate_loss(model: Any, task: Task) -> Loss:
-    loss = known_loss(model)
-    if loss is None or model._compile_loss is None:
-        raise Untranslatable("it has a custom loss")
-    name, options = _LOSSES.get(loss.name), dict(loss.options)
-    if name is None or (name in ("softmax", "sigmoid")) != task.is_discrete:
-        raise Untranslatable(f"it has the loss {loss.name} for {task}")
-    if loss.reduction not in _REDUCTIONS:
-        raise Untranslatable(f"its loss has reduction={loss.reduction!r}")
-    if model._compile_loss._user_loss_weights is not None:
-        raise Untranslatable("it has loss_weights")
-    if loss.dtype != "float32":
-        raise Untranslatable(f"its loss is computed in {loss.dtype}")
-    smoothing, delta = float(options.pop("label_smoothing", 0)), float(options.pop("delta", 1))
-    # TensorFlow looks behind a softmax or sigmoid for the logits. The other backends clip probabilities.
-    is_clipped = task.is_discrete and not options.pop("from_logits", False)
-    is_clipped = is_clipped and keras.backend.backend() != "tensorflow"
-    for option, value in options.items():
-        if value is not None and (option, value) != ("axis", -1):
-            raise Untranslatable(f"its loss sets {option}")
-    if name == "softmax" and smoothing and is_clipped:
-        raise Untranslatable(
-            "it smooths the labels of clipped probabilities instead of using from_logits=True"
-        )
-    return Loss(
-        name,
-        huber_delta=delta,
-        label_smoothing=smoothing,
-        clip=keras.config.epsilon() if is_clipped else 0.0,
-        divide_by_weights=loss.reduction == "mean_with_sample_weight",
-    )
-
-
-def translate_optimizer(optimizer: Any) -> tuple[Optimizer, Schedule | None]:
-    kind = type(optimizer)
-    if kind.__module__.startswith(
-        f"{internals.PACKAGE}.backend.torch."
-    ):  # There, each optimiser makes a twin of itself.
-        kind = getattr(optimizers, kind.__name__, kind)
-    if kind not in _OPTIMIZERS:
-        raise Untranslatable(f"its optimiser is {kind.__name__}")
-    understood = _OPTIMIZERS[kind] | {"learning_rate", "weight_decay"}
-    require_defaults(optimizer, understood, "its optimiser")
-    for name in _OPTIMIZERS[kind]:
-        if not isinstance(getattr(optimizer, name), int | float):
-            raise Untranslatable(f"its optimiser's {name} is not a plain number")
-    pace = optimizer._learning_rate
-    rate, schedule = (float(value_of(pace)), None) if hasattr(pace, "assign") else translate_schedule(pace)
-    if kind is optimizers.SGD:
-        momentum = optimizer.momentum
-        nesterov = bool(optimizer.nesterov and momentum)
-        return Optimizer("sgd", rate, momentum, nesterov=nesterov, rate_in_momentum=True), schedule
-    if kind is optimizers.RMSprop:
-        settings = optimizer.momentum, optimizer.rho, optimizer.epsilon
-        return Optimizer("rmsprop", rate, *settings, rate_in_momentum=True, early_epsilon=True), schedule
-    settings = optimizer.beta_1, optimizer.beta_2, optimizer.epsilon
-    return Optimizer("adam", rate, *settings, early_epsilon=True), schedule
-
-
-def weight_decay(optimizer: Any, variable: Any) -> float:
-    pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
-    is_listed = optimizer._var_key(variable) in getattr(optimizer, "_exclude_from_weight_decay", ())
-    if is_listed or (pattern is not None and pattern.search(variable.name)):
-        return 0.0
-    return float(optimizer.weight_decay or 0)
