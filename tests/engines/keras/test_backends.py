@@ -1,4 +1,4 @@
-"""A process can have only one Keras backend, so the other two get processes of their own."""
+"""What depends on Keras's backend, run again on the other two. Each needs a process of its own."""
 
 import os
 import subprocess
@@ -8,27 +8,25 @@ from pathlib import Path
 
 import pytest
 
-# The torch backend has optimisers of its own. TensorFlow shares JAX's, and is slow to trace.
-TRANSLATIONS = {"torch": "train_as_in_keras", "tensorflow": "(train_as_in_keras and 3)"}
+# Copying, `fit` and the clipping of probabilities differ on every backend.
+EVERYWHERE = ["(every_backend and not False-compiled)", "are_clipped"]
+DENSE = "dense_networks_train_as_in_keras[{}]".format
+CONVOLUTIONAL = "convolutional_networks_train_as_in_keras[{}]".format
+CHOSEN = {
+    # Optimisers of its own, and its own padding for pooling.
+    "torch": [*map(DENSE, (1, 4, 6, 8)), *map(CONVOLUTIONAL, (2, 4))],
+    # Lookup layers, and padding for pooling. It shares JAX's optimisers.
+    "tensorflow": ["on_tensorflow", CONVOLUTIONAL(3)],
+}
 
 
-@pytest.mark.parametrize("backend", TRANSLATIONS)
+@pytest.mark.parametrize("backend", CHOSEN)
 def test_other_backends(backend):
     if find_spec(backend) is None:
         pytest.skip(f"{backend} is not installed")
-    chosen = f"every_backend or on_{backend} or are_clipped or {TRANSLATIONS[backend]}"
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-qx",
-        "-p",
-        "no:cacheprovider",
-        Path(__file__).parent,
-        "-k",
-        chosen,
-    ]
-    done = subprocess.run(
-        command, env=os.environ | {"KERAS_BACKEND": backend}, capture_output=True, text=True
-    )
+    chosen = " or ".join(EVERYWHERE + CHOSEN[backend])
+    options = ["-qx", "-p", "no:cacheprovider", "-k", chosen]
+    command = [sys.executable, "-m", "pytest", Path(__file__).parent, *options]
+    environment = os.environ | {"KERAS_BACKEND": backend}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
