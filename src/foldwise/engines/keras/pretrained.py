@@ -14,7 +14,7 @@ from foldwise.engines.keras.graph import calls_of, graph_of
 from foldwise.engines.keras.losses import Contract, observed_ending
 from foldwise.engines.keras.model import check_input, model_for, with_weights
 from foldwise.engines.keras.predictor import KerasPredictor, Runner
-from foldwise.engines.outputs import OutputKind
+from foldwise.engines.outputs import GIVES_PROBABILITIES, OutputKind
 from foldwise.engines.pretrained import refuse_if_trained
 from foldwise.engines.protocol import Job, Prediction, Settings
 from foldwise.engines.source import ModelSource
@@ -77,7 +77,7 @@ def _refuse_trained_submodel(submodel: Any, job: Job, device: str | None) -> Non
     template, values = make_template(submodel)
     replica, runner = template.instantiate(values), Runner(template, PROBED_ROWS, device)
     ending = observed_ending(runner.outputs(values, inputs, job.fit.train[:PROBED_ROWS]))
-    kind: OutputKind = "probabilities" if ending in ("softmax", "sigmoid") else "logits"
+    kind: OutputKind = "probabilities" if ending in GIVES_PROBABILITIES else "logits"
     _compare_with_random(runner, values, replica.places(_matrices(replica.model.weights)), kind, job)
 
 

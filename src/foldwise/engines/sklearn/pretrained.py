@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from foldwise.data.features import as_array
-from foldwise.engines.outputs import OutputKind, interpret
+from foldwise.engines.outputs import OutputKind, are_probabilities, interpret
 from foldwise.engines.pretrained import REMEDY, refuse_if_trained
 from foldwise.engines.protocol import Job, Prediction
 from foldwise.engines.seeding import seeded
@@ -132,7 +132,7 @@ def _refuse_trained_network(wrapper: Any, before: Steps, sample: Job) -> None:
             raise _CannotRun from error
         if outputs[0].size != target.n_outputs and (outputs[0].size, target.n_outputs) != (1, 2):
             raise _CannotRun
-        kind: OutputKind = "probabilities" if 0 <= outputs.min() <= outputs.max() <= 1 else "logits"
+        kind: OutputKind = "probabilities" if are_probabilities(outputs) else "logits"
         return interpret(outputs, target.task, kind)
 
     if matrices:

@@ -17,6 +17,7 @@ from foldwise.data.preprocessing.transformers import has_own_code, transform_all
 from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.protocol import (
     Engine,
+    EngineWrapper,
     Job,
     Prediction,
     Predictor,
@@ -83,28 +84,25 @@ class PipelinePredictor:
         return self.network.predict(transformed, np.arange(len(rows)))
 
 
-class PipelineEngine:
+class PipelineEngine(EngineWrapper):
     """Fits a Pipeline's earlier steps in scikit-learn, and its network on the compiled engine."""
-
-    fits_at_once = 1
 
     def __init__(self, source: ModelSource, sample: Job) -> None:
         self._source, steps = source, source.example[:-1]
         _, transformed = self._transformed(sample)
         if is_sparse(transformed.data.inputs.source.features):
             raise Untranslatable("its Pipeline gives the network a sparse matrix")
-        self._network = network = _network_engine(source, transformed)
-        self.stopping_share, self.concurrency = network.stopping_share, network.concurrency
-        self.model_bytes = network.model_bytes
+        super().__init__(_network_engine(source, transformed))
+        self.fits_at_once = 1
         before = ", ".join(describe(step) for _, step in steps.steps)
-        self.model_info = replace(network.model_info, model=f"{before}, then {network.model_info.model}")
+        self.model_info = replace(self.model_info, model=f"{before}, then {self.model_info.model}")
 
     def identity(self) -> dict[str, Any]:
         return estimator_identity(self._source.example)
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
         for transformer, job in map(self._transformed, jobs):
-            for trained in self._network.train([job], watcher):
+            for trained in self._engine.train([job], watcher):
                 yield replace(trained, model=PipelinePredictor(transformer, trained.model))
 
     def _transformed(self, job: Job) -> tuple[Any, Job]:

@@ -12,11 +12,11 @@ from foldwise.engines.keras.adaptation import adapted_to, notes_on
 from foldwise.engines.keras.batches import DEFAULT_BATCH_SIZE
 from foldwise.engines.keras.copying import make_template
 from foldwise.engines.keras.environment import Environment, shortens_training
-from foldwise.engines.keras.losses import Ending, contract_for, known_loss
+from foldwise.engines.keras.losses import contract_for, known_loss
 from foldwise.engines.keras.model import ModelFactory, model_for, shares_weights
 from foldwise.engines.keras.translation.layers import Translation
 from foldwise.engines.keras.translation.training import translate_loss, translate_optimizer, weight_decay
-from foldwise.engines.outputs import OutputKind
+from foldwise.engines.outputs import Ending, compiled_output_kind
 from foldwise.engines.pretrained import refuse_if_trained
 from foldwise.engines.protocol import Engine, Job, Prediction, Settings, Untranslatable
 from foldwise.engines.source import ModelSource
@@ -115,7 +115,7 @@ def _refuse_trained_model(spec: ModelSpec, job: Job) -> None:
     network, target = spec.network, job.data.target
     matrices = [layer.weights for layer in network.layers if isinstance(layer, net.Dense | net.Conv)]
     matrices = [matrix for matrix in matrices if matrix.trainable] or matrices
-    kind: OutputKind = "logits" if spec.training.loss.name == "softmax" else "independent_logits"
+    kind = compiled_output_kind(spec.training.loss)
 
     def predict(rows: np.ndarray, drawn: dict[int, np.ndarray]) -> Prediction:
         values = {matrices[index]: value for index, value in drawn.items()}
