@@ -51,7 +51,7 @@ def network_or_killer(width, notes):
     return fw.MLP((width,), optimizer="adam") if width else Fickle(notes, "die", 35)
 
 
-class Traveller(GaussianNB):
+class CountsArrivals(GaussianNB):
     """A stand-in transformer that notes each process that unpickles it with the data."""
 
     def __init__(self, notes=""):

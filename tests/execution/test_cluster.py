@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
 from execution.builders import keras_model, torch_model
-from execution.failures import Fickle, Traveller, interrupt_once_curves_appear, noted, wait_until
+from execution.failures import CountsArrivals, Fickle, interrupt_once_curves_appear, noted, wait_until
 from execution.library_spy import Spy, changed_settings, current_settings, seen_by_fits
 from sklearn.naive_bayes import GaussianNB
 from typer.testing import CliRunner
@@ -49,7 +49,7 @@ def test_every_listener_is_local(client):
 
 
 def test_a_killed_worker_costs_only_time_and_data_is_sent_once(client, notes, numbered):
-    call = numbered | {"model": Fickle(str(notes), "die once", 35), "preprocess": Traveller(str(notes))}
+    call = numbered | {"model": Fickle(str(notes), "die once", 35), "preprocess": CountsArrivals(str(notes))}
     result = fw.cross_validate(**call, executor=client)
     assert (notes / "struck").exists()
     arrivals = noted(notes / "arrivals")

@@ -8,8 +8,8 @@ import psutil
 import pytest
 from execution.failures import (
     PATIENCE_SECONDS,
+    CountsArrivals,
     Fickle,
-    Traveller,
     interrupt_once_curves_appear,
     noted,
     script,
@@ -21,7 +21,7 @@ from foldwise.engines.compiled import CompiledEngine
 
 
 def test_workers_stay_warm_and_get_the_data_once(tmp_path, numbered):
-    call = numbered | {"model": Fickle(str(tmp_path)), "preprocess": Traveller(str(tmp_path))}
+    call = numbered | {"model": Fickle(str(tmp_path)), "preprocess": CountsArrivals(str(tmp_path))}
     alone = fw.cross_validate(**call, n_jobs=1)
     assert set(noted(tmp_path / "fits")) == {os.getpid()} and not noted(tmp_path / "arrivals")
     for _ in range(2):

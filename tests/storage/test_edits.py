@@ -127,7 +127,7 @@ def test_each_edit_is_refused_and_no_edit_resumes(tmp_path, blobs, name):
 
 def test_a_new_process_resumes(tmp_path):
     source = f"""
-        from foldwise.engines.fingerprints import fingerprint
+        from foldwise.engines.hashing import fingerprint
         for text in {[next(versions_of(text)) for text in SCRIPTS.values()]!r}:
             exec(text, scope := dict(__name__="own", fw=fw, np=np))
             print(fingerprint(scope["call"]))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from execution.builders import keras_model, torch_model
-from execution.failures import Fickle, Traveller, contents, fit_files, noted, script
+from execution.failures import CountsArrivals, Fickle, contents, fit_files, noted, script
 from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
 
@@ -153,8 +153,8 @@ def test_experiments_train_together_and_fail_apart(tmp_path, notes, numbered):
         with trained(experiments, folders, within) as runs:
             return runs
 
-    failing = experiment(Fickle(str(notes), "raise", 59), preprocess=Traveller(str(notes)))
-    sound = experiment(Fickle(str(tmp_path)), preprocess=Traveller(str(notes)))
+    failing = experiment(Fickle(str(notes), "raise", 59), preprocess=CountsArrivals(str(notes)))
+    sound = experiment(Fickle(str(tmp_path)), preprocess=CountsArrivals(str(notes)))
     sound = replace(sound, trainer=replace(sound.trainer, preparation=failing.trainer.preparation))
     experiments, folders = (
         [failing, sound, experiment(fw.MLP(hidden=(2,)))],

@@ -1,8 +1,7 @@
 """An experiment: one model on one plan, ready to train. Every refusal is made before one exists."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from foldwise.api.config import Config
 from foldwise.api.problem import read_problem, require_framework, transformer_of
@@ -11,7 +10,6 @@ from foldwise.checks import Finding, check_inputs, check_outcomes
 from foldwise.data.dataset import Dataset
 from foldwise.data.preprocessing.preparation import Preparation
 from foldwise.engines.jobs import make_job
-from foldwise.engines.protocol import Engine, Job, Trained, Watcher
 from foldwise.engines.selection import choose_engine
 from foldwise.engines.source import ModelSource
 from foldwise.execution.run import Run, RunMetadata
@@ -48,11 +46,7 @@ class Experiment:
 
     def labelled(self, label: str) -> "Experiment":
         """The same experiment, with its callbacks' files in a folder of this name."""
-        if not self.config.callbacks:
-            return self
-        return replace(
-            self, trainer=replace(self.trainer, engine=_LabelledEngine(self.trainer.engine, label))
-        )
+        return replace(self, trainer=replace(self.trainer, label=label))
 
     def result_of(self, run: Run) -> Result:
         """Score a run of this experiment, and check how it went."""
@@ -120,17 +114,3 @@ def make_experiment(
     return Experiment(
         config, dataset, source, Trainer(plan, preparation, engine), metadata, metrics, findings
     )
-
-
-class _LabelledEngine:
-    def __init__(self, engine: Engine, label: str) -> None:
-        self._engine, self._label = engine, label
-        self.model_info, self.stopping_share = engine.model_info, engine.stopping_share
-        self.concurrency, self.fits_at_once = engine.concurrency, engine.fits_at_once
-        self.model_bytes = engine.model_bytes
-
-    def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
-        return self._engine.train([replace(job, label=self._label) for job in jobs], watcher)
-
-    def identity(self) -> Mapping[str, Any]:
-        return self._engine.identity()

@@ -1,7 +1,6 @@
 """What must be the same for stored fits to stand in for new ones."""
 
 import dataclasses
-import importlib
 import weakref
 from typing import Any
 
@@ -23,7 +22,6 @@ _known_features: weakref.WeakKeyDictionary[Preparation, str] = weakref.WeakKeyDi
 
 _TORCH_SETTINGS = "dtype", "matmul precision", "autocast"
 _SKLEARN_SETTINGS = "transform_output", "enable_metadata_routing", "array_api_dispatch"
-_PROBES = {"keras": "foldwise.engines.keras.pretrained", "torch": "foldwise.engines.torch.identity"}
 
 
 def identity_of(experiment: Experiment) -> dict[str, str]:
@@ -41,10 +39,10 @@ def probe_of(experiment: Experiment) -> list[float]:
 
     There are none where the hashes cover every number that is trained, or the outputs are random.
     """
-    trainer, framework = experiment.trainer, _framework_name(experiment)
-    if framework not in _PROBES or (trainer.engine.model_info.engine == "compiled" and trainer.body is None):
+    trainer, framework = experiment.trainer, framework_of(experiment.source.example)
+    predict = getattr(framework, "untrained_prediction", None)
+    if predict is None or (trainer.engine.model_info.engine == "compiled" and trainer.body is None):
         return []
-    predict = importlib.import_module(_PROBES[framework]).untrained_prediction
     job = make_job(trainer.preparation, trainer.plan.fit(0))
     rows = job.fit.train[np.linspace(0, len(job.fit.train) - 1, PROBED_ROWS, dtype=int)]
     once, again = (

@@ -30,8 +30,7 @@ DEEPEST = 60
 """What lies deeper is hashed afterwards, to stay within Python's limit on recursion."""
 
 _LITERALS = str, bytes, int, float, complex, type(None), decimal.Decimal, datetime.date, type(pd.NA), np.dtype
-# Each module has a function `parts`, which lists what matters about its framework's objects or gives None.
-_FRAMEWORK_PARTS = {"keras": "foldwise.engines.keras.identity", "torch": "foldwise.engines.torch.identity"}
+_TENSOR_FRAMEWORKS = "keras", "torch"
 
 
 def fingerprint(value: Any, placeholders: Iterable[Any] = ()) -> str:
@@ -128,8 +127,8 @@ def _parts(value: Any) -> Any:
 @functools.lru_cache(1024)
 def _framework_parts(kind: type) -> Callable[[Any], Any] | None:
     packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
-    module = next((module for package, module in _FRAMEWORK_PARTS.items() if package in packages), None)
-    return None if module is None else importlib.import_module(module).parts
+    name = next((name for name in _TENSOR_FRAMEWORKS if name in packages), None)
+    return None if name is None else importlib.import_module(f"foldwise.engines.{name}").parts
 
 
 @functools.lru_cache(1024)

@@ -125,7 +125,7 @@ class PayloadCache:
 
     def of(self, trainer: Trainer) -> list[Any]:
         """The handles of the arguments that make this trainer."""
-        parts = trainer.plan, trainer.preparation, trainer.engine
+        parts = trainer.plan, trainer.preparation, trainer.engine, trainer.label
         with self._lock:
             for part in parts:
                 if id(part) not in self.handles:
@@ -152,11 +152,11 @@ def load_outcome(trainer: Trainer, reply: bytes | Exception) -> Outcome:
     """The outcome in a worker's reply. A reply that is an error is raised."""
     if isinstance(reply, Exception):
         raise reply
-    outcome = HomeUnpickler(io.BytesIO(reply)).load()
+    outcome = LocalUnpickler(io.BytesIO(reply)).load()
     return replace(outcome, model=outcome.model.with_body(trainer.body))
 
 
-class HomeUnpickler(pickle.Unpickler):
+class LocalUnpickler(pickle.Unpickler):
     """Leaves the classes that this process already has as they are.
 
     cloudpickle would give a script's class the returning copies of its methods, with stale globals.

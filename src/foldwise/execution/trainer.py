@@ -59,6 +59,8 @@ class Trainer:
     plan: Plan
     preparation: Preparation
     engine: Engine
+    label: str = ""
+    """Tells this experiment from the others of one call."""
 
     @property
     def body(self) -> Body | None:
@@ -70,7 +72,7 @@ class Trainer:
         fits = [self.plan.fit(index, self.engine.stopping_share) for index in indices]
         done = 0
         try:
-            jobs = [make_job(self.preparation, fit) for fit in fits]
+            jobs = [replace(make_job(self.preparation, fit), label=self.label) for fit in fits]
             # Fits that train as one stack must have the same rows and targets.
             batches = [[job] for job in jobs] if self.preparation.resamplers else [jobs]
             results = (trained for batch in batches for trained in self.engine.train(batch, watcher))

@@ -7,7 +7,7 @@ import io
 from typing import Any
 
 from foldwise.data.task import TASKS
-from foldwise.execution.serialization import HomeUnpickler
+from foldwise.execution.serialization import LocalUnpickler
 
 _MODULES = {
     "engines.keras.predicting": "engines.keras.predictor",
@@ -41,7 +41,7 @@ def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-class _Unpickler(HomeUnpickler):
+class _Unpickler(LocalUnpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith("foldwise."):
             old = module.removeprefix("foldwise.")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import foldwise as fw
-from foldwise.engines.torch.environment import borrowed
+from foldwise.engines.torch.environment import isolated
 
 TRAIN, TEST = np.arange(43), np.arange(43, 60)
 EPOCHS, BATCH_SIZE = 4, 8
@@ -60,7 +60,7 @@ def assert_same_weights(ours, theirs):
 def assert_agrees(model, X, y, engine, weights=None, choice="auto"):
     result = run_once(model, X, y, sample_weight=weights, engine=choice)
     assert result.engine == engine, result
-    with borrowed(0):  # Several threads would only wait for each other.
+    with isolated(0):  # Several threads would only wait for each other.
         module, history = train_plainly(model, X, y, weights)
     np.testing.assert_allclose(result.history[["loss", "val_loss"]], history, rtol=2e-4)
     assert_same_weights(result.fold_model(0), module)

@@ -11,6 +11,7 @@ import numpy as np
 from foldwise.data.target import Target
 from foldwise.data.task import Predicts
 from foldwise.engines.keras.graph import is_stock, last_activation, overridden
+from foldwise.engines.keras.internals import all_layers
 from foldwise.engines.outputs import (
     GIVES_PROBABILITIES,
     Ending,
@@ -131,7 +132,7 @@ def is_row_mean(model: Any) -> bool:
     loss = known_loss(model)
     if loss is None or loss.reduction not in ("sum_over_batch_size", "mean") or has_own_objective(model):
         return False
-    return all(is_stock(layer) and layer.activity_regularizer is None for layer in model._flatten_layers())
+    return all(is_stock(layer) and layer.activity_regularizer is None for layer in all_layers(model))
 
 
 def predicts(model: Any) -> Predicts:

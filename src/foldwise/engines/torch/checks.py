@@ -9,7 +9,7 @@ from foldwise.engines.pretrained import REMEDY
 from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.calls import main_output
-from foldwise.engines.torch.environment import borrowed, choose_device
+from foldwise.engines.torch.environment import choose_device, isolated
 from foldwise.engines.torch.losses import ending_of, parameters_behind
 from foldwise.engines.torch.model import FEW_ROWS, Learner
 from foldwise.engines.torch.optimizers import has_stepped
@@ -33,7 +33,7 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
                 f"X holds {name!r}, which forward would be given for test rows too. Take it out."
             )
     device = choose_device(settings.device)
-    with borrowed(sample.fit.seed, device):
+    with isolated(sample.fit.seed, device):
         learner = Learner(source, sample, settings, device)
         if has_stepped(learner.optimizer) and not settings.pretrained:
             raise InputError(f"The model's optimiser has already taken steps. {REMEDY}")

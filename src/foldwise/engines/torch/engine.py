@@ -10,7 +10,7 @@ import torch
 from foldwise.engines.protocol import Job, ModelInfo, Settings, Trained, Watcher
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.copying import pickled, private_copy
-from foldwise.engines.torch.environment import CPU, borrowed, choose_device, global_hooks
+from foldwise.engines.torch.environment import CPU, choose_device, global_hooks, isolated
 from foldwise.engines.torch.fit_loop import train_fit
 from foldwise.engines.torch.identity import (
     describe_module,
@@ -31,7 +31,7 @@ class TorchEngine:
 
     def __init__(self, source: ModelSource, sample: Job, settings: Settings) -> None:
         self._source, self._settings, self._device = source, settings, choose_device(settings.device)
-        with borrowed(sample.fit.seed, self._device):
+        with isolated(sample.fit.seed, self._device):
             learner = self._learner(sample)
             check_untrained(learner, settings)
             tensors = tensors_of(learner.module).values()
@@ -87,7 +87,7 @@ class TorchEngine:
             yield stacked.pop(job) if job in stacked else self._train_fit(job, watcher)
 
     def _learner(self, job: Job) -> Learner:
-        with borrowed(job.fit.seed, self._device):
+        with isolated(job.fit.seed, self._device):
             return Learner(self._source, job, self._settings, self._device)
 
     def _train_fit(self, job: Job, watcher: Watcher) -> Trained:
@@ -96,7 +96,7 @@ class TorchEngine:
         except InputError as error:
             # The first fit's model passed every check, so this is the failure of one fit.
             raise ValueError(str(error)) from error
-        with borrowed(job.fit.seed + 1, self._device):
+        with isolated(job.fit.seed + 1, self._device):
             return train_fit(learner, self._settings, watcher)
 
     def _stacks(self, jobs: Sequence[Job]) -> list[dict[Job, Learner]]:
@@ -116,7 +116,7 @@ class TorchEngine:
         jobs, learners = list(stack), list(stack.values())
         try:
             leader = self._learner(jobs[0])
-            with borrowed(jobs[0].fit.seed + 1, self._device):
+            with isolated(jobs[0].fit.seed + 1, self._device):
                 return dict(zip(jobs, train_stack(leader, learners, self._settings, watcher), strict=True))
         except torch.OutOfMemoryError:
             if len(jobs) == 1:

@@ -38,7 +38,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 @contextlib.contextmanager
-def borrowed(seed: int, device: torch.device = CPU) -> Iterator[None]:
+def isolated(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """Seed every generator, enable gradients and use one thread, and restore all three afterwards.
 
     The number of threads would change the rounding.

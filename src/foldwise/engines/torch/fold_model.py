@@ -7,7 +7,7 @@ from torch import nn
 from foldwise.engines.frozen import BodyAndHead
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.copying import private_copy
-from foldwise.engines.torch.environment import CPU, borrowed
+from foldwise.engines.torch.environment import CPU, isolated
 from foldwise.engines.torch.model import build_model
 from foldwise.engines.torch.predictor import TorchPredictor
 from foldwise.engines.torch.translation.weights import load_weights
@@ -21,7 +21,7 @@ def export(model: Any, trained: Any) -> nn.Module:
         return body.joined_with(export(body.head, trained.head)).eval()
     if isinstance(trained, TorchPredictor):
         return private_copy(Torch(trained.module)).module
-    with borrowed(0):
+    with isolated(0):
         module = private_copy(build_model(ModelSource(model), trained.network.offered)).module.to(CPU)
     load_weights(module, trained.network)
     return module.eval()

@@ -23,7 +23,7 @@ from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.calls import CallingConvention, main_output
 from foldwise.engines.torch.copying import private_copy
-from foldwise.engines.torch.environment import CPU, borrowed, choose_device
+from foldwise.engines.torch.environment import CPU, choose_device, isolated
 from foldwise.engines.torch.hidden_state import find_hook, python_state
 from foldwise.engines.torch.identity import module_fingerprint, tensors_fingerprint
 from foldwise.engines.torch.losses import as_loss
@@ -80,7 +80,7 @@ def split_frozen(
 ) -> tuple[FrozenBody, ModelSource] | None:
     """The module's frozen body and its head as a model of its own, or None if it cannot be split."""
     device, offered = choose_device(settings.device), arguments_for(sample)
-    with borrowed(sample.fit.seed, device):
+    with isolated(sample.fit.seed, device):
         model = fresh_model(source, offered)
         if not _may_have_body(model):
             return None
@@ -91,7 +91,7 @@ def split_frozen(
         head, fingerprint = _split_off_head(model, stages), _fingerprint(model.module)
         build_head = functools.partial(_build_head, source, offered, stages, fingerprint)
         if not is_instance(source):
-            with borrowed(sample.fit.seed + 1):
+            with isolated(sample.fit.seed + 1):
                 build_head()
     except (ValueError, RuntimeError, AttributeError):  # The body is lazy, or differs at each building.
         return None
@@ -230,7 +230,7 @@ def _is_exact(learner: Learner, stages: tuple[Stage, ...]) -> bool:
         return False
 
     def outputs_and_gradients(function: Any, batch: Any) -> list[Tensor]:
-        with borrowed(0, device):
+        with isolated(0, device):
             outputs = main_output(function(batch), len(rows))
             gradients = torch.autograd.grad(
                 outputs, trained, torch.randn_like(outputs), materialize_grads=True

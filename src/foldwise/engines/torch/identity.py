@@ -12,7 +12,7 @@ from torch.utils.hooks import RemovableHandle
 from foldwise.engines.hashing import behaviour_of, fingerprint
 from foldwise.engines.protocol import Job, Prediction, Settings
 from foldwise.engines.source import ModelSource
-from foldwise.engines.torch.environment import borrowed, choose_device
+from foldwise.engines.torch.environment import choose_device, isolated
 from foldwise.engines.torch.model import Learner
 from foldwise.engines.torch.predictor import predictor_of
 from foldwise.graph.description import describe_duration
@@ -90,5 +90,5 @@ def _hooks_of(holder: Any) -> dict[str, Any]:
 def untrained_prediction(source: ModelSource, job: Job, settings: Settings, rows: np.ndarray) -> Prediction:
     """What the fit's model predicts for these rows before it is trained."""
     device = choose_device(settings.device)
-    with borrowed(job.fit.seed, device):
+    with isolated(job.fit.seed, device):
         return predictor_of(Learner(source, job, settings, device)).predict(job.data.inputs, rows)

@@ -33,7 +33,7 @@ from foldwise.engines.outputs import (
 from foldwise.engines.seeding import declared_parameters
 from foldwise.engines.torch.calls import main_output, main_tensor
 from foldwise.engines.torch.copying import Copier
-from foldwise.engines.torch.environment import borrowed
+from foldwise.engines.torch.environment import isolated
 from foldwise.errors import InputError
 
 
@@ -101,7 +101,7 @@ def loss_predicts(loss: Any) -> Predicts:
         return None
     if loss_type := _type_of(loss):
         return predicted_by({loss_type.family}, is_activated=False)
-    with borrowed(0):
+    with isolated(0):
         codes, outputs = torch.arange(7) % 2, torch.rand(7, 2)
         labels = codes.to(outputs)
         forms = (outputs, codes), (outputs[:, :1], labels[:, None]), (outputs[:, 0], labels)

@@ -16,7 +16,7 @@ from foldwise.engines.seeding import call_with
 from foldwise.engines.source import ModelSource, builder_arguments
 from foldwise.engines.torch.calls import find_convention, float_type
 from foldwise.engines.torch.copying import private_copy
-from foldwise.engines.torch.environment import CPU, borrowed
+from foldwise.engines.torch.environment import CPU, isolated
 from foldwise.engines.torch.losses import Objective, as_loss, loss_predicts, parameters_behind, rows_unlike
 from foldwise.engines.torch.optimizers import all_parameters, make_optimizer, parameters_in
 from foldwise.engines.torch.schedulers import Schedule
@@ -42,7 +42,7 @@ def predicts(model: Any) -> Predicts:
 
 
 class Learner:
-    """One fit's own module, loss, optimiser and scheduler. Make and use it under `borrowed`.
+    """One fit's own module, loss, optimiser and scheduler. Make and use it under `isolated`.
 
     `parameters` are the module's and the loss's. Of those, the outputs depend on the `used` ones, and the
     optimiser changes the `trainable` ones.
@@ -59,7 +59,7 @@ class Learner:
         self.few_inputs: Features = job.data.inputs.take(self.few_rows)
         self.set_training(False)
         # Lazy layers draw their weights now, and must not repeat the draws of the others.
-        with borrowed((settings.seed if is_instance(source) else job.fit.seed) + 2, device):
+        with isolated((settings.seed if is_instance(source) else job.fit.seed) + 2, device):
             self.convention, outputs = find_convention(self.module, self.few_inputs, device)
         loss, self.parameters = as_loss(model.loss), list(self.module.parameters())
         if isinstance(loss, nn.Module):
@@ -67,7 +67,7 @@ class Learner:
         self.used = self._used_parameters(outputs)
         self.objective = Objective(loss, outputs, job.data.target)
         if self.objective.is_custom:
-            with borrowed(0, device), torch.no_grad():
+            with isolated(0, device), torch.no_grad():
                 rows = np.resize(job.fit.train, rows_unlike(self.objective.width))
                 self.objective.find_form(self.run(rows), job.data.target)
         self.optimizer = make_optimizer(model, self.parameters)

@@ -11,7 +11,7 @@ from foldwise.data.task import Task
 from foldwise.engines.outputs import OutputKind, interpret
 from foldwise.engines.protocol import Prediction
 from foldwise.engines.torch.calls import CallingConvention, main_output
-from foldwise.engines.torch.environment import borrowed
+from foldwise.engines.torch.environment import isolated
 from foldwise.engines.torch.model import Learner
 
 SCORING_BATCHES = 8
@@ -32,7 +32,7 @@ class TorchPredictor:
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
         outputs, device = [], next(self.module.parameters()).device
-        with borrowed(0, device), torch.no_grad():
+        with isolated(0, device), torch.no_grad():
             for first in range(0, len(rows), self.rows_at_once):
                 some = rows[first : first + self.rows_at_once]
                 returned = self.convention.run(self.module, inputs.take(some), device)

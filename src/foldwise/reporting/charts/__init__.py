@@ -8,7 +8,7 @@ from foldwise.reporting.charts.chart import Chart
 from foldwise.reporting.protocols import Evaluated
 from foldwise.reporting.text import with_any_text
 
-__all__ = ["CHARTS", "Exhibit", "exhibit"]
+__all__ = ["CHARTS", "Chart", "chart"]
 
 CHARTS: dict[str, Callable[[Evaluated], Chart | None]] = {
     "estimates": overview.estimates,

@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from foldwise.engines.protocol import Untranslatable
-from foldwise.engines.torch.history import tensors_of
-from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.model import Learner, tensors_of
 from foldwise.engines.torch.translation.tracing import Step, name_of
 from foldwise.engines.torch.translation.weights import NamedParameter
 from foldwise.graph import network as net

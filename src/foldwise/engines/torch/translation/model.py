@@ -14,7 +14,7 @@ from foldwise.engines.protocol import Engine, Job, Settings, Untranslatable
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.batches import augmented
 from foldwise.engines.torch.calls import CallingConvention
-from foldwise.engines.torch.environment import CPU, borrowed, choose_device
+from foldwise.engines.torch.environment import CPU, choose_device, isolated
 from foldwise.engines.torch.hidden_state import find_hidden_state, find_hook, python_state
 from foldwise.engines.torch.identity import attributes_of, describe_training
 from foldwise.engines.torch.model import Learner, arguments_for, is_instance
@@ -35,7 +35,7 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     """The compiled engine for this model, once its translation is verified. Or raise Untranslatable."""
     if settings.device is not None and choose_device(settings.device) != CPU:
         raise Untranslatable(f"it runs on the CPU, and device={settings.device!r}")
-    with borrowed(sample.fit.seed):
+    with isolated(sample.fit.seed):
         try:
             learner = Learner(source, sample, settings)
         except InputError as error:
@@ -66,7 +66,7 @@ class _Translator:
     def __call__(self, job: Job) -> ModelSpec:
         settings = self.settings
         try:
-            with borrowed(job.fit.seed):
+            with isolated(job.fit.seed):
                 learner = Learner(self.source, job, settings)
                 spec = _translate(learner, settings)
                 if _outline(spec.network.layers) != self.verified:
@@ -89,7 +89,7 @@ class _TensorAugment:
     convention: CallingConvention
 
     def __call__(self, batch: Any, rng: np.random.Generator) -> np.ndarray:
-        with borrowed(torch.initial_seed()):
+        with isolated(torch.initial_seed()):
             tensors = self.convention.tensors(batch, CPU)
             return as_array(augmented(self.augment, self.convention, tensors, rng))
 

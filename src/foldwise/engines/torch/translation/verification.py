@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from foldwise.engines.outputs import interpret, loss_targets
+from foldwise.engines.outputs import compiled_output_kind, compiled_targets, interpret
 from foldwise.engines.protocol import Untranslatable, Watcher
 from foldwise.engines.torch.model import Learner, tensors_of
 from foldwise.engines.torch.predictor import predictor_of
@@ -33,17 +33,15 @@ def verify(learner: Learner, spec: ModelSpec) -> None:
     data, objective = learner.job.data, learner.objective
     rows, halt = learner.spread_rows(ROWS), Watcher().halt
     loss, before = spec.training.loss, _without_dropout(spec.network)
-    as_codes = loss.name == "softmax" and data.target.soft is None
     space = TrainingWorkspace(
         before,
         Training(loss, Optimizer("sgd", 1.0), 1, ROWS, shuffle=False),
         replace(learner.job.fit, train=rows, stop=NO_ROWS, test=rows[:1]),
         data.inputs,
-        loss_targets(data.target, objective.width, as_codes),
+        compiled_targets(loss, data.target, objective.width),
         data.weights,
     )
-    output_kind: Any = "logits" if loss.name == "softmax" else "independent_logits"
-    ours = interpret(space.outputs(rows, halt)[0], objective.task, output_kind)
+    ours = interpret(space.outputs(rows, halt)[0], objective.task, compiled_output_kind(loss))
     theirs = predictor_of(learner).predict(data.inputs, rows)
     field = "confidence" if objective.task.is_discrete else "predicted"
     _compare("predictions", getattr(ours, field), getattr(theirs, field))
