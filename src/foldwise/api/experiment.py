@@ -86,7 +86,7 @@ def make_experiment(
     input_spec = framework.input_spec(source.example)
     twin = next((each for each in siblings if each.trainer.preparation.input_spec == input_spec), None)
     if twin is None:
-        preparation = Preparation(dataset, input_spec, transformer_of(config), config.class_weight)
+        preparation = Preparation(dataset, input_spec, transformer_of(config, dataset), config.class_weight)
     else:
         preparation = twin.trainer.preparation
     engine, obstacle = choose_engine(framework, source, make_job(preparation, plan.fit(0)), config.settings)

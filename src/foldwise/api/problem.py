@@ -82,7 +82,7 @@ def source_for(config: Config, dataset: Dataset) -> ModelSource:
     def example(input_spec: InputSpec) -> Any:
         input_shape = None
         if "input_shape" in declared_parameters(model):
-            preparation = Preparation(dataset, input_spec, transformer_of(config), None)
+            preparation = Preparation(dataset, input_spec, transformer_of(config, dataset), None)
             input_shape = preparation.for_fit(np.arange(len(dataset)), NO_ROWS).inputs.shape
         return build(model, input_shape, dataset.target, config.seed)
 
@@ -94,13 +94,13 @@ def source_for(config: Config, dataset: Dataset) -> ModelSource:
     )
 
 
-def transformer_of(config: Config) -> Any:
+def transformer_of(config: Config, dataset: Dataset) -> Any:
     """`preprocess` as the fits should clone it. One that would keep earlier training is refused."""
     if not hasattr(config.preprocess, "get_params"):
         return config.preprocess
     from foldwise.engines.sklearn.pretrained import checked_transformer
 
-    return checked_transformer(config.preprocess, config.pretrained)
+    return checked_transformer(config.preprocess, dataset, config.settings)
 
 
 def require_framework(model: Any) -> Framework:

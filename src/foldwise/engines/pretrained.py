@@ -54,17 +54,22 @@ def refuse_if_trained(
 ) -> None:
     """Raise InputError if the model agrees with the targets better than random weights can.
 
-    `matrices` are the trainable weights less the biases, ending with the last layer's.
+    `matrices` are the weights less the biases, ending with the last layer's.
     `predict(rows, drawn)` runs the untrained model, with `drawn[i]` in place of `matrices[i]`.
     """
-    target, last = sample.data.target, len(matrices) - 1
-    layer, rng = as_array(matrices[last]), np.random.default_rng(0)
-    if len(np.unique(np.abs(layer))) <= 2:  # A constant or an identity matrix was set, not learned.
-        return
+    target, rng = sample.data.target, np.random.default_rng(0)
     count = min(len(target.values), MOST_ROWS, max(FEWEST_ROWS, MOST_OUTPUTS // target.n_outputs))
     rows = np.sort(rng.choice(len(target.values), count, replace=False))
     outputs = raw_outputs(predict(rows, {}), target)
     if not np.isfinite(outputs).all() or (match := _best_match(outputs, target, rows)) is None:
+        return
+    for last in reversed(range(len(matrices))):
+        # A constant or an identity matrix was set, not learned, and one before a zero matrix does nothing.
+        if len(np.unique(np.abs(layer := as_array(matrices[last])))) > 2:
+            without = raw_outputs(predict(rows, {last: np.zeros_like(layer)}), target)
+            if not np.array_equal(without, outputs):
+                break
+    else:
         return
     for _ in range(3):  # Rounded probabilities lose their logits, which a smaller last layer brings back.
         if not target.task.is_discrete or np.ptp(outputs, axis=1).max() < -math.log(SATURATED):

@@ -53,3 +53,16 @@ def test_a_frozen_part_that_knows_the_targets_is_refused(name, memorised):
     inner.set_weights(weights)
     with pytest.raises(fw.InputError, match="pretrained=True"):
         run(lambda: WRAPPERS[name](inner), X, y)
+
+
+@pytest.mark.parametrize("change", ["lora", "new layer", "frozen last layer"])
+def test_a_trained_model_is_refused_after_a_small_change(change, memorised):
+    weights, X, y = memorised
+    (inner := network()).set_weights(weights)
+    for layer in inner.layers if change == "lora" else ():
+        layer.enable_lora(2)
+    if change == "frozen last layer":
+        inner.layers[-1].trainable = False
+    ending = layers.Dense(2, "softmax") if change == "new layer" else layers.Softmax()
+    with pytest.raises(fw.InputError, match="already trained"):
+        run(chain(*inner.layers, ending, shape=(30,)), X, y)

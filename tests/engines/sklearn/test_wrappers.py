@@ -14,7 +14,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier, NeuralNetRegressor
-from skorch.callbacks import Checkpoint, LoadInitState
+from skorch.callbacks import Checkpoint, EarlyStopping, LoadInitState
+from skorch.dataset import Dataset
+from skorch.helper import predefined_split
 from torch import nn
 
 import foldwise as fw
@@ -117,6 +119,61 @@ def test_a_trained_module_is_refused_in_a_wrapper_of_ones_own(noise):
         run(wrapper.fit(*noise), *noise)
 
 
+def calling(module):
+    return FunctionTransformer(
+        lambda X: module(torch.tensor(X[:, :200], dtype=torch.float32)).detach().numpy()
+    )
+
+
+def loading(module):
+    state = module.state_dict()
+
+    def build():
+        (new := nn.Linear(200, 2)).load_state_dict(state)
+        return new
+
+    return build
+
+
+HOLDERS = {
+    "checkpoint": lambda module: (classifier(loading(module), max_epochs=1), "auto"),
+    "new last layer": lambda module: (
+        classifier(nn.Sequential(module, nn.Linear(2, 2)), max_epochs=1, batch_size=8),
+        "auto",
+    ),
+    "step": lambda module: (make_pipeline(calling(module), LogisticRegression()), "auto"),
+    "among other features": lambda module: (
+        LogisticRegression(),
+        make_column_transformer(
+            (calling(nn.Sequential(module, nn.Linear(2, 5))), slice(0, 200)), ("passthrough", [0])
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_a_trained_module_is_refused_however_it_is_reached(noise, name):
+    module = nn.Linear(200, 2)
+    model, preprocess = HOLDERS[name](module)
+    assert score(model, *noise, preprocess=preprocess) < 0.7
+    module = classifier(module).fit(*noise).module_.train()
+    before = module.weight.detach().clone()
+    model, preprocess = HOLDERS[name](module)
+    with pytest.raises(fw.InputError, match="already trained"):
+        run(model, *noise, preprocess=preprocess)
+    assert module.training and torch.equal(module.weight, before)
+
+
+def test_a_predefined_split_must_lie_outside_the_data(blobs):
+    X, y = blobs[0].astype("float32"), blobs[1]
+    split = predefined_split(Dataset(X[120:], y[120:]))
+    net = classifier(nn.Linear(5, 3), train_split=split, callbacks=[EarlyStopping()])
+    assert score(net, X[:120], y[:120]) > 0.8
+    for model in net, make_pipeline(StandardScaler(), net):
+        with pytest.raises(fw.InputError, match="predefined_split"):
+            run(model, X, y)
+
+
 def test_checkpoints_pass_no_weights_between_fits(noise, tmp_path):
     checkpoint = Checkpoint("train_loss_best", dirname=tmp_path, load_best=True)
     run(classifier(nn.Linear(200, 2), callbacks=[checkpoint], max_epochs=1), *noise)
@@ -144,6 +201,7 @@ def test_a_skorch_classifier_gives_each_class_its_own_output(blobs):
     X, y = blobs
     assert score(classifier(nn.Linear(5, 3)), X.astype(float), np.array(list("cab"))[y]) > 0.8
     assert score(classifier(nn.Linear(5, 4)), X, y + 1, metrics="roc_auc") > 0.95
+    assert score(classifier(nn.Linear(5, 3)), X, y + 1) > 0.8
     binary = NeuralNetBinaryClassifier(nn.Linear(5, 1), lr=0.5, max_epochs=15, verbose=0)
     assert score(binary, X, np.where(y == 1, 1, -1), metrics="roc_auc") > 0.95
     several = classifier(nn.Linear(5, 3), criterion=nn.BCEWithLogitsLoss, lr=1)
@@ -166,7 +224,7 @@ def test_skorchs_validation_split_keeps_groups_whole(blobs):
     assert len(valid) and set(groups[train]).isdisjoint(groups[valid])
 
 
-def test_a_keras_wrapper_keeps_its_settings_and_shares_no_model(noise):
+def test_a_keras_wrapper_keeps_its_settings_and_shares_no_model(noise, tmp_path):
     import keras
     from keras.wrappers import SKLearnClassifier
 
@@ -189,3 +247,35 @@ def test_a_keras_wrapper_keeps_its_settings_and_shares_no_model(noise):
         run(warm, X, y)
     with pytest.raises(fw.InputError, match="made outside"):
         run(SKLearnClassifier(lambda X, y: model), X, y)
+
+    model.save(path := tmp_path / "trained.keras")
+
+    def build(X, y):
+        new = keras.models.load_model(path, compile=False)
+        new.compile("sgd", "categorical_crossentropy")
+        return new
+
+    step = FunctionTransformer(lambda X: np.asarray(model(X)))
+    for holder in SKLearnClassifier(build), make_pipeline(step, LogisticRegression()):
+        with pytest.raises(fw.InputError, match="already trained"):
+            run(holder, X, y)
+
+
+def test_a_keras_wrapper_adapts_layers_to_its_own_rows_only(blobs):
+    import keras
+
+    def build(X, y, rows):
+        scaling = keras.layers.Normalization()
+        scaling.adapt(X if rows is None else rows)
+        model = keras.Sequential([keras.Input((5,)), scaling, keras.layers.Dense(3, "softmax")])
+        model.compile("sgd", "categorical_crossentropy")
+        return model
+
+    def wrapper(rows):
+        return keras.wrappers.SKLearnClassifier(build, model_kwargs={"rows": rows}, fit_kwargs={"verbose": 0})
+
+    result = run(wrapper(None), *blobs, cv=[(np.arange(90), np.arange(90, 150))])
+    mean = np.ravel(result.fold_model(0).model_.layers[0].mean)
+    np.testing.assert_allclose(mean, blobs[0][:90].mean(axis=0), atol=1e-4)
+    with pytest.raises(fw.InputError, match="was adapted"):
+        run(wrapper(blobs[0]), *blobs)

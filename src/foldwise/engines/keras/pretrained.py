@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from foldwise.engines.keras import internals
+from foldwise.engines.keras.adaptation import adapted_to
 from foldwise.engines.keras.batches import dtypes_of
 from foldwise.engines.keras.copying import Replica, Values, make_template
 from foldwise.engines.keras.environment import Environment
@@ -26,25 +27,40 @@ PROBED_ROWS = 16
 def refuse_trained_model(
     runner: Runner, replica: Replica, values: Values, contract: Contract, job: Job
 ) -> None:
-    """Refuse a model whose trainable weights predict the targets better than random ones can."""
-    weights = replica.model.trainable_weights
-    matrices = _matrices(weights) or weights
+    """Refuse a model whose weights predict the targets better than random ones can."""
     # A subclass need not make its layers in the order in which it calls them.
-    last = ([weight for weight in matrices if weight.shape[-1:] == contract.shape[-1:]] or matrices)[-1]
-    places = sorted(replica.places([weight for weight in matrices if weight is not last]))
-    _compare_with_random(runner, values, places + replica.places([last]), contract.output_kind, job)
+    matrices = sorted(
+        _matrices(replica.model.weights) or replica.model.trainable_weights,
+        key=lambda weight: (weight.shape[-1:] == contract.shape[-1:], weight.trainable),
+    )
+    _compare_with_random(runner, values, replica.places(matrices), contract.output_kind, job)
 
 
 def refuse_trained_submodels(model: Any, job: Job, settings: Settings) -> None:
-    """Check each frozen or nested part whose outputs are shaped like the targets, as a model of its own."""
+    """Check each inner part whose outputs are shaped like the targets, as a model of its own."""
     target, environment = job.data.target, Environment.of(settings)
     with environment.seeded(settings.seed):
         parts = internals.all_layers(model, include_self=False)
-        if all(layer.trainable and not isinstance(layer, keras.Model) for layer in parts):
+        shapes = {(target.n_outputs,), *[(1,)] * target.is_binary}
+        endings = sum((getattr(layer, "units", None),) in shapes for layer in parts)
+        if endings < 2 and all(layer.trainable and not isinstance(layer, keras.Model) for layer in parts):
             return
         model = with_weights(model, job.data.inputs.shape, dtypes_of(job.data.inputs))
-        for submodel in _submodels(model, {(target.n_outputs,), *[(1,)] * target.is_binary}):
+        for submodel in _submodels(model, shapes):
             _refuse_trained_submodel(submodel, job, environment.device)
+
+
+def refuse_outside_statistics(model: Any, job: Job, settings: Settings) -> None:
+    """Refuse statistics of X in a model that an estimator holds, since nothing would adapt it again."""
+    adapted, kinds = adapted_to(job, model, settings)
+    if kinds:
+        X = job.data.inputs.take(job.fit.train[:PROBED_ROWS])
+        own, again = (keras.ops.convert_to_numpy(each(X)) for each in (model, adapted))
+        if not np.allclose(own, again, atol=1e-4):
+            raise InputError(
+                f"The wrapper's {kinds[0]} layer was adapted to rows that it would be tested on. "
+                "Make it inside the function that builds the model, and adapt it to that function's X."
+            )
 
 
 def _submodels(model: Any, shapes: set[tuple[int]]) -> Iterator[Any]:
@@ -62,7 +78,7 @@ def _submodels(model: Any, shapes: set[tuple[int]]) -> Iterator[Any]:
             or not _matrices(layer.weights)
         ):
             continue
-        if len(graph.inputs) == 1 and (isinstance(layer, keras.Model) or not layer.trainable):
+        if len(graph.inputs) == 1:
             yield keras.Model(graph.input, output)
 
 

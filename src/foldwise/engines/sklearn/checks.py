@@ -6,6 +6,7 @@ from foldwise.data.features import parts_of
 from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.sklearn.model import all_parts, fit_keyword, has_base, predicts
 from foldwise.engines.sklearn.pretrained import refuse_earlier_training, refuse_shared_networks
+from foldwise.engines.sklearn.wrappers import refuse_fixed_validation
 from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
 
@@ -42,5 +43,5 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
             f"{name} cannot be trained with sample_weight or class_weight. Leave them out{remedy}."
         )
     refuse_shared_networks(model)
-    if not settings.pretrained:
-        refuse_earlier_training(model, sample)
+    refuse_fixed_validation(model, sample)
+    refuse_earlier_training(model, sample, settings)

@@ -136,7 +136,8 @@ def _check_soft_labels(model: Any, target: Target) -> None:
 def _takes_labels(labels: np.ndarray, form: TensorForm | None) -> bool:
     """Whether `fit` can be given these labels. skorch takes outputs' numbers; others, integers or words."""
     if form is not None:
-        return form.target_shape is None and labels.dtype.kind in "iu" and labels.min() >= 0
+        are_numbers = labels.dtype.kind in "iu" and labels.min() >= 0
+        return form.target_shape is None and are_numbers and form.width != len(labels)
     if labels.dtype.kind == "f":
         return not (labels % 1).any()
     return labels.dtype.kind in "biu" or all(isinstance(label, str) for label in labels)

@@ -95,6 +95,8 @@ def placed_parts(model: Any, through_code: bool = False) -> Iterator[tuple[Any, 
         if isinstance(part, Pipeline):
             waiting += [(step, (*before, *part.steps[:place])) for place, (_, step) in enumerate(part.steps)]
         else:
+            for name, step, columns in part.transformers if isinstance(part, ColumnTransformer) else ():
+                waiting.append((step, (*before, (name, ColumnTransformer([(name, "passthrough", columns)])))))
             waiting += [(inner, before) for inner in _contents(part)]
         if through_code:
             code = part if isinstance(part, type | types.FunctionType) else type(part)

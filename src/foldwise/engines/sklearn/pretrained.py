@@ -1,15 +1,20 @@
 """Refusing an estimator that would bring earlier training through `clone` into the fits."""
 
 import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from foldwise.data.dataset import Dataset
 from foldwise.data.features import as_array
-from foldwise.engines.outputs import OutputKind, are_probabilities, interpret
+from foldwise.data.preprocessing.inputs import Inputs, Preprocessor, SharedRows
+from foldwise.data.preprocessing.preparation import FitData
+from foldwise.engines.outputs import are_probabilities, interpret
 from foldwise.engines.pretrained import REMEDY, refuse_if_trained
-from foldwise.engines.protocol import Job, Prediction
+from foldwise.engines.protocol import Job, Prediction, Settings
 from foldwise.engines.seeding import seeded
 from foldwise.engines.sklearn.copying import fitted_steps, fresh_copy, is_prefit
 from foldwise.engines.sklearn.model import (
@@ -23,27 +28,31 @@ from foldwise.engines.sklearn.model import (
 )
 from foldwise.engines.sklearn.wrappers import TensorForm
 from foldwise.errors import InputError
+from foldwise.splits import Fit
 
+MOST_NETWORKS, ROWS_AT_ONCE = 4, 128
 _NOT_LEARNED = {"n_features_in_", "feature_names_in_"}
 
 
-def checked_transformer(preprocess: Any, pretrained: bool) -> Any:
+def checked_transformer(preprocess: Any, dataset: Dataset, settings: Settings) -> Any:
     """The `preprocess` argument, as the fits should clone it."""
     if not is_estimator(preprocess):
         return preprocess
-    if not pretrained:
-        _refuse_fitted_parts(preprocess)
+    rows = np.arange(len(dataset))
+    data = FitData(Inputs(SharedRows(dataset.features)), dataset.target, None, Preprocessor())
+    refuse_earlier_training(preprocess, Job(Fit(0, 0, 0, 0, rows, rows[:0], rows[:0]), data), settings)
     return fresh_copy(preprocess, None)
 
 
-def refuse_earlier_training(model: Any, sample: Job) -> None:
-    """Refuse parts that stay fitted, and networks that predict too well to be new."""
-    _refuse_fitted_parts(model)
+def refuse_earlier_training(model: Any, sample: Job, settings: Settings) -> None:
+    """Refuse parts that stay fitted, and networks that predict too well to be new or hold statistics of X."""
+    if not settings.pretrained:
+        _refuse_fitted_parts(model)
     for part, before in placed_parts(model):
-        if is_estimator(part) and _starts_from_a_network(part):
-            # It may get only some of the columns. If it cannot run at all, its fit will say why.
+        if is_keras_wrapper(part) or (is_estimator(part) and not settings.pretrained and _has_network(part)):
+            # If it cannot run at all, its fit will say why.
             with seeded(sample.fit.seed), contextlib.suppress(_CannotRun):
-                _refuse_trained_network(fresh_copy(part, 0), before, sample)
+                _check_networks(fresh_copy(part, 0), before, sample, settings)
 
 
 def _refuse_fitted_parts(model: Any) -> None:
@@ -66,13 +75,10 @@ def _keeps_training(part: Any) -> str | None:
         return "LoadInitState starts each fit from a checkpoint's weights"
     if is_skorch_net(part) and part.history and vars(part).get("module_") is part.module:
         return "The skorch net has been fitted, which trained the module that it was given"
-    if _continues_keras_model(part) and int(getattr(part.model.optimizer, "iterations", 0)):
+    is_warm = is_keras_wrapper(part) and part.warm_start
+    if is_warm and int(getattr(getattr(part.model, "optimizer", None), "iterations", 0)):
         return "The Keras wrapper has a warm start, and its model's optimiser has already taken steps"
     return None
-
-
-def _continues_keras_model(part: Any) -> bool:
-    return is_keras_wrapper(part) and part.warm_start and _is_network(part.model) and part.model.compiled
 
 
 def _is_fitted(part: Any) -> bool:
@@ -88,65 +94,143 @@ def refuse_shared_networks(model: Any) -> None:
         if builder is None or _is_network(builder):
             continue
         for network in filter(_is_network, all_parts(builder, through_code=True)):
-            if _trainable_weights(network):
+            if any(map(_is_trainable, _weights(network))):
                 raise InputError(
                     f"The network of {type(part).__name__} is built from a {type(network).__name__} that was "
                     "made outside, so each fit would go on with the training of the last. Make it inside."
                 )
 
 
-def _starts_from_a_network(part: Any) -> bool:
-    if is_keras_wrapper(part):  # Otherwise it draws new weights.
-        return _continues_keras_model(part)
-    return any(map(_is_network, part.get_params(deep=False).values()))
+def _has_network(part: Any) -> bool:
+    return is_skorch_net(part) or bool(_networks_of(part))
+
+
+def _networks_of(part: Any) -> list[Any]:
+    """The networks in an estimator's settings, or that its code reaches, less those of inner estimators."""
+    networks = list(filter(_is_network, all_parts(part, through_code=True)))
+    inner = networks and all_parts(list(filter(is_estimator, all_parts(part)[1:])), through_code=True)
+    return [network for network in networks if not any(network is each for each in inner)]
 
 
 class _CannotRun(Exception):
-    """The network does not run on these rows, or its outputs are not shaped like the targets."""
+    """The network does not run on these rows."""
 
 
-def _refuse_trained_network(wrapper: Any, before: Steps, sample: Job) -> None:
-    target = sample.data.target
+@contextlib.contextmanager
+def _trying() -> Iterator[None]:
     try:
-        steps = fitted_steps(before, sample)
-        settings = [wrapper.initialize().module_] if is_skorch_net(wrapper) else vars(wrapper).values()
+        yield
     except Exception as error:
         raise _CannotRun from error
-    network = max(filter(_is_network, settings), key=lambda network: len(_trainable_weights(network)))
-    weights = _trainable_weights(network)
-    matrices = [matrix for matrix in weights if len(matrix.shape) > 1] or weights
-    originals = [as_array(matrix).copy() for matrix in matrices]
+
+
+@contextlib.contextmanager
+def _evaluating(network: Any) -> Iterator[None]:
+    """In training mode, a torch module would take statistics from the trial runs."""
+    with contextlib.ExitStack() as restore:
+        for module in () if has_base(network, "keras.Layer") else network.modules():
+            restore.callback(setattr, module, "training", module.training)
+            module.training = False
+        yield
+
+
+def _check_networks(part: Any, before: Steps, sample: Job, settings: Settings) -> None:
+    """Check the networks that a part starts from, on the rows as they reach it."""
+    with _trying():
+        inputs = sample.data.inputs
+        job = _with_inputs(sample, fitted_steps(before, sample)(inputs.take(np.arange(len(inputs)))))
+        networks = _starting_networks(part, job)
+    for network in networks:
+        with contextlib.suppress(_CannotRun), _evaluating(network):
+            _check_network(part, network, job, Settings(pretrained=settings.pretrained))
+
+
+def _with_inputs(job: Job, X: Any) -> Job:
+    return replace(job, data=replace(job.data, inputs=Inputs(SharedRows(X))))
+
+
+def _starting_networks(part: Any, job: Job) -> list[Any]:
+    if is_skorch_net(part):
+        return [part.set_params(iterator_valid__batch_size=ROWS_AT_ONCE).initialize().module_]
+    if not is_keras_wrapper(part):
+        networks = _networks_of(part)
+        return sorted(networks, key=lambda network: -len(_weights(network)))[:MOST_NETWORKS]
+    if _is_network(part.model):  # Without a warm start it draws new weights.
+        return [part.model] if part.warm_start else []
+    # With the targets shuffled, a builder that trains on what it is given learns nothing.
+    target, rows = job.data.target, job.fit.train
+    y = np.random.permutation(target.values[rows])
+    y = np.eye(target.n_outputs)[y] if target.task.is_exclusive else y
+    return [part.model(X=as_array(job.data.inputs.take(rows)), y=y, **part.model_kwargs or {})]
+
+
+def _check_network(part: Any, network: Any, job: Job, settings: Settings) -> None:
+    """Check the outputs that the network leads to, and then those of its inner layers."""
+    inputs, is_keras = job.data.inputs, has_base(network, "keras.Layer")
+
+    def direct(X: Any) -> Any:
+        if is_keras:
+            return network.predict_on_batch(as_array(X))
+        if is_skorch_net(part):
+            return part.predict_proba(TensorForm.of(part, X[:2], True).features(X))
+        return network(_weights(network)[0].new_tensor(as_array(X)))
+
+    def run(rows: np.ndarray) -> Any:
+        with _trying():
+            # An unfitted step may work, and it knows best what its network takes.
+            with contextlib.suppress(Exception):
+                return part.transform(inputs.take(rows))
+            return direct(inputs.take(rows))
+
+    run(job.fit.train[:2])
+    if not settings.pretrained:
+        _check_outputs(run, _weights(network), job)
+    if is_keras:
+        from foldwise.engines.keras.pretrained import refuse_outside_statistics, refuse_trained_submodels
+
+        with _trying():
+            direct(inputs.take(job.fit.train[:2]))
+            job = _with_inputs(job, as_array(inputs.source.features))
+        if not settings.pretrained:
+            refuse_trained_submodels(network, job, settings)
+        if is_keras_wrapper(part):
+            refuse_outside_statistics(network, job, settings)
+    else:
+        from foldwise.engines.torch.pretrained import check_models_called
+
+        check_models_called(run, job, ROWS_AT_ONCE)
+
+
+def _check_outputs(run: Callable[[np.ndarray], Any], weights: list[Any], job: Job) -> None:
+    target, matrices = job.data.target, [matrix for matrix in weights if len(matrix.shape) > 1] or weights
+    with _trying():
+        width = as_array(run(job.fit.train[:2])).astype(float)[0].size
+        originals = [as_array(matrix).copy() for matrix in matrices]
 
     def predict(rows: np.ndarray, drawn: dict[int, np.ndarray]) -> Prediction:
-        for place, matrix in enumerate(matrices):
-            _assign(matrix, drawn.get(place, originals[place]))
         try:
-            X = steps(sample.data.inputs.take(rows))
-            if is_skorch_net(wrapper):
-                outputs = wrapper.predict_proba(TensorForm.of(wrapper, X[:2], True).features(X))
-            elif has_base(network, "keras.Model"):
-                outputs = network.predict_on_batch(as_array(X))
-            else:
-                outputs = as_array(network.eval()(matrices[0].new_tensor(as_array(X))))
-        except Exception as error:
-            raise _CannotRun from error
-        if outputs[0].size != target.n_outputs and (outputs[0].size, target.n_outputs) != (1, 2):
-            raise _CannotRun
-        kind: OutputKind = "probabilities" if are_probabilities(outputs) else "logits"
-        return interpret(outputs, target.task, kind)
+            for place, values in drawn.items():
+                _assign(matrices[place], values)
+            outputs = as_array(run(rows))
+        finally:  # A network that code reaches is the user's own.
+            for place in drawn:
+                _assign(matrices[place], originals[place])
+        return interpret(outputs, target.task, "probabilities" if are_probabilities(outputs) else "logits")
 
-    if matrices:
-        refuse_if_trained(predict, originals, sample)
+    if width == target.n_outputs or (width, target.n_outputs) == (1, 2):
+        refuse_if_trained(predict, originals, job)
 
 
 def _is_network(part: Any) -> bool:
     return has_base(part, "torch.Module", "keras.Layer")
 
 
-def _trainable_weights(network: Any) -> list[Any]:
-    if has_base(network, "keras.Layer"):
-        return list(network.trainable_weights)
-    return [weights for weights in network.parameters() if weights.requires_grad]
+def _weights(network: Any) -> list[Any]:
+    return list(network.weights if has_base(network, "keras.Layer") else network.parameters())
+
+
+def _is_trainable(weights: Any) -> bool:
+    return weights.trainable if has_base(weights, "keras.Variable") else weights.requires_grad
 
 
 def _assign(weights: Any, values: np.ndarray) -> None:

@@ -1,5 +1,6 @@
 """What a skorch net needs beyond the estimator interface: tensors of its own form, and its own files."""
 
+import contextlib
 import os
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,8 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from foldwise.data.features import as_array
+from foldwise.engines.protocol import Job
 from foldwise.engines.seeding import declared_parameters
-from foldwise.engines.sklearn.model import all_parts, has_base
+from foldwise.engines.sklearn.model import all_parts, has_base, is_skorch_net, placed_parts
+from foldwise.errors import InputError
 from foldwise.splits import Fit
 
 
@@ -17,6 +21,25 @@ def separate_checkpoints(model: Any, fit: Fit) -> None:
     for part in all_parts(model):
         if has_base(part, "skorch.Checkpoint", "skorch.TrainEndCheckpoint"):
             part.fn_prefix = f"fit{fit.index}_{os.getpid()}_{part.fn_prefix}"
+
+
+def refuse_fixed_validation(model: Any, sample: Job) -> None:
+    """Refuse a `predefined_split` that callbacks can act on, unless its rows are known to lie outside X."""
+    for net, before in placed_parts(model):
+        valid = getattr(net.train_split, "keywords", {}).get("valid_ds") if is_skorch_net(net) else None
+        if valid is None or not net.callbacks or net.callbacks == "disable":
+            continue
+        inputs, preprocessor = sample.data.inputs, sample.data.preprocessor
+        is_comparable = not before and preprocessor.encoding is None and preprocessor.transformer is None
+        with contextlib.suppress(TypeError, ValueError):  # Rows that are not plain arrays.
+            held = {as_array(row[0]).astype("float32").tobytes() for row in valid}
+            rows = as_array(inputs.source.features).astype("float32", copy=False)
+            if is_comparable and held.isdisjoint(row.tobytes() for row in rows):
+                continue
+        raise InputError(
+            "The rows of the net's predefined_split are in X, or cannot be compared with it, so test rows "
+            "could steer its callbacks. Use train_split=ValidSplit(...), which takes training rows."
+        )
 
 
 @dataclass(frozen=True)
@@ -28,6 +51,8 @@ class TensorForm:
     """Of one row of the module's output, if the loss compares that with floating-point targets."""
     by_column: bool
     """Whether `forward` takes a frame's columns as keywords."""
+    width: int | None = None
+    """The number of outputs, if the loss takes an output's number as the target."""
 
     @classmethod
     def of(cls, net: Any, features: Any, is_classes: bool) -> "TensorForm":
@@ -40,10 +65,10 @@ class TensorForm:
             "kwargs" in declared or not declared.isdisjoint(features.columns)
         )
         form = cls("float64" if is_double else "float32", None, by_column)
-        if is_classes and not has_base(net, "skorch.NeuralNetBinaryClassifier"):
-            return form
         outputs = net.forward(form.features(features))
         shape = (outputs[0] if isinstance(outputs, tuple) else outputs).shape[1:]
+        if is_classes and not has_base(net, "skorch.NeuralNetBinaryClassifier"):
+            return replace(form, width=shape.numel())
         return replace(form, target_shape=tuple(shape))
 
     def features(self, X: Any, for_net: bool = True) -> Any:

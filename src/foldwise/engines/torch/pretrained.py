@@ -1,6 +1,8 @@
 """Refusing a module that has already learned the rows, or that has such a model inside it."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from foldwise.data.features import as_array
+from foldwise.engines.outputs import interpret
 from foldwise.engines.pretrained import refuse_if_trained
-from foldwise.engines.protocol import Prediction, Settings
+from foldwise.engines.protocol import Job, Prediction, Settings
 from foldwise.engines.torch.model import FEW_ROWS, Learner
-from foldwise.engines.torch.predictor import TorchPredictor, predictor_of
+from foldwise.engines.torch.predictor import predictor_of
 
 MOST_INNER_MODELS = 4
 
@@ -19,23 +23,41 @@ MOST_INNER_MODELS = 4
 def check_untrained(learner: Learner, settings: Settings) -> None:
     """Refuse a trained module. Engines call it after a frozen body is split off, so only the head runs."""
     if not settings.pretrained:
-        _check(predictor_of(learner), list(_WeightUses(learner).matrices) or learner.used[::-1], learner)
+        predict = partial(predictor_of(learner).predict, learner.job.data.inputs)
+        _check(predict, list(_uses_of(learner).matrices) or learner.used[::-1], learner.job)
 
 
 def check_inner_models(learner: Learner, settings: Settings) -> None:
     """Refuse a trained model followed by new layers, which hide its skill only until training."""
     if settings.pretrained:
         return
-    uses, whole = _WeightUses(learner), predictor_of(learner)
+    uses, whole = _uses_of(learner), predictor_of(learner)
     for number, matrices in list(uses.endings.items())[-MOST_INNER_MODELS:]:
         if not (matrices[-1] is list(uses.matrices)[-1] and matrices[-1] in learner.trainable):
             inner = replace(
                 whole, module=_InnerModel(learner.module, number), output_kind="logits", is_flipped=False
             )
-            _check(inner, matrices, learner)
+            _check(partial(inner.predict, learner.job.data.inputs), matrices, learner.job)
 
 
-def _check(model: TorchPredictor, matrices: Any, learner: Learner) -> None:
+def check_models_called(run: Callable[[np.ndarray], Any], job: Job, rows_at_once: int) -> None:
+    """Refuse a trained model that any code calls on its way, when it is run on some rows."""
+
+    def predict(number: int, rows: np.ndarray) -> Prediction:
+        outputs = []
+        for batch in np.array_split(rows, -(-len(rows) // rows_at_once)):
+            with torch.no_grad(), torch.compiler.set_stance("force_eager"), _LinearOutput(number) as tap:
+                run(batch)
+            # Code that makes smaller batches of its own shows only the first.
+            outputs.append(np.resize(as_array(tap.outputs.float()), (len(batch), tap.outputs.shape[-1])))
+        return interpret(np.concatenate(outputs), job.data.target.task, "logits")
+
+    uses = _WeightUses(lambda: run(np.resize(job.fit.train, FEW_ROWS)), job)
+    for number, matrices in list(uses.endings.items())[-MOST_INNER_MODELS:]:
+        _check(partial(predict, number), matrices, job)
+
+
+def _check(run: Callable[[np.ndarray], Prediction], matrices: Any, job: Job) -> None:
     """Give `refuse_if_trained` a way to predict with some of the matrices redrawn."""
     originals = [matrix.data for matrix in matrices]
 
@@ -43,28 +65,32 @@ def _check(model: TorchPredictor, matrices: Any, learner: Learner) -> None:
         try:
             for index, values in drawn.items():
                 matrices[index].data = torch.tensor(values).to(originals[index])
-            return model.predict(learner.job.data.inputs, rows)
+            return run(rows)
         finally:
             for index in drawn:
                 matrices[index].data = originals[index]
 
     # NumPy has no bfloat16.
-    refuse_if_trained(predict, [original.float() for original in originals], learner.job)
+    refuse_if_trained(predict, [original.float() for original in originals], job)
+
+
+def _uses_of(learner: Learner) -> "_WeightUses":
+    learner.set_training(False)
+    return _WeightUses(learner.run, learner.job)
 
 
 class _WeightUses(TorchFunctionMode):
     """Records a call's weight matrices in order of use, and the layers that could end a model."""
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, run: Callable[[], Any], job: Job) -> None:
         super().__init__()
-        target, self.matrices = learner.job.data.target, dict[Tensor, None]()
+        target, self.matrices = job.data.target, dict[Tensor, None]()
         self._shapes = (FEW_ROWS, target.n_outputs), (FEW_ROWS, 1 if target.is_binary else -1)
         self._linears = 0
         self.endings: dict[int, list[Tensor]] = {}
         """For a call of `linear`, by its number, the matrices up to its own."""
-        learner.set_training(False)
         with torch.no_grad(), torch.compiler.set_stance("force_eager"), self:
-            learner.run()
+            run()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, given = func(*args, **(kwargs or {})), [*args, *(kwargs or {}).values()]

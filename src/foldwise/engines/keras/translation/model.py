@@ -114,7 +114,6 @@ class _SpecFactory:
 def _refuse_trained_model(spec: ModelSpec, job: Job) -> None:
     network, target = spec.network, job.data.target
     matrices = [layer.weights for layer in network.layers if isinstance(layer, net.Dense | net.Conv)]
-    matrices = [matrix for matrix in matrices if matrix.trainable] or matrices
     kind = compiled_output_kind(spec.training.loss)
 
     def predict(rows: np.ndarray, drawn: dict[int, np.ndarray]) -> Prediction:
