@@ -2,7 +2,11 @@
 
 import numpy as np
 import pandas as pd
+import pytest
+from engine_cases import EngineCase
 from sklearn.preprocessing import StandardScaler
+
+import foldwise as fw
 
 TRAIN, TEST = np.arange(120), np.arange(120, 150)
 
@@ -47,3 +51,31 @@ def test_augmentation_sees_training_rows_only(network, blobs):
     assert len(seen) >= 2 * len(TRAIN)
     assert result.history.loss.min() > 1, "it should have trained on the blanked rows"
     assert result.predictions.proba_0.std() > 1e-3, "and have been tested on the real ones"
+
+
+@pytest.mark.parametrize("family", ["keras", "torch"])
+def test_the_targets_among_several_inputs_are_refused(family, blobs):
+    (X, y), case = blobs, EngineCase(family, "framework")
+    model, values = case.parts.two_inputs(None), np.random.default_rng(0).normal(size=(150, 2))
+    for part, targets in [
+        (values[:, 0] * 3 + 1, values[:, 0]),
+        (values, values),
+        (values[:, 1:], values),
+        (np.eye(3)[y], y),
+        (2 - y, y),
+    ]:
+        for inputs, name in ([X, part], 1), ({"hint": part, "x": X}, "'hint'"):
+            with pytest.raises(fw.InputError, match=f"input {name} of X holds the targets"):
+                fw.cross_validate(lambda: model, inputs, targets, epochs=1)
+
+
+def test_a_conditional_autoencoder_may_be_given_its_targets(blobs):
+    from torch import nn
+
+    class Conditional(nn.Linear):
+        def forward(self, x, condition):
+            return x + 0.01 * super().forward(condition[:, None].float())
+
+    X, y = blobs
+    result = fw.cross_validate(lambda: Conditional(1, 5), [X, y], X, cv=2, epochs=1, n_jobs=1)
+    assert result.summary.estimate["r2"] > 0.99

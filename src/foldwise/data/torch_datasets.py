@@ -11,8 +11,8 @@ import pandas as pd
 from foldwise.data.features import allocate, as_array
 from foldwise.errors import InputError
 
-LABEL_NAMES = ("labels", "label", "label_ids")
-_TARGET_NAMES = (*LABEL_NAMES, "target", "targets", "y")
+_LABEL_NAMES = ("labels", "label", "label_ids")
+_TARGET_NAMES = (*_LABEL_NAMES, "target", "targets", "y")
 _STREAMS = {"DatasetV2": "tf.data Dataset", "PyDataset": "Keras PyDataset"}
 
 Parts = dict[Any, np.ndarray]
@@ -59,7 +59,7 @@ def read_samples(X: Any, y: Any = None, shape: Any = None) -> tuple[Any, np.ndar
         return next(part for part in parts.values() if part.shape[1:] == shape), None
     labels = _take_labels(parts, given)
     truths = [truth for truth in (given, labels) if truth is not None]
-    inputs = {key: part for key, part in parts.items() if not any(_is_same(part, t) for t in truths)}
+    inputs = {key: part for key, part in parts.items() if not any(is_same(part, t) for t in truths)}
     inputs = inputs or parts  # An autoencoder's input is its target.
     if any(isinstance(key, str) for key in inputs):
         return inputs, labels
@@ -145,13 +145,13 @@ def _take_labels(parts: Parts, y: np.ndarray | None) -> np.ndarray | None:
     if -1 in parts and len(parts) > 2 and _counts_rows(parts[-1]):
         del parts[-1]
         parts[-1] = parts.pop(list(parts)[-1])
-    named = [key for key in parts if str(key).lower() in LABEL_NAMES]
+    named = [key for key in parts if str(key).lower() in _LABEL_NAMES]
     key = -1 if -1 in parts else _target_name(parts)
     if key is None or len(parts) == 1:
         return None
     labels: Any = parts[key]
-    if y is not None and key not in named and not _is_same(labels, y):
-        is_elsewhere = any(_is_same(part, y) for part in parts.values())
+    if y is not None and key not in named and not is_same(labels, y):
+        is_elsewhere = any(is_same(part, y) for part in parts.values())
         if is_elsewhere and (key != -1 or labels[0].size > 1):
             labels = None  # An input, as in (label, image).
         elif is_elsewhere or not (labels[0].size in (1, y[0].size) or np.isin(labels, (0, 1)).all()):
@@ -186,7 +186,7 @@ def _counts_rows(part: np.ndarray) -> bool:
     return part.ndim == 1 and part.dtype.kind in "iu" and np.array_equal(np.sort(part), np.arange(len(part)))
 
 
-def _is_same(part: np.ndarray, y: np.ndarray) -> bool:
+def is_same(part: np.ndarray, y: np.ndarray) -> bool:
     """Whether it holds y, in whatever type, unit or coding of the classes."""
     a, b = (each.reshape(len(y), math.prod(each.shape[1:])) for each in (part, y))
     if a.shape == b.shape and a.dtype.kind in "biuf" and b.dtype.kind in "biuf":

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from foldwise.data.screening.target_inputs import refuse_target_inputs
 from foldwise.engines.frameworks import Framework
 from foldwise.engines.frozen import FrozenEngine, for_head, run_body
 from foldwise.engines.protocol import Engine, Job, Settings, Untranslatable
@@ -23,8 +24,9 @@ def choose_engine(
     framework: Framework, source: ModelSource, sample: Job, settings: Settings
 ) -> tuple[Engine, str | None]:
     """The engine and, if the compiled one had to step aside, why."""
-    framework.check(source, sample, settings)
     inputs = sample.data.inputs
+    refuse_target_inputs(inputs.source.features, sample.data.target)
+    framework.check(source, sample, settings)
     is_same_in_every_fit = inputs.encoding is None and sample.data.preprocessor.transformer is None
     may_cache = settings.engine != "framework" and settings.augment is None and is_same_in_every_fit
     if not (may_cache and (parts := framework.split_frozen(source, sample, settings))):

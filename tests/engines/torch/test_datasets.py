@@ -131,8 +131,3 @@ def test_a_lone_named_input_suits_any_module(loop):
     module, items = nn.Linear(5, 3), Items(lambda x, y, row: {"image": x, "label": y})
     plain = loop.run(module, X, Y, engine="framework")
     assert loop.run(module, items, None).predictions.equals(plain.predictions)
-
-
-def test_labels_among_named_arrays_are_refused(loop):
-    with pytest.raises(fw.InputError, match="X holds 'labels'"):
-        loop.run(Strict(5, 3), {"x": X, "labels": Y}, Y)

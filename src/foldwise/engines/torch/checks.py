@@ -4,7 +4,6 @@ import inspect
 
 from torch.optim.lr_scheduler import OneCycleLR
 
-from foldwise.data.torch_datasets import LABEL_NAMES
 from foldwise.engines.pretrained import REMEDY
 from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.source import ModelSource
@@ -26,12 +25,6 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
             "callbacks are for Keras models. Use patience to stop early, and fw.Torch(scheduler=...) "
             "to change the learning rate."
         )
-    shapes = sample.data.inputs.shape
-    for name in shapes if isinstance(shapes, dict) else ():
-        if str(name).lower() in LABEL_NAMES:
-            raise InputError(
-                f"X holds {name!r}, which forward would be given for test rows too. Take it out."
-            )
     device = choose_device(settings.device)
     with isolated(sample.fit.seed, device):
         learner = Learner(source, sample, settings, device)
