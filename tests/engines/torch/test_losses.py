@@ -132,3 +132,24 @@ def test_a_default_of_float64(loop):
     finally:
         torch.set_default_dtype(torch.float32)
     torch.testing.assert_close(ours.weight, theirs.weight, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("loss", "back"),
+    [
+        (nn.PoissonNLLLoss(), torch.exp),
+        (lambda outputs, y: (outputs.exp() - y * outputs).mean(), torch.exp),
+        (lambda outputs, y: F.l1_loss(outputs, y.log1p()), torch.expm1),
+        (lambda outputs, y: F.mse_loss(outputs.sigmoid(), y), torch.sigmoid),
+        (nn.KLDivLoss(reduction="batchmean"), torch.exp),
+        (lambda outputs, y: F.gaussian_nll_loss(outputs, y, torch.ones_like(y)), torch.clone),
+        (lambda outputs, y: F.mse_loss(outputs, y) + 0.4 * outputs.square().mean(), torch.clone),
+    ],
+)
+def test_predictions_are_in_the_units_of_the_targets(loop, loss, back):
+    y = np.random.default_rng(1).dirichlet([2, 2], 60).astype("float32")
+    module = nn.Sequential(nn.Linear(5, 2), *[nn.LogSoftmax(1)] * isinstance(loss, nn.KLDivLoss))
+    result, outputs = assert_trains_on(loop, module, loss, y, y, task="regression")
+    expected = back(outputs).numpy()
+    np.testing.assert_allclose(result.predict(loop.rows(5)[0]), expected, atol=1e-4)
+    assert result.summary.estimate["mae"] == pytest.approx(np.abs(expected - y)[43:].mean(), abs=1e-4)

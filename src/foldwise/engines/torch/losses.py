@@ -5,7 +5,7 @@ import copy
 import itertools
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,6 +83,12 @@ _GIVES = {
     "sigmoid": "probabilities from a sigmoid",
 }
 _RANGE_KEPT = "View", "Reshape", "UnsafeView", "Squeeze", "Unsqueeze", "Select", "Slice", "Clone", "Clamp"
+LINKS: dict[str, tuple[Callable[[float], float], Callable[[Tensor], Tensor]]] = {
+    "log": (math.log, torch.exp),
+    "log1p": (math.log1p, torch.expm1),
+    "logit": (lambda share: math.log(share / (1 - share)), torch.sigmoid),
+}
+"""What a regression's output may be of its target, and the way back."""
 
 
 def as_loss(loss: Any) -> Any:
@@ -190,6 +196,9 @@ class Objective:
         self.is_flipped = is_asymmetric and self.width == 1 and _is_first_class_positive(target)
         """Whether the one output stands for the first class, because the loss singles out the positive."""
         self.is_summed = getattr(self.loss, "reduction", None) == "sum"
+        is_logged = self.ending == "log_softmax" and not self.task.is_discrete
+        self.link = "log" if is_logged and are_probabilities(target.values) else None
+        """The key in `LINKS`, if the outputs are not in the targets' units."""
 
     @property
     def name(self) -> str:
@@ -250,6 +259,8 @@ class Objective:
         if self.task.is_discrete and self.ending == "scores" and not self._form.codes:
             is_signed = isinstance(given, Tensor) and _takes_signs(self.loss, given, targets)
             self._form = self._form._replace(signs=is_signed)
+        if not (self.task.is_discrete or self.link):
+            self.link = _find_link(self.loss, given, targets)
 
     def targets(self, target: Target, floats: torch.dtype) -> Tensor:
         """All the targets, as class codes or as `floats`."""
@@ -388,3 +399,19 @@ def _takes_signs(loss: Any, outputs: Tensor, labels: Tensor) -> bool:
         return math.isclose(*values, rel_tol=1e-5)
 
     return is_even(2 * labels - 1, 1 - 2 * labels) and not is_even(labels, 1 - labels)
+
+
+def _find_link(loss: Any, given: Any, targets: Tensor) -> str | None:
+    """The function of the targets at which the loss is least, as a Poisson loss is at their logarithm."""
+
+    def value(output: float, level: float) -> float:
+        outputs = torch.full_like(main_tensor(given), output)
+        returned = outputs if isinstance(given, Tensor) else (outputs, *given[1:])
+        return _Probe(loss, returned, torch.full_like(targets, level)).value
+
+    def is_least(output: float, level: float) -> bool:
+        least = value(output, level)
+        return all(least < value(output + step, level) for step in (0.03, -0.03))
+
+    # One level could match by chance, under a penalty that shrinks the outputs.
+    return next((name for name, (f, _) in LINKS.items() if all(is_least(f(y), y) for y in (0.2, 0.95))), None)

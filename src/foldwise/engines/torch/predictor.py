@@ -12,6 +12,7 @@ from foldwise.engines.outputs import OutputKind, interpret
 from foldwise.engines.protocol import Prediction
 from foldwise.engines.torch.calls import CallingConvention, main_output
 from foldwise.engines.torch.environment import isolated
+from foldwise.engines.torch.losses import LINKS
 from foldwise.engines.torch.model import Learner
 
 SCORING_BATCHES = 8
@@ -29,6 +30,8 @@ class TorchPredictor:
     rows_at_once: int
     is_flipped: bool = False
     """Whether its one output stands for the first of two classes."""
+    link: str | None = None
+    """The key in `LINKS`, if a regression's outputs are not in the targets' units."""
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
         outputs, device = [], next(self.module.parameters()).device
@@ -41,7 +44,8 @@ class TorchPredictor:
 
     def interpret(self, outputs: Tensor) -> Prediction:
         """The module's outputs as a prediction."""
-        values = outputs.cpu().double().numpy()
+        outputs = outputs.cpu().double()
+        values = (LINKS[self.link][1](outputs) if self.link else outputs).numpy()
         if self.is_flipped:
             values = 1 - values if self.output_kind == "probabilities" else -values
         return interpret(values, self.task, self.output_kind)
@@ -52,4 +56,4 @@ def predictor_of(learner: Learner) -> TorchPredictor:
     learner.set_training(False)
     module, objective, rows = learner.module, learner.objective, SCORING_BATCHES * learner.batch_size
     kind, is_flipped = objective.output_kind, objective.is_flipped
-    return TorchPredictor(module, learner.convention, objective.task, kind, rows, is_flipped)
+    return TorchPredictor(module, learner.convention, objective.task, kind, rows, is_flipped, objective.link)
