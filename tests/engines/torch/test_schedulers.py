@@ -34,6 +34,10 @@ SCHEDULES = {
         lambda o: schedulers.LambdaLR(o, partial(warm_up, num_warmup_steps=3)),
         lambda o: schedulers.LambdaLR(o, lambda step: 1 - step / TOTAL),
         warm_then_cosine,
+        lambda o, epochs=4: schedulers.CosineAnnealingLR(o, epochs * 6),
+        lambda o, epochs=4: schedulers.LambdaLR(o, lambda s: min((s + 1) / 3, (epochs * 6 - s) / 21)),
+        lambda o: schedulers.LambdaLR(o, lambda s: min((s + 1) / 3, 0.6 + 0.4 * np.cos(np.pi * s / TOTAL))),
+        lambda o: schedulers.LambdaLR(o, np.linspace(1, 0.2, TOTAL + 1).tolist().__getitem__),
     ],
     "epoch": [
         lambda o: schedulers.OneCycleLR(o, 0.1, 4),
@@ -41,6 +45,9 @@ SCHEDULES = {
         lambda o: schedulers.LambdaLR(o, lambda epoch: 1 + np.cos(np.pi * epoch / 4)),
         partial(schedulers.MultiStepLR, milestones=[2, TOTAL]),
         partial(schedulers.CosineAnnealingLR, T_max=200),
+        partial(schedulers.MultiStepLR, milestones=[40, 60]),
+        lambda o, epochs=4: schedulers.LambdaLR(o, lambda epoch: (1 - epoch / epochs) ** 2),
+        lambda o: schedulers.LambdaLR(o, lambda epoch: 0.97**epoch),
     ],
 }
 
@@ -58,6 +65,8 @@ def test_a_scheduler_steps_in_its_own_unit(loop, engine, step, scheduler):
     "scheduler",
     [
         partial(schedulers.StepLR, step_size=17),
+        lambda o, epochs: schedulers.CosineAnnealingLR(o, epochs * 12),
+        lambda o: schedulers.LambdaLR(o, lambda step: 1 - step / 48),
         lambda o: schedulers.LambdaLR(o, lambda step: min(1, step / 15)),
         lambda o, epochs, total_steps: schedulers.CosineAnnealingLR(o, epochs),
     ],

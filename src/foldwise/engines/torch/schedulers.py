@@ -1,9 +1,11 @@
 """Making a fit's scheduler, and deciding whether it counts epochs or batches."""
 
+import contextlib
 import warnings
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import numpy as np
 from torch import optim
 from torch.optim import lr_scheduler
 from torch.optim.lr_scheduler import ReduceLROnPlateau
@@ -13,6 +15,8 @@ from foldwise.errors import InputError
 from foldwise.models.torch import Torch
 
 _LENGTH_ATTRIBUTES = ("total_steps", "T_max", "total_iters", "T_0", "step_size")
+_ABRUPT = lr_scheduler.StepLR, lr_scheduler.MultiStepLR
+"""These do nothing before their length is reached."""
 
 
 class Schedule:
@@ -84,11 +88,11 @@ def _choose_step(scheduler: Any, asked: set[str], epochs: int, steps: int) -> Li
             return "epoch"
         if not asked or length > epochs:
             return "batch"
-    elif asked or length < 2 * epochs or steps == 1:
+    elif length < 2 * epochs or steps == 1:
         return "epoch"
     elif length % epochs == 0 and abs(length / epochs - steps) <= 1 + steps / 5:
         return "batch"  # Folds, and the rows set aside for stopping, make the count of batches inexact.
-    elif not 4 * epochs <= length <= 2.5 * total:
+    elif not 4 * epochs <= length <= (total if isinstance(scheduler, _ABRUPT) else 2.5 * total):
         return "epoch"
     raise InputError(
         f"It is unclear whether {type(scheduler).__name__} counts the {epochs} epochs or their {total} "
@@ -129,12 +133,18 @@ def _length(scheduler: Any, epochs: int, total: int) -> float:
 
 def _length_of_factors(factor: Any, epochs: int, total: int) -> float:
     """The same for a LambdaLR, from the shape of its curve."""
-    try:
-        early = [float(factor(step * epochs // 8)) for step in range(9)]
-        whole = [float(factor(step * (total - 1) // 16)) for step in range(17)]
-    except (LookupError, ArithmeticError, ValueError, TypeError):  # It is not defined that far.
+    steps, factors = np.unique(np.geomspace(1, 4 * total, 256).astype(int) - 1), []
+    # The function may not be defined that far.
+    with contextlib.suppress(LookupError, ArithmeticError, ValueError, TypeError), np.errstate(all="ignore"):
+        for step in steps.tolist():
+            factors.append(max(0.0, float(factor(step))))
+    if not factors:
         return 0
-    peak = max(whole)
-    if early[-1] > 0.3 * max(early) and whole[8] > 0.3 * peak and abs(whole[-1]) < 0.1 * peak:
-        return total  # It decays to nothing just as the batches run out.
-    return 4 * epochs + 1 if max(early) < 0.5 * peak else 0  # A warm-up that the epochs would not finish.
+    steps, peaks = steps[: len(factors)], np.maximum.accumulate(factors)
+    falls = peaks - factors
+    end = int(steps[np.argmax(falls >= 0.99 * falls.max())])
+    # An exponential decay has no end, and has all but done by half-way to wherever it seems to.
+    if 0 < end < 2.5 * total and (end < 2 * epochs or falls[steps <= end / 2].max() < 0.8 * falls.max()):
+        return total if abs(end - total) <= total / 5 else end
+    is_warming = peaks[steps <= epochs][-1] < 0.5 * peaks[steps < total][-1]
+    return 4 * epochs + 1 if is_warming else 0  # A warm-up that the epochs would not finish.
