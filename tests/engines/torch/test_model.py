@@ -1,6 +1,7 @@
 """Modules and optimisers with ways of their own train as their owner would train them, or are refused."""
 
 from functools import partial
+from types import MethodType
 
 import pytest
 import torch
@@ -59,3 +60,18 @@ def test_an_optimiser_with_modes_is_switched(loop):
     expected = loop.train(fw.Torch(module, nn.CrossEntropyLoss(), SGD), X, y)[0]
     expected.weight.data.neg_()
     loop.assert_same_weights(result.fold_model(0), expected)
+
+
+@pytest.mark.parametrize("scheduler", [None, partial(optim.lr_scheduler.StepLR, step_size=2)])
+def test_a_step_that_was_replaced_on_the_optimiser_runs(loop, scheduler):
+    def clipped(self):
+        nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 0.01)
+        optim.SGD.step(self)
+
+    def clipping(parameters):
+        optimizer = SGD(parameters)
+        optimizer.step = MethodType(clipped, optimizer)
+        return optimizer
+
+    model = fw.Torch(nn.Linear(5, 3), nn.CrossEntropyLoss(), clipping, scheduler, scheduler and "epoch")
+    loop.assert_agrees(model, *loop.rows(5), "torch")

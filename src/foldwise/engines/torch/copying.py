@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 
 from foldwise.engines.closures import enclosed, globals_used, is_installed, reached_from, variables_read
 from foldwise.engines.torch.environment import global_hooks
+from foldwise.engines.torch.optimizers import has_replaced_step
 from foldwise.engines.torch.references import PLAIN, own_globals, reachable, reaches
 from foldwise.errors import InputError
 from foldwise.models.torch import Torch
@@ -205,7 +206,7 @@ def _addresses(tensors: Any) -> set[int]:
 
 def _attributes(optimizer: Optimizer) -> dict[str, Any]:
     """The optimiser's attributes without `step`, which a scheduler ties to the original."""
-    if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
+    if has_replaced_step(optimizer):
         raise InputError("The optimiser's step was replaced. Pass a function that makes the optimiser.")
     return {name: value for name, value in vars(optimizer).items() if name != "step"}
 

@@ -16,6 +16,7 @@ from foldwise.engines.closures import instructions
 from foldwise.engines.torch.environment import global_hooks
 from foldwise.engines.torch.identity import attributes_of, module_fingerprint
 from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.optimizers import has_replaced_step
 
 _PURE_PACKAGES = ("torch", "math", "builtins", "functools", "operator", "typing")
 _CONSTANTS = str | int | float | None | type | np.generic | torch.dtype | torch.device
@@ -26,12 +27,14 @@ Named = list[tuple[str, Any]]
 
 
 def find_hook(learner: Learner) -> str | None:
-    """The name of something that has a hook, if anything does."""
+    """The name of something that has a hook, if anything does. A replaced `step` counts as one."""
     loss = learner.objective.loss
     modules = [*learner.module.modules(), *(loss.modules() if isinstance(loss, nn.Module) else ())]
     holders = {type(holder).__name__: holder for holder in [*modules, learner.optimizer] if _has_hook(holder)}
     if global_hooks():
         return "torch itself"
+    if has_replaced_step(learner.optimizer):
+        return "the optimiser's step"
     if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in learner.parameters):
         return "a parameter"
     return next(iter(holders), None)

@@ -51,6 +51,13 @@ def parameters_in(optimizer: optim.Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+def has_replaced_step(optimizer: optim.Optimizer) -> bool:
+    """Whether `step` was set on the instance, other than by a scheduler wrapping the class's own."""
+    step: Any = vars(optimizer).get("step")
+    is_wrapper = hasattr(step, "_wrapped_by_lr_sched") and step.__wrapped__ is type(optimizer).step
+    return step is not None and not is_wrapper
+
+
 def has_stepped(optimizer: optim.Optimizer) -> bool:
     """Whether the optimiser has taken a step. Some fill their slots at once, with a count of zero."""
     if getattr(optimizer, "_opt_called", False):  # A scheduler notes it, also where there are no slots.

@@ -61,11 +61,9 @@ def _translate_loss(learner: Learner) -> Loss:
 
 
 def check_optimizer(optimizer: optim.Optimizer) -> None:
-    """Raise Untranslatable unless the optimiser is a known one, with its own step."""
+    """Raise Untranslatable unless the optimiser is a known one."""
     if type(optimizer) not in (optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop):
         raise Untranslatable(f"it does not know the optimiser {type(optimizer).__name__}")
-    if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
-        raise Untranslatable("the optimiser's step was replaced")
 
 
 def _options(optimizer: optim.Optimizer) -> dict[str, Any]:
