@@ -1,5 +1,6 @@
 """Reading the data and the model together, since either may settle what the other means."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from foldwise.data.task import Predicts, UnclearTask
 from foldwise.engines.frameworks import Framework, framework_of
 from foldwise.engines.seeding import declared_parameters
 from foldwise.engines.selection import check_settings
-from foldwise.engines.source import ModelSource, build
+from foldwise.engines.source import ModelSource, build, builder_arguments
 from foldwise.errors import InputError
 from foldwise.metrics.builtin import BUILT_IN
 from foldwise.models.builtin import LONGEST_SIDE, BuiltIn
@@ -78,6 +79,16 @@ def source_for(config: Config, dataset: Dataset) -> ModelSource:
     model = config.model
     if framework_of(model) is not None or not callable(model):
         return ModelSource(model)
+    if declared := declared_parameters(model):
+        try:
+            inspect.signature(model).bind(
+                **dict.fromkeys(declared & {*builder_arguments(None, dataset.target)})
+            )
+        except TypeError as error:
+            raise InputError(
+                f"The model cannot be built ({error}): only input_shape, n_outputs and task are supplied. "
+                "Pass an instance, or a function that gives the other arguments."
+            ) from error
 
     def example(input_spec: InputSpec) -> Any:
         input_shape = None

@@ -75,3 +75,12 @@ def test_a_step_that_was_replaced_on_the_optimiser_runs(loop, scheduler):
 
     model = fw.Torch(nn.Linear(5, 3), nn.CrossEntropyLoss(), clipping, scheduler, scheduler and "epoch")
     loop.assert_agrees(model, *loop.rows(5), "torch")
+
+
+def test_a_class_that_needs_arguments_is_refused(loop):
+    class Sized(Stepping):
+        def __init__(self, n_outputs, hidden):
+            super().__init__()
+
+    with pytest.raises(fw.InputError, match=r"cannot be built.*'hidden'"):
+        loop.run(Sized, *loop.rows(5))
