@@ -142,7 +142,8 @@ def _length_of_factors(factor: Any, epochs: int, total: int) -> float:
         return 0
     steps, peaks = steps[: len(factors)], np.maximum.accumulate(factors)
     falls = peaks - factors
-    end = int(steps[np.argmax(falls >= 0.99 * falls.max())])
+    lows = np.where(falls > 0, factors, np.inf)
+    end = int(steps[np.argmax(lows <= lows.min() + 0.01 * falls.max())])
     # An exponential decay has no end, and has all but done by half-way to wherever it seems to.
     if 0 < end < 2.5 * total and (end < 2 * epochs or falls[steps <= end / 2].max() < 0.8 * falls.max()):
         return total if abs(end - total) <= total / 5 else end
