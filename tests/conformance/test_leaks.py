@@ -79,3 +79,11 @@ def test_a_conditional_autoencoder_may_be_given_its_targets(blobs):
     X, y = blobs
     result = fw.cross_validate(lambda: Conditional(1, 5), [X, y], X, cv=2, epochs=1, n_jobs=1)
     assert result.summary.estimate["r2"] > 0.99
+
+
+def test_a_built_in_model_takes_an_input_that_is_the_target_only_if_kept(blobs):
+    X, y = blobs
+    with pytest.raises(fw.InputError, match="input 'y' of X holds the targets"):
+        fw.cross_validate(fw.MLP(), {"x": X, "y": y}, y)
+    result = fw.cross_validate(fw.MLP(), {"x": X, "y": y}, y, cv=2, keep="y")
+    assert result.summary.estimate["accuracy"] > 0.9

@@ -95,7 +95,7 @@ def make_dataset(
         features = take(features, positions)
         notes += (f"{rows - len(positions):,} rows without a target were left out.",)
 
-    columns = getattr(features, "columns", ())
+    columns = features if isinstance(features, dict) else getattr(features, "columns", ())
     kept_columns = [name for name in keep if name in columns or str(name) not in raw.targets]
     screening = screen_features(features, target, kept_columns, is_typed=raw.from_file)
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from foldwise.data.screening.target_inputs import refuse_target_inputs
 from foldwise.engines.frameworks import Framework
 from foldwise.engines.frozen import FrozenEngine, for_head, run_body
 from foldwise.engines.protocol import Engine, Job, Settings, Untranslatable
@@ -25,7 +24,6 @@ def choose_engine(
 ) -> tuple[Engine, str | None]:
     """The engine and, if the compiled one had to step aside, why."""
     inputs = sample.data.inputs
-    refuse_target_inputs(inputs.source.features, sample.data.target)
     framework.check(source, sample, settings)
     is_same_in_every_fit = inputs.encoding is None and sample.data.preprocessor.transformer is None
     may_cache = settings.engine != "framework" and settings.augment is None and is_same_in_every_fit

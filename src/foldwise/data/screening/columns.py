@@ -18,6 +18,7 @@ from foldwise.data.screening.target_copies import (
     judge_target_copies,
     suspect_columns,
 )
+from foldwise.data.screening.target_inputs import refuse_target_inputs
 from foldwise.data.screening.unusable import Unusable
 from foldwise.data.tables import tidy
 from foldwise.data.target import Target
@@ -53,6 +54,7 @@ def screen_features(features: Any, target: Target, keep: Collection[Any], is_typ
     if not _is_tabular(features):
         if not is_numeric(features):
             raise InputError("Several inputs must all be numeric. Encode the others, or give one data frame.")
+        refuse_target_inputs(features, target, keep)
         return Screening(as_matrix(features))
     table = pd.DataFrame(features, copy=False)
     notes: tuple[str, ...] = ()

@@ -1,5 +1,8 @@
 """Refusing one of several inputs that is the target."""
 
+from collections.abc import Collection
+from typing import Any
+
 from foldwise.data.features import Features
 from foldwise.data.screening.unusable import FEWEST_ROWS
 from foldwise.data.target import Target
@@ -7,7 +10,7 @@ from foldwise.data.torch_datasets import is_same
 from foldwise.errors import InputError
 
 
-def refuse_target_inputs(features: Features, target: Target) -> None:
+def refuse_target_inputs(features: Features, target: Target, keep: Collection[Any]) -> None:
     """Raise InputError if one of a list or dict of inputs holds the targets, in whatever coding.
 
     An autoencoder is spared: it has several targets, and they are its first and largest input.
@@ -21,8 +24,8 @@ def refuse_target_inputs(features: Features, target: Target) -> None:
     for name, part in inputs:
         truths = [*series] if part[0].size == 1 else [target.values]
         truths += [] if target.soft is None else [target.soft[:, -part[0].size :]]
-        if any(is_same(part, y) and (y != y[0]).any() for y in truths):
+        if name not in keep and any(is_same(part, y) and (y != y[0]).any() for y in truths):
             raise InputError(
                 f"The input {name!r} of X holds the targets, so the model would be given the answers for "
-                "test rows too. Take it out of X, and use the targets only in the loss."
+                "test rows too. Take it out of X or, if it is known before the target, name it in keep."
             )
