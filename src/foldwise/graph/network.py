@@ -15,6 +15,23 @@ ActivationName = Literal[
 ]
 
 
+@dataclass(frozen=True)
+class Constraint:
+    """What is done to a parameter after each step.
+
+    non_negative  w ← max(w, 0)
+    norm          w ← w · (rate · clip(‖w‖, low, high) + (1 − rate) · ‖w‖) / (ε + ‖w‖)
+    """
+
+    kind: Literal["non_negative", "norm"]
+    axes: tuple[int, ...] = ()
+    """Those that the norm runs over, counted from the end."""
+    low: float = 0.0
+    high: float = 0.0
+    rate: float = 1.0
+    epsilon: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Parameter:
     """An array of weights. The loss gains `l1 * sum(|w|) + l2 * sum(w²)`; `decay` is the optimiser's."""
@@ -24,6 +41,9 @@ class Parameter:
     l2: float = 0.0
     decay: float = 0.0
     trainable: bool = True
+    group: int = 0
+    """Which of the optimiser's learning rates it takes."""
+    constraint: Constraint | None = None
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ STRUCTURES: dict[str, type] = {
     "body and head": BodyAndHead,
     "network": network.Network,
     "parameter": network.Parameter,
+    "constraint": network.Constraint,
     "window": network.Window,
     "dense": network.Dense,
     "conv": network.Conv,

@@ -33,6 +33,15 @@ class Tensor(NamedTuple):
         return Shape(self.height, self.width, self.channels)
 
 
+class Placement(NamedTuple):
+    """Where a parameter lies: all its axes but the last make `rows`, which are `pitch` floats apart."""
+
+    parameter: net.Parameter
+    address: Address
+    rows: int
+    pitch: int
+
+
 def spaced(count: int) -> int:
     """A row length in whole vectors. Rows a large power of two apart would crowd a few cache sets."""
     length = padded(count)
@@ -58,7 +67,7 @@ class Layout:
         self._buffers: list[np.ndarray] = []
         self._free, self._free_address = np.empty(0, np.float32), 0
         self._layers: list[tuple] = []
-        self._trainable: list[tuple] = []
+        self.trainable: list[Placement] = []
         self._views: dict[net.Parameter, np.ndarray] = {}
 
         weighted = network.weighted_layers
@@ -74,10 +83,11 @@ class Layout:
 
         self.input = self.output = self._tensor(Shape.of(network.input_shape), packed=True)
         self._may_overwrite = False
+        if network.channels_first:
+            self._append(LayerKind.channels_last, self._tensor(self.input.shape, packed=True))
         for layer in _pool_before_relu(network.layers):
             self._add(layer)
         self.layers = records.Layer.array(self._layers)
-        self.trainable = records.Weights.array(self._trainable)
 
     def allocate(self, count: int) -> np.ndarray:
         """Zeros that start on a cache line, with slack for a vector that overruns the end."""
@@ -106,7 +116,7 @@ class Layout:
         return self._backed(shape, pitch, padded(pixels * pitch))
 
     def _backed(self, shape: Shape, pitch: int, stride: int) -> Tensor:
-        gradient = self.reserve(self.capacity * stride) if self._trainable and self._for_training else 0
+        gradient = self.reserve(self.capacity * stride) if self.trainable and self._for_training else 0
         return Tensor(self.reserve(self.capacity * stride), gradient, *shape, pitch, stride)
 
     def _place(self, parameter: net.Parameter) -> Address:
@@ -118,9 +128,7 @@ class Layout:
         self._views[parameter] = view = block[: len(value), : value.shape[1]]
         view[:] = value
         if parameter.trainable:
-            penalties = {"l1": parameter.l1, "l2": parameter.l2, "decay": parameter.decay}
-            row = records.Weights.row(address=address, size=len(value) * length, **penalties)
-            self._trainable.append(row)
+            self.trainable.append(Placement(parameter, address, len(value), length))
         return address
 
     def _place_pair(self, weights: net.Parameter, bias: net.Parameter) -> dict[str, int]:
@@ -204,7 +212,9 @@ class Layout:
 
 def _can_step_itself(layer: net.Layer) -> bool:
     """Whether a step of SGD is nothing but the one product that gives the layer's gradient."""
-    is_penalised = any(p.l1 or p.l2 or p.decay for p in net.parameters_of(layer).values())
+    is_penalised = any(
+        p.l1 or p.l2 or p.decay or p.constraint or p.group for p in net.parameters_of(layer).values()
+    )
     return not (is_penalised or isinstance(layer, net.BatchNorm | net.Conv))
 
 

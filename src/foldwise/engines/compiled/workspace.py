@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from foldwise.data.preprocessing.inputs import Inputs
-from foldwise.engines.compiled.kernels import records
+from foldwise.engines.compiled.kernels import fit_records
 from foldwise.engines.compiled.kernels.loop import evaluate, train_epochs
 from foldwise.engines.compiled.kernels.vectors import address_of, padded
 from foldwise.engines.compiled.layout import Layout
@@ -39,8 +39,16 @@ class Workspace:
         self.network = network
         capacity = padded(max(batch_size, SCORING_BATCH))
         self._layout = layout = Layout(network, capacity, batch_size > 0, plain_sgd)
-        self._setup = records.Setup.array([records.Setup.row(input=layout.input, output=layout.output)])
+        self._setup = fit_records.Setup.array(
+            [fit_records.Setup.row(input=layout.input, output=layout.output)]
+        )
         self._setup["loss"]["capacity"] = layout.capacity
+        self._arrays = fit_records.Weights.array(
+            [
+                fit_records.Weights.row(address=address, size=rows * pitch, l1=p.l1, l2=p.l2, decay=p.decay)
+                for p, address, rows, pitch in layout.trainable
+            ]
+        )
         self._attach(inputs)
 
     def outputs(self, rows: np.ndarray, halt: np.ndarray) -> tuple[np.ndarray, float]:
@@ -50,7 +58,7 @@ class Workspace:
         return outputs, evaluate(*self._tables(), rows, _NO_RATES, address_of(outputs), halt)
 
     def _tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self._setup, self._layout.layers, self._layout.trainable
+        return self._setup, self._layout.layers, self._arrays
 
     def _checked_rows(self, rows: np.ndarray) -> np.ndarray:
         """A checked copy of the rows, which the kernels may shuffle."""
@@ -79,13 +87,11 @@ class Workspace:
             fields = {"numbers": numbers, "slots": self._stored(encoding.slots, len(encoding.slots))}
             scaling = {"center": encoding.center, "scale": encoding.scale, "reach": encoding.reaches}
             for name, values in scaling.items():
-                ordered = values.reshape(shape[-1], -1).T.ravel() if self.network.channels_first else values
-                fields[name] = self._stored(ordered, layout.input.stride)
-        self._setup["source"][0] = records.Source.row(
+                fields[name] = self._stored(values, layout.input.stride)
+        self._setup["source"][0] = fit_records.Source.row(
             byte_address=matrix.ctypes.data,
             is_bytes=matrix.dtype == np.uint8,
             width=matrix.shape[1],
-            channels_first=self.network.channels_first,
             **fields,
         )
 
@@ -123,9 +129,11 @@ class TrainingWorkspace(Workspace):
         self._attach_loss(training.loss, targets, weights)
         options: dict = dict(vars(training.optimizer), in_backward_pass=layout.steps_itself)
         del options["learning_rate"]
-        setup["optimizer"] = records.Optimizer.row(kind=records.OptimizerKind[options.pop("name")], **options)
+        setup["optimizer"] = fit_records.Optimizer.row(
+            kind=fit_records.OptimizerKind[options.pop("name")], **options
+        )
         setup["state"] = address_of(layout.state), layout.state_size, address_of(self._best)
-        setup["progress"] = records.Progress.row(random=fit.seed, best_score=math.inf)
+        setup["progress"] = fit_records.Progress.row(random=fit.seed, best_score=math.inf)
         setup["batch_size"], setup["batches"] = batch_size, self.steps_per_epoch
         setup["shuffle"] = training.shuffle
         if stopping:
@@ -152,7 +160,7 @@ class TrainingWorkspace(Workspace):
         options["soft"] = loss.name == "softmax" and not are_codes
         for name in "outputs", "gradient", "targets", "weights":
             options[name] = layout.reserve(padded(outputs) * layout.capacity)
-        setup["loss"] = records.Loss.row(kind=records.LossKind[options.pop("name")], **options)
+        setup["loss"] = fit_records.Loss.row(kind=fit_records.LossKind[options.pop("name")], **options)
 
     @property
     def history(self) -> np.ndarray:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from foldwise.data.preprocessing.encoding import BEYOND_REACH
+from foldwise.engines.compiled.kernels.fit_records import Loss, Progress, Source
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
 from foldwise.engines.compiled.kernels.maths import sign
 from foldwise.engines.compiled.kernels.matrices import clear_vectors, copy_exactly
-from foldwise.engines.compiled.kernels.records import Loss, Progress, Source, Tensor
+from foldwise.engines.compiled.kernels.records import Tensor
 from foldwise.engines.compiled.kernels.vectors import (
     LANES,
     Address,
@@ -73,14 +74,10 @@ def prefetch_rows(source: Source, rows: np.ndarray) -> None:
 def fetch_inputs(source: Source, batch: Tensor, rows: np.ndarray) -> None:
     """Copy the rows into the batch, and encode them as `Encoding.apply` does."""
     address, stride, width, numbers = batch.address, batch.stride, source.width, source.numbers
-    channels = batch.channels if source.channels_first else 1
     for i, row in enumerate(rows):
-        if channels > 1 or source.is_bytes:
-            pixels = numbers // channels
-            for channel in range(channels):
-                for pixel in range(pixels):
-                    value = _read(source, row * width + channel * pixels + pixel)
-                    store_one(address + i * stride + pixel * channels + channel, value)
+        if source.is_bytes:
+            for column in range(numbers):
+                store_one(address + i * stride + column, _read(source, row * width + column))
         else:
             copy_exactly(address + i * stride, _floats(source) + row * width, numbers)
     center, scale = source.center, source.scale

@@ -6,13 +6,14 @@ import numba
 import numpy as np
 
 from foldwise.engines.compiled.kernels.batches import fetch_inputs, fetch_targets, prefetch_rows, shuffle
+from foldwise.engines.compiled.kernels.fit_records import Setup, Weights
 from foldwise.engines.compiled.kernels.jit import entry_point, kernel
 from foldwise.engines.compiled.kernels.losses import score
 from foldwise.engines.compiled.kernels.matrices import copy_exactly, copy_vectors
 from foldwise.engines.compiled.kernels.optimizers import penalty, update
 from foldwise.engines.compiled.kernels.passes import backward, forward
 from foldwise.engines.compiled.kernels.processor import FLUSH_SUBNORMALS, swap_float_mode
-from foldwise.engines.compiled.kernels.records import Layer, Setup, Weights
+from foldwise.engines.compiled.kernels.records import Layer
 from foldwise.engines.compiled.kernels.vectors import Address
 
 

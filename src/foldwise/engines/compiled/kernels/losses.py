@@ -2,10 +2,11 @@
 
 import math
 
+from foldwise.engines.compiled.kernels.fit_records import Loss, LossKind
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
 from foldwise.engines.compiled.kernels.maths import clamp, exp, log, sigmoid, sign, softplus
 from foldwise.engines.compiled.kernels.matrices import Matrix, transpose
-from foldwise.engines.compiled.kernels.records import Loss, LossKind, Tensor
+from foldwise.engines.compiled.kernels.records import Tensor
 from foldwise.engines.compiled.kernels.vectors import (
     LANES,
     Vector,

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from foldwise.engines.compiled.kernels.fit_records import Optimizer, OptimizerKind, Weights
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
 from foldwise.engines.compiled.kernels.maths import sign
-from foldwise.engines.compiled.kernels.records import Optimizer, OptimizerKind, Weights
 from foldwise.engines.compiled.kernels.vectors import LANES, absolute, load, splat, sqrt, store, total
 
 

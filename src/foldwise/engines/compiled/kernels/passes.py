@@ -11,6 +11,7 @@ from foldwise.engines.compiled.kernels.elementwise import (
     relu_forward,
     slope_backward,
 )
+from foldwise.engines.compiled.kernels.fit_records import Progress
 from foldwise.engines.compiled.kernels.jit import kernel
 from foldwise.engines.compiled.kernels.linear import (
     conv_backward,
@@ -18,8 +19,8 @@ from foldwise.engines.compiled.kernels.linear import (
     dense_backward,
     dense_forward,
 )
-from foldwise.engines.compiled.kernels.pixels import pool, repack
-from foldwise.engines.compiled.kernels.records import LayerKind, Progress
+from foldwise.engines.compiled.kernels.pixels import pool, put_channels_last, repack
+from foldwise.engines.compiled.kernels.records import LayerKind
 
 
 @kernel
@@ -41,6 +42,8 @@ def forward(layers: np.ndarray, rows: int, training: bool, progress: Progress) -
             batch_norm_forward(layer, rows, training)
         elif layer.kind == LayerKind.repack:
             repack(layer.output.address, layer.output, layer.input.address, layer.input, rows)
+        elif layer.kind == LayerKind.channels_last:
+            put_channels_last(layer.output, layer.input, rows)
         elif layer.kind in (LayerKind.max, LayerKind.average):
             pool(layer, rows, False)
         else:

@@ -5,7 +5,16 @@ import math
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
 from foldwise.engines.compiled.kernels.matrices import clear_vectors, copy_exactly
 from foldwise.engines.compiled.kernels.records import Layer, LayerKind, Tensor
-from foldwise.engines.compiled.kernels.vectors import LANES, Address, load, splat, store, where
+from foldwise.engines.compiled.kernels.vectors import (
+    LANES,
+    Address,
+    load,
+    load_one,
+    splat,
+    store,
+    store_one,
+    where,
+)
 
 Area = tuple[int, int, int, int]
 """A window's height and width, and the distances to its next line and pixel."""
@@ -93,3 +102,14 @@ def repack(out: Address, like: Tensor, source: Address, layout: Tensor, rows: in
                 source + row * layout.stride + pixel * layout.pitch,
                 layout.channels,
             )
+
+
+@kernel
+def put_channels_last(y: Tensor, x: Tensor, rows: int) -> None:
+    """Copy packed samples whose channels come first."""
+    pixels = y.height * y.width
+    for row in range(rows):
+        for channel in range(y.channels):
+            for pixel in range(pixels):
+                value = load_one(x.address + row * x.stride + channel * pixels + pixel)
+                store_one(y.address + row * y.stride + pixel * y.pitch + channel, value)

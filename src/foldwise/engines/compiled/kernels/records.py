@@ -32,12 +32,12 @@ class Record:
 
 _FIELD_TYPES = {int: np.int64, bool: np.int64, float: np.float64}
 
-LayerKind = IntEnum("LayerKind", "dense conv relu activation dropout batch_norm max average repack")
+LayerKind = IntEnum(
+    "LayerKind", "dense conv relu activation dropout batch_norm max average repack channels_last"
+)
 ActivationKind = IntEnum(
     "ActivationKind", "relu leaky_relu elu selu gelu gelu_tanh silu mish tanh sigmoid softplus"
 )
-LossKind = IntEnum("LossKind", "softmax sigmoid squared absolute huber")
-OptimizerKind = IntEnum("OptimizerKind", "sgd adam rmsprop")
 
 
 class Tensor(Record):
@@ -101,111 +101,3 @@ class Layer(Record):
     epsilon: float
     unbiased: bool
     frozen: bool
-
-
-class Weights(Record):
-    """One trainable array. Its gradient and two optimiser slots follow at intervals of `State.size`."""
-
-    address: Address
-    size: int
-    l1: float
-    l2: float
-    decay: float
-
-
-class State(Record):
-    """Every weight and running statistic, in one block."""
-
-    address: Address
-    size: int
-    best: Address
-
-
-class Source(Record):
-    """The rows of the data, shared by all fits, and one fit's encoding of them."""
-
-    byte_address: int
-    is_bytes: bool
-    width: int
-    numbers: int
-    """The leading columns that are numbers. The rest are category codes."""
-    channels_first: bool
-    center: Address
-    """Zero for no encoding."""
-    scale: Address
-    reach: Address
-    slots: Address
-    """Where each category code puts its one, or −1."""
-    targets: Address
-    target_width: int
-    weights: Address
-    """Zero for equal weights."""
-
-
-class Loss(Record):
-    """The loss, and its buffers. These hold a row per output, so that a vector spans 16 samples."""
-
-    kind: int
-    scale: float
-    huber_delta: float
-    label_smoothing: float
-    clip: float
-    soft: bool
-    """Whether softmax's targets are a probability for each class, and not a class code."""
-    divide_by_weights: bool
-    divide_penalty: bool
-    capacity: int
-    """The most samples in a batch, and the stride of the buffers."""
-    outputs: Address
-    gradient: Address
-    targets: Address
-    weights: Address
-
-
-class Optimizer(Record):
-    """The settings of `graph.training.Optimizer`, less the rate, which is given for each step."""
-
-    kind: int
-    momentum: float
-    square_momentum: float
-    epsilon: float
-    nesterov: bool
-    rate_in_momentum: bool
-    early_epsilon: bool
-    decoupled_decay: bool
-    in_backward_pass: bool
-    """Plain SGD needs no pass of its own: gradients times −rate are summed straight into the weights."""
-
-
-class Progress(Record):
-    """What changes as a fit goes on."""
-
-    steps: int
-    epochs: int
-    random: int
-    best_score: float
-    best_epoch: int
-    waited: int
-    finished: bool
-
-
-class Setup(Record):
-    """All that a fit's kernels need besides its layers and trainable arrays."""
-
-    input: Tensor
-    output: Tensor
-    state: State
-    source: Source
-    loss: Loss
-    optimizer: Optimizer
-    batch_size: int
-    batches: int
-    shuffle: bool
-    patience: int
-    """Zero for no early stopping."""
-    watched: int
-    """The column of the history that decides on stopping."""
-    direction: float
-    """1 if that figure should fall, −1 if it should rise."""
-    min_gain: float
-    progress: Progress
