@@ -1,5 +1,6 @@
 """What an engine is given, and what it gives back."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -143,4 +144,44 @@ class EngineWrapper:
 
 
 class Untranslatable(Exception):
-    """The compiled engine cannot train exactly this model. The message completes "..., because"."""
+    """The compiled engine cannot train exactly this model. Each argument completes "..., because"."""
+
+    def __str__(self) -> str:
+        return "; ".join(self.args)
+
+
+class Obstacles:
+    """Gathers the reasons why a model cannot be translated, and raises them together at the end of a block.
+
+    with Obstacles() as obstacles:
+        with obstacles.noted():
+            loss = translate_loss(model)
+        with obstacles.noted():
+            optimizer = translate_optimizer(model)
+    """
+
+    def __init__(self) -> None:
+        self.reasons: list[str] = []
+
+    def add(self, *reasons: str) -> None:
+        """Note these reasons, each once."""
+        self.reasons = list(dict.fromkeys([*self.reasons, *reasons]))
+
+    @contextlib.contextmanager
+    def noted(self) -> Iterator[None]:
+        """Note the reasons of an Untranslatable that ends the block, and go on after it."""
+        try:
+            yield
+        except Untranslatable as obstacle:
+            self.add(*obstacle.args)
+
+    def __enter__(self) -> "Obstacles":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Untranslatable):
+            self.add(*error.args)
+        elif error is not None:
+            return
+        if self.reasons:
+            raise Untranslatable(*self.reasons) from None
