@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -52,10 +53,13 @@ def network_or_killer(width, notes):
 
 
 class CountsArrivals(GaussianNB):
-    """A stand-in transformer that notes each process that unpickles it with the data."""
+    """A stand-in transformer that notes each process that unpickles it with the data.
 
-    def __init__(self, notes=""):
-        self.notes = notes
+    It is not fitted until so many `processes` have, so that a quick worker cannot take every fit.
+    """
+
+    def __init__(self, notes="", processes=0):
+        self.notes, self.processes = notes, processes
 
     def __setstate__(self, state):
         vars(self).update(state)
@@ -64,6 +68,8 @@ class CountsArrivals(GaussianNB):
                 print(os.getpid(), file=log)
 
     def fit_transform(self, X, y=None):
+        if multiprocessing.parent_process():
+            wait_until(lambda: len(set(noted(Path(self.notes, "arrivals")))) >= self.processes)
         self.fitted_ = True
         return X
 

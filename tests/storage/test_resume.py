@@ -145,7 +145,10 @@ def test_a_strangers_folder_is_never_written_into(tmp_path, blobs, name):
     assert contents(tmp_path) == {tmp_path / name: b"[1]"}
 
 
-def test_experiments_train_together_and_fail_apart(tmp_path, notes, numbered):
+def test_experiments_train_together_and_fail_apart(tmp_path, notes, numbered, monkeypatch):
+    # Otherwise a worker that is slow to stop after the failure is replaced by a third.
+    monkeypatch.setattr("foldwise.execution.processes.SECONDS_TO_HALT", 90)
+
     def experiment(model, **options):
         return prepare(Config(model, **numbered, **options, n_jobs=2))
 
@@ -153,7 +156,7 @@ def test_experiments_train_together_and_fail_apart(tmp_path, notes, numbered):
         with trained(experiments, folders, within) as runs:
             return runs
 
-    failing = experiment(Fickle(str(notes), "raise", 59), preprocess=CountsArrivals(str(notes)))
+    failing = experiment(Fickle(str(notes), "raise", 59), preprocess=CountsArrivals(str(notes), 2))
     sound = experiment(Fickle(str(tmp_path)), preprocess=CountsArrivals(str(notes)))
     sound = replace(sound, trainer=replace(sound.trainer, preparation=failing.trainer.preparation))
     experiments, folders = (
@@ -163,7 +166,7 @@ def test_experiments_train_together_and_fail_apart(tmp_path, notes, numbered):
     error, run, compiled = train_together(experiments, folders=folders, within=tmp_path)
     assert isinstance(error, fw.FitError) and len(run.outcomes) == len(compiled.outcomes) == 6
     arrivals = noted(notes / "arrivals")
-    assert len(arrivals) == len(set(arrivals)) > 0  # On a busy machine one worker may do it all.
+    assert len(arrivals) == len(set(arrivals)) == 2
     assert not [
         path for path in folders[1].iterdir() if path.suffix in (".csv", ".html") or "board" in path.name
     ]
