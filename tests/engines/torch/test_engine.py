@@ -84,10 +84,10 @@ class TakesOne(Mixed):
 @pytest.mark.parametrize("kind", [Mixed, TakesOne])
 def test_several_inputs_of_whole_numbers(loop, kind):
     X, y = loop.rows(5)
-    inputs = {"words": np.stack([y, y * (X[:, 0] > -1)], 1).astype("int32"), "counts": (X > 0).astype(int)}
+    inputs = {"words": np.stack([y, y], 1).astype("int32"), "counts": (X > 0).astype(int)}
     for given in [inputs, list(inputs.values())][: 2 if kind is Mixed else 1]:
-        result = loop.run(fw.Torch(kind(), optimizer=SGD), given, y, epochs=15)
-        assert (result.predict(given) == y).mean() > 0.9
+        result = loop.run(fw.Torch(kind(), optimizer=SGD), given, y, epochs=15, keep=["words", 0])
+        assert (result.predict(given) == y).all()
 
 
 @pytest.mark.parametrize("engine", ENGINES)
