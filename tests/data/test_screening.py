@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from engine_cases import ENGINE_CASES
 from sklearn.linear_model import LinearRegression
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -66,10 +67,53 @@ def test_a_counter_reaches_no_estimator_unless_it_is_kept(rng, name, values):
     assert score(run(tree, X, CLASSES, keep=name)) > 0.9
 
 
+@pytest.mark.parametrize("step", [1, 5])
+@pytest.mark.parametrize(
+    "curve",
+    [
+        lambda x, noise: 3 * x + 2.5,
+        lambda x, noise: 3 * x + 0.5 * noise,
+        lambda x, noise: np.sin(x / 5),
+        lambda x, noise: np.maximum(x - 50.5, 0),
+        lambda x, noise: 0.05 * x**2 - 3 * x + 5 * noise,
+    ],
+)
+def test_a_column_that_the_target_follows_smoothly_is_a_measurement(rng, curve, step):
+    x = np.arange(100)
+    X = np.column_stack([step * x, rng.normal(size=100)])
+    model, y = KNeighborsRegressor(2), curve(x, rng.normal(size=100))
+    result = run(model, X, y)
+    assert result.summary.equals(run(model, X, y, keep=0).summary)
+    assert score(result) > 0.8
+
+
+def test_a_sweep_that_explains_a_part_of_the_target_is_a_measurement(rng):
+    X = np.column_stack([np.arange(400), rng.normal(size=400)])
+    assert score(run(LinearRegression(), X, X @ [1, 300])) > 0.999
+
+
+@pytest.mark.parametrize("rows", [30, 1500])
+@pytest.mark.parametrize("digits", [0, 6])
+def test_a_counter_of_rows_that_were_sorted_by_a_quantity_reaches_no_model(rng, rows, digits):
+    X, y = np.column_stack([np.arange(rows), rng.normal(size=rows)]), rng.lognormal(3, 0.5, rows)
+    assert score(run(LinearRegression(), X, np.sort(y).round(digits))) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "runs", "shuffled"), [("specimen", 4, False), ("invoice_no", 30, False), ("OrderNo", 4, True)]
+)
+def test_a_counter_with_gaps_beside_runs_of_classes_is_refused(rng, name, runs, shuffled):
+    table = pd.DataFrame({"a": rng.normal(size=300), name: 1000 + np.cumsum(rng.integers(1, 4, 300))})
+    table = table.assign(y=np.arange(300) * runs // 300 % 2)
+    with pytest.raises(fw.InputError, match=f"'{name}'.*keep.*remove"):
+        run(DecisionTreeClassifier(), table.sample(frac=1, random_state=0) if shuffled else table, "y")
+
+
 def test_what_could_be_a_counter_or_a_measurement_is_refused(rng):
     other, steps = rng.normal(size=150), np.arange(150)
-    nearly_sorted, trend = np.roll(CLASSES, 20), steps + rng.normal(0, 9, 150)
-    for values, y in (steps + 500, nearly_sorted), (steps * 7, CLASSES), (steps, trend):
+    nearly_sorted, drift = np.roll(CLASSES, 20), np.cumsum(rng.normal(0.5, 1, 150))
+    appended = np.r_[np.sort(rng.normal(size=147)), 0, 1, 0]
+    for values, y in (steps + 500, nearly_sorted), (steps * 7, CLASSES), (steps, drift), (steps, appended):
         X = pd.DataFrame({"v": values, "other": other})
         with pytest.raises(fw.InputError, match=r"'v'.*keep.*remove"):
             run(fw.MLP(), X, y)

@@ -20,6 +20,7 @@ IN_RUNS = 0.9
 """Above this likeness of neighbours, the classes lie in long runs."""
 LONGEST_SWEEP = 1000
 """A measurement is hardly ever stepped through more values than this."""
+TREND_DEGREE = 5
 COUNTER_STARTS = 0, *10 ** np.arange(3, 10)
 
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$)|[a-z](ID|Id)$")
@@ -27,6 +28,8 @@ _COUNTER_NAME = re.compile(
     r"(?i)unnamed: \d+|index|idx|level_0|#|key|instant|n[or]\.?|num(ber)?|"
     r"(row|record|sample|case|serial|obs|observation|line|entry|id|s[lr]?)[\W_]*(n[or]|num(ber)?|index|code)?\.?"
 )
+_NUMBER_NAME = re.compile(r"(?i:[\W_](n[or]|num(ber)?)\.?|#)$|[a-z](N[or]|Num(ber)?)$")
+"""As in `invoice_no`, but also in `reynolds_number`, so it is a reason for doubt and no more."""
 _MEASUREMENT_NAME = re.compile(
     r"(?<![a-z])(age|year|yr|month|week|day|hour|temp|temperature|dose|dosage|depth|distance|length|height|"
     r"width|diameter|radius|altitude|weight|mass|volume|size|speed|rpm|angle|degree|frequency|wavelength|"
@@ -109,14 +112,14 @@ def _serial_columns(frame: pd.DataFrame) -> list[Any]:
 
 
 def _is_serial(column: pd.Series) -> bool:
-    """Whether it holds whole numbers that rise or fall with each row, or fill their range about once."""
+    """Whether it holds whole numbers that rise or fall with each row, or look like such in another order."""
     values = column.dropna().to_numpy(float)
     if not (np.isfinite(values).all() and are_whole(values)):
         return False
     steps = np.diff(values)
     if len(values) == len(column) and ((steps > 0).all() or (steps < 0).all()):
         return True
-    if not _fills_its_range(values):
+    if not (_fills_its_range(values) or _NUMBER_NAME.search(str(column.name))):
         return False
     repeats = len(column) - column.nunique()
     return repeats < len(column) / (2 if _is_named_like_counter(column.name) else FEWEST_ROWS)
@@ -140,14 +143,42 @@ def _screen_serial(column: pd.Series, target: Target) -> Unusable | None:
         doubt = f"as a row counter or a designed sweep does, and the target follows it {how}"
         return Unusable(column.name, "unclear", f"{evidence}, {doubt}")
 
-    ordered, is_discrete = target.series[:, known][:, np.argsort(values)], target.task.is_discrete
-    # Rows that were sorted by their target and then numbered follow it exactly. Measurements have noise.
-    if any(_is_in_blocks(y) if is_discrete else is_sorted(y) and np.ptp(y) > 0 for y in ordered):
-        return counter if _has_range_of_counter(values) else unclear("exactly")
-    alike = max(float(likeness(y[:-1], y[1:], y)) for y in ordered)
-    if _has_range_of_counter(values):
-        return unclear("closely") if alike > max(RELATED, 3 / np.sqrt(len(values))) else counter
-    return unclear("closely") if _fills_its_range(values) and is_discrete and alike > IN_RUNS else None
+    order, is_discrete = np.argsort(values), target.task.is_discrete
+    values, ordered = values[order], list(target.series[:, known][:, order])
+    has_range = _has_range_of_counter(values)
+    related = max(RELATED, 3 / np.sqrt(len(values)))
+    rough = [y for y in ordered if is_discrete or not _has_even_slope(values, y)]
+    # Rows that were sorted by their target and then numbered follow it exactly, but by fits and starts.
+    if any(_is_in_blocks(y) if is_discrete else is_sorted(y) and np.ptp(y) > 0 for y in rough):
+        return counter if has_range else unclear("exactly")
+    if not (has_range or _NUMBER_NAME.search(str(column.name))):
+        if not is_discrete:
+            return None
+        related = IN_RUNS
+    rough = [y for y in rough if is_discrete or not _is_trend(values, y)]
+    if any(likeness(y[:-1], y[1:], y) > related for y in rough):
+        return unclear("closely")
+    return counter if has_range and len(rough) == len(ordered) else None
+
+
+def _has_even_slope(x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether each step of y is much like the next, as along a curve with little noise."""
+    slopes = np.diff(y) / np.maximum(np.diff(x), 1)
+    sizes = np.abs(slopes[1:]) + np.abs(slopes[:-1])
+    changes = np.abs(np.diff(slopes))[sizes > 0] / sizes[sizes > 0]
+    # In a sorted sample the changes are uniform from 0 to 1.
+    return len(changes) > 0 and changes.mean() < min(1 / 3, 0.5 - 0.75 / np.sqrt(len(changes)))
+
+
+def _is_trend(x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether y is a plain curve in x plus noise, unlike a drift or batches, whose neighbours stay alike."""
+    basis = np.polynomial.legendre.legvander(2 * (x - x[0]) / np.ptp(x) - 1, TREND_DEGREE)
+    errors = y - basis @ np.linalg.lstsq(basis, y, rcond=None)[0]
+    # Noise alone lets the curve explain about TREND_DEGREE rows' worth of the variance.
+    if errors.var() >= y.var() * np.clip(1 - 4 * TREND_DEGREE / len(y), 0.3, 0.99):
+        return False
+    ranks = np.argsort(np.argsort(errors)).astype(float)
+    return bool(likeness(ranks[:-1], ranks[1:], ranks) < RELATED)
 
 
 def _has_range_of_counter(values: np.ndarray) -> bool:
