@@ -17,7 +17,7 @@ _SPARE = random.SystemRandom()
 @contextlib.contextmanager
 def reserved() -> Iterator[None]:
     """Have the other threads that are now running draw elsewhere. Threads take turns at this."""
-    generator = random._inst  # type: ignore[attr-defined]
+    generator = random._inst
     if _SOURCES[0] in vars(generator):  # Already reserved, further up this thread's stack.
         yield
         return
