@@ -11,6 +11,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, TargetEncoder, scale
 from sklearn.random_projection import GaussianRandomProjection
+from sklearn.tree import DecisionTreeClassifier
 
 import foldwise as fw
 
@@ -76,6 +77,27 @@ def test_new_rows_must_keep_their_places_too(rare, change):
 def test_any_pipeline_that_reorders_rows_is_refused(rare, name):
     with pytest.raises(fw.InputError, match="reorders rows"):
         run(make_pipeline(FAULTY[name], LogisticRegression()), *rare)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda X: pd.DataFrame(X).rank(pct=True), scale, lambda X: X - X.mean(axis=0)]
+)
+@pytest.mark.parametrize(
+    "model", [LogisticRegression(), DecisionTreeClassifier(), LinearRegression()], ids=str
+)
+def test_any_pipeline_that_depends_on_the_batch_is_refused(rare, change, model):
+    pipeline = make_pipeline(FunctionTransformer(change), model)
+    with pytest.raises(fw.InputError, match="another batch"):
+        run(pipeline, rare[0], 1 * (rare[1] == rare[1][0]))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("model", [LogisticRegression(), DecisionTreeClassifier(random_state=0)], ids=str)
+def test_a_pipeline_with_an_iterative_step_gives_what_it_gives_in_scikit_learn(rare, model):
+    pipeline = make_pipeline(FunctionTransformer(np.abs), NMF(2, init="nndsvda", random_state=0), model)
+    result = run(pipeline, *rare)
+    expected = cross_val_predict(pipeline, *rare, cv=result.folds, method="predict_proba")
+    np.testing.assert_allclose(probabilities(result), expected, atol=1e-6)
 
 
 def test_columns_that_depend_on_the_batch_are_refused(rare):

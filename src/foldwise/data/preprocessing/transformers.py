@@ -128,13 +128,28 @@ def stack_rows(first: Any, second: Any) -> Features:
 
 
 def check_order(predict: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> None:
-    """Refuse a model with transformers inside whose predictions are not in the order of its rows."""
+    """Refuse a model with transformers inside whose predictions are out of order or depend on the batch."""
     rng = np.random.default_rng(0)
     rows = rng.choice(rows, min(len(rows), PROBED_ROWS), replace=False)
     order = rng.permutation(len(rows))
     once, again = predict(rows), predict(rows[order])
     if len(once) != len(rows) or len(again) != len(rows) or _are_moved(once[order], again):
         raise InputError(f"A transformer inside the model drops, adds or reorders rows. {_REMEDY}")
+    expected = _comparable(once)
+    allowed = TOLERATED * expected.std(axis=0) + ROUNDING * np.abs(expected).max(axis=0)
+
+    def is_off(answers: np.ndarray, places: np.ndarray) -> bool:
+        return bool(np.abs(_comparable(answers) - expected[places]).mean(axis=0).sum() > allowed.sum())
+
+    if is_off(again, order):  # The model answers at random, so another batch would show nothing.
+        return
+    # The rows with the lowest and the highest predictions make the batches least like the whole.
+    ranked, size = expected[:, expected.std(axis=0).argmax()].argsort(), max(len(rows) // 4, FEW_ROWS)
+    for places in np.sort(ranked[:size]), np.sort(ranked[-size:]):
+        if len(answers := predict(rows[places])) != len(places) or is_off(answers, places):
+            raise InputError(
+                f"A transformer inside the model gives other values for rows in another batch. {_REMEDY}"
+            )
 
 
 def _name(transformer: Any) -> str:

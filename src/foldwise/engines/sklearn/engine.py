@@ -109,7 +109,7 @@ def estimator_identity(model: Any) -> dict[str, Any]:
 
 
 def _check_transformers(model: SklearnPredictor, job: Job) -> None:
-    """Refuse a transformer of the user's own that does not keep the rows in their order."""
+    """Refuse a transformer of the user's own that does not work row by row."""
 
     def predict(rows: np.ndarray) -> np.ndarray:
         prediction = model.predict(job.data.inputs, rows)
