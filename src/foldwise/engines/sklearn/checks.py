@@ -4,7 +4,7 @@ from sklearn import get_config
 
 from foldwise.data.features import parts_of
 from foldwise.engines.protocol import Job, Settings
-from foldwise.engines.sklearn.model import all_parts, fit_keyword, has_base, predicts
+from foldwise.engines.sklearn.model import all_parts, fit_keyword, has_base, predicts, refuse_pairwise
 from foldwise.engines.sklearn.pretrained import refuse_earlier_training, refuse_shared_networks
 from foldwise.engines.sklearn.wrappers import refuse_fixed_validation
 from foldwise.engines.source import ModelSource
@@ -42,6 +42,8 @@ def check(source: ModelSource, sample: Job, settings: Settings) -> None:
         raise InputError(
             f"{name} cannot be trained with sample_weight or class_weight. Leave them out{remedy}."
         )
+    if sample.data.inputs.shape != (len(sample.fit.train),):  # Else `preprocess` has made the kernel.
+        refuse_pairwise(model)
     refuse_shared_networks(model)
     refuse_fixed_validation(model, sample)
     refuse_earlier_training(model, sample, settings)

@@ -16,9 +16,10 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from foldwise.data.preprocessing.preparation import InputSpec
-from foldwise.data.preprocessing.transformers import takes_sparse
+from foldwise.data.preprocessing.transformers import steps_of, takes_sparse
 from foldwise.data.task import Predicts
 from foldwise.engines.closures import is_installed, reached_from
+from foldwise.errors import InputError
 
 Steps = tuple[tuple[str, Any], ...]
 
@@ -34,6 +35,17 @@ def input_spec(model: Any) -> InputSpec:
 def predicts(model: Any) -> Predicts:
     """What the estimator's type says about the task."""
     return "classes" if is_classifier(model) else "values" if is_regressor(model) else None
+
+
+def refuse_pairwise(estimator: Any) -> None:
+    """Refuse an estimator whose X has a column for each row, since folds split only the rows."""
+    first = next(iter(steps_of(estimator)), None)
+    if hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise:
+        raise InputError(
+            f"{type(first).__name__} takes a precomputed kernel or distances, with a column for each row, "
+            "but folds split only the rows of X. Pass the features, and give the estimator its kernel or "
+            "metric by name or as a function."
+        )
 
 
 def split_frozen(*_: Any) -> None:

@@ -25,6 +25,7 @@ from foldwise.engines.sklearn.model import (
     is_keras_wrapper,
     is_skorch_net,
     placed_parts,
+    refuse_pairwise,
 )
 from foldwise.engines.sklearn.wrappers import TensorForm
 from foldwise.errors import InputError
@@ -38,6 +39,7 @@ def checked_transformer(preprocess: Any, dataset: Dataset, settings: Settings) -
     """The `preprocess` argument, as the fits should clone it."""
     if not is_estimator(preprocess):
         return preprocess
+    refuse_pairwise(preprocess)
     rows = np.arange(len(dataset))
     data = FitData(Inputs(SharedRows(dataset.features)), dataset.target, None, Preprocessor())
     refuse_earlier_training(preprocess, Job(Fit(0, 0, 0, 0, rows, rows[:0], rows[:0]), data), settings)
