@@ -26,6 +26,24 @@ def test_search_crowns_the_best_candidate(metric):
     assert found.best_params == {"alpha": 0.1}
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_candidate_without_a_score_ranks_last(nested):
+    counts = np.maximum(0, 2.5 + 2 * X[:, 0])
+    options = {"metrics": "neg_mean_poisson_deviance"} | SMALL
+    found, without = (
+        fw.search(Ridge(), {"alpha": alphas}, X, counts, nested=nested, **options)
+        for alphas in ([0.1, 150, 1e5], [150, 1e5])
+    )
+    assert found.best_params == {"alpha": 150}
+    assert np.isnan(found.candidates["score"].iloc[-1])
+    assert found.summary.equals(without.summary)
+    (told,) = (each for each in found.findings if each.code == "failed-candidate")
+    assert "alpha=0.1" in told.message and "strictly positive" in told.message
+
+    alone = fw.cross_validate(Ridge(0.1), X, counts, **options)
+    assert np.isnan(alone.summary["estimate"].iloc[0]) and "strictly" in str(alone)
+
+
 def test_a_stored_function_compares_like_a_fresh_one(tmp_path):
     models = {"strong": LogisticRegression(), "weak": LogisticRegression(C=1e-3)}
     options = {"metrics": [surprise, "neg_log_loss"], "positive": "fraud"} | SMALL

@@ -79,7 +79,7 @@ def search(
         run, winner = outer[selection.best], experiments[selection.best]
         findings = [
             *winner.findings,
-            *failures(candidates, errors),
+            *failures(candidates, selection.errors),
             *check_outcomes(run, metrics[0], estimates[metrics[0].name]),
         ]
         if config.refit:

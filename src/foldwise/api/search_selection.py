@@ -49,15 +49,20 @@ def select(
     errors: dict[int, str],
     is_random: bool,
 ) -> Selection:
-    figures = np.full((len(candidates), 3), np.nan)
+    """Rank the candidates. One that has no score counts as failed, and is picked for no fit."""
+    figures, undefined = np.full((len(candidates), 3), np.nan), {}
     for index, run in outer.items():
         own = estimate(metric, run.out_of_fold)
         figures[index] = own.estimate, own.low, own.high
-    if np.isnan(figures[:, 0]).all():
+        if np.isnan(own.estimate):
+            undefined[index] = own.notes[0]
+    if len(undefined) == len(outer):
         raise InputError(
-            f"{metric.name} is not defined on the tested rows, so it cannot choose. "
-            "Put another metric first, or test rows of every class."
+            f"{metric.name} has no value for any candidate, so it cannot choose. Put another metric first. "
+            + next(iter(undefined.values()))
         )
+    errors = dict(sorted((errors | undefined).items()))
+    outer, inner = ({i: run for i, run in runs.items() if i not in errors} for runs in (outer, inner))
     order = tuple(ranking(metric, figures[:, 0]).tolist())
     picks = picks_by_inner_folds(metric, inner) if inner else picks_by_other_rows(metric, outer)
     fair = None
@@ -71,7 +76,7 @@ def unbiased_estimates(metrics: Sequence[Metric], selection: Selection, outer: R
     winner = outer[selection.best]
     if selection.nested and (oof := selection.chosen_predictions(winner)):
         return {metric.name: estimate(metric, oof) for metric in metrics}
-    predictions = [run.out_of_fold for run in outer.values()]
+    predictions = [run.out_of_fold for index, run in outer.items() if index not in selection.errors]
     return correct_selection(metrics[0], metrics, predictions, winner.metadata.plan.seed)
 
 

@@ -15,6 +15,9 @@ from foldwise.errors import InputError, require_choice
 from foldwise.metrics.definition import Needs
 from foldwise.metrics.out_of_fold import OutOfFold
 
+_UNDEFINED = ValueError, ArithmeticError, LookupError
+"""What a function raises on predictions for which it has no value."""
+
 
 @dataclass(frozen=True)
 class Declaration:
@@ -93,14 +96,15 @@ class Calls:
     """False in the earliest stored runs, where direction and needs were read from names."""
 
     def scores(self, bounds: np.ndarray) -> np.ndarray:
-        scores = self._score_each([np.arange(start, stop) for start, stop in pairwise(bounds)])
-        if np.isnan(scores).all():
-            # Small folds may have no score; a function that also fails on all predictions is at fault.
-            try:
-                self.score(np.arange(len(self.oof.rows)))
-            except Exception as error:
-                raise InputError(f"The metric {self.name!r} failed on the predictions: {error}") from error
-        return scores
+        return self._score_each([np.arange(start, stop) for start, stop in pairwise(bounds)])
+
+    def failure(self) -> str | None:
+        """What the function raises on all the predictions, if anything."""
+        try:
+            self.score(np.arange(len(self.oof.rows)))
+        except _UNDEFINED as error:
+            return str(error).rstrip(".")
+        return None
 
     def linearise(self, bounds: np.ndarray) -> tuple[np.ndarray, None]:
         return self.scores(bounds), None
@@ -161,7 +165,7 @@ class Calls:
         for index, selection in enumerate(selections):
             try:
                 scores[index] = self.score(selection)
-            except (ValueError, ArithmeticError, LookupError):
+            except _UNDEFINED:
                 continue
         return scores
 

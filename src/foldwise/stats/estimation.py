@@ -13,7 +13,7 @@ from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.stats.intervals import clopper_pearson, loss_interval, proportion_interval, root_loss_interval
 from foldwise.stats.measurement import Measurement, measure, score
-from foldwise.stats.notes import notes_on
+from foldwise.stats.notes import notes_on, why_undefined
 from foldwise.stats.variance import (
     Spread,
     for_few_units,
@@ -50,8 +50,7 @@ def estimate(metric: Metric, oof: OutOfFold, level: float = 0.95) -> Estimate:
     measured, baseline = measure(metric, oof), _baseline(metric, oof)
     lowest, highest = metric.range_for(oof, measured.value)
     if isnan(measured.value):
-        note = f"{metric.name} is not defined on the tested rows. Test more of them, with every class."
-        return Estimate(nan, nan, nan, baseline, measured.scores, (note,))
+        return Estimate(nan, nan, nan, baseline, measured.scores, (why_undefined(metric, oof),))
 
     value = min(max(measured.value, lowest), highest)
     if metric.scale == "proportion":

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from foldwise.metrics.custom import Calls
 from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.stats.measurement import Measurement
@@ -17,6 +18,14 @@ _FEW_FITS = 3
 def notes_on(metric: Metric, oof: OutOfFold, measured: Measurement) -> tuple[str, ...]:
     """The notes on how a metric was scored, and on what its interval leaves out."""
     return (*_on_scoring(metric, oof, measured), *_on_coverage(metric, oof))
+
+
+def why_undefined(metric: Metric, oof: OutOfFold) -> str:
+    """The note for a metric that has no value."""
+    scorer = metric.scorer(oof)
+    if isinstance(scorer, Calls) and (failure := scorer.failure()):
+        return f"{metric.name} is not defined on these predictions: {failure}."
+    return f"{metric.name} is not defined on the tested rows. Test more of them, with every class."
 
 
 def _on_scoring(metric: Metric, oof: OutOfFold, measured: Measurement) -> Iterator[str]:
