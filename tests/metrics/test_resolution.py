@@ -189,6 +189,64 @@ def test_functions_follow_the_runs_order_of_classes_unless_told_otherwise():
     assert value(legit, FRAUD) == sk.average_precision_score(FRAUD.actual, FRAUD.confidence[:, 1])
 
 
+def first_recall(y, p):
+    return sk.recall_score(y, p, average=None)[0]
+
+
+def cost(y, p):
+    counts = sk.confusion_matrix(y, p)
+    return (np.triu(10 * counts, 1) + np.tril(counts, -1)).sum() / len(y)
+
+
+@pytest.mark.parametrize("function", [first_recall, cost])
+@pytest.mark.parametrize(
+    "oof",
+    [FRAUD, classes([1, 2], 0), classes([0, 1], 0), classes(["well", "ill"]), classes(list("abcd"))],
+    ids=lambda oof: str(oof.labels),
+)
+def test_a_function_that_goes_by_places_gives_what_it_gives_on_the_users_labels(function, oof):
+    right = function(oof.labels[oof.actual], oof.labels[oof.predicted])
+    assert score(chosen(function, oof), oof) == pytest.approx(right)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        first_recall,
+        cost,
+        lambda y, p: sk.precision_score(y, p, average=None)[1:3].mean(),
+        lambda y, p: sk.roc_auc_score(y, p, multi_class="ovr", average=None)[0],
+    ],
+)
+def test_places_are_refused_where_the_classes_have_two_orders(function):
+    with pytest.raises(InputError, match="Name the classes"):
+        chosen(function, classes(["none", "some", "many", "all"]))
+
+
+@pytest.mark.parametrize(
+    ("function", "oof", "right"),
+    [
+        (
+            lambda y, p: sk.recall_score(y, p, labels=GRADES.labels, average=None)[0],
+            GRADES,
+            first_recall(GRADES.actual, GRADES.predicted),
+        ),
+        (
+            lambda y, p: sk.cohen_kappa_score(y, p, weights="linear"),
+            GRADES,
+            sk.cohen_kappa_score(GRADES.actual, GRADES.predicted, weights="linear"),
+        ),
+        (
+            lambda y, p: np.mean((y == 1) & (p == 0)),
+            FRAUD,
+            np.mean((FRAUD.actual == 0) & (FRAUD.predicted == 1)),
+        ),
+    ],
+)
+def test_named_classes_grades_and_codes_are_clear(function, oof, right):
+    assert score(chosen(function, oof), oof) == pytest.approx(right)
+
+
 def replaying(oof):
     """An estimator that gives these predictions."""
 

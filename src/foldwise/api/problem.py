@@ -17,7 +17,7 @@ from foldwise.engines.seeding import declared_parameters
 from foldwise.engines.selection import check_settings
 from foldwise.engines.source import ModelSource, build, builder_arguments
 from foldwise.errors import InputError
-from foldwise.metrics.builtin import BUILT_IN
+from foldwise.metrics.resolution import implied_by_metrics
 from foldwise.models.builtin import LONGEST_SIDE, BuiltIn
 from foldwise.splits.plan import NO_ROWS
 from foldwise.splits.schemes import fold_column
@@ -41,7 +41,7 @@ def read_problem(config: Config) -> tuple[Dataset, ModelSource]:
         if not implied and (framework or not callable(model) or "task" in declared_parameters(model)):
             raise
         dataset, doubt = dataset_for(implied or "values"), None if implied else error
-    if implied == "classes" and config.task is None and _could_be_classes(dataset.target):
+    if config.task is None and _could_be(implied, dataset.target):
         dataset = dataset_for(implied)
     source = source_for(config, dataset)
     predicts = require_framework(source.example).predicts(source.example)
@@ -64,14 +64,15 @@ def _implied_by(config: Config) -> Predicts:
     """What the other arguments take the targets for."""
     if config.class_weight is not None or config.positive is not None:
         return "classes"
-    wanted = config.metrics if isinstance(config.metrics, list | tuple) else [config.metrics]
-    tasks = {BUILT_IN[name].tasks for name in wanted if isinstance(name, str) and name in BUILT_IN}
-    return None if not tasks else "values" if ("regression",) in tasks else "classes"
+    return implied_by_metrics(config.metrics)
 
 
-def _could_be_classes(target: Target) -> bool:
-    values = target.values
-    return not target.task.is_discrete and values.shape[1] == 1 and not (values % 1).any()
+def _could_be(implied: Predicts, target: Target) -> bool:
+    """Whether whole numbers that were read as one kind could be the other. Two values are classes."""
+    if implied == "values":
+        return target.task.is_exclusive and len(target.labels) > 2 and target.labels.dtype.kind in "iuf"
+    is_one_amount = not target.task.is_discrete and target.values.shape[1] == 1
+    return implied == "classes" and is_one_amount and not (target.values % 1).any()
 
 
 def source_for(config: Config, dataset: Dataset) -> ModelSource:

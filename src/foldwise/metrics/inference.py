@@ -37,11 +37,11 @@ def infer_metric(declared: Declaration, target: Target, weighted: bool, has_deci
     prober = Prober(probes, as_decision_values)
     forms = _candidate_forms(calls, prober)
     higher = _higher_is_better(forms, declared, prober)
-    calls = _right_form(forms, higher, prober)
+    calls = _for_ordered_classes(_right_form(forms, higher, prober), prober)
     _require_stateless_and_weighted(calls, prober)
 
     builtin = prober.equal_builtin(calls)
-    if builtin and builtin.higher_is_better == higher and _module_of(function).startswith("sklearn."):
+    if builtin and builtin.higher_is_better == higher and module_of(function).startswith("sklearn."):
         return replace(builtin, name=name)
     limits = declared.range or (builtin.range_for(example) if builtin else None)
     if limits is None:
@@ -66,7 +66,8 @@ def name_of(function: object) -> str:
     return getattr(inner, "__name__", type(inner).__name__).strip("<>")
 
 
-def _module_of(function: object) -> str:
+def module_of(function: object) -> str:
+    """The module of a function, or of the one inside a partial."""
     return getattr(getattr(function, "func", function), "__module__", None) or ""
 
 
@@ -107,7 +108,7 @@ def _needs(calls: Calls, declared: Needs | None, prober: Prober) -> Needs:
     if needs is not None and needs != "decision values":
         return needs
     soft = replace(calls, needs="probabilities")
-    is_for_regression = _module_of(calls.function).endswith("metrics._regression")
+    is_for_regression = module_of(calls.function).endswith("metrics._regression")
     if needs is None and (is_for_regression or not prober.responds(soft)):
         return "predictions"
     forms = prober.working_forms(soft)
@@ -142,9 +143,7 @@ def _candidate_forms(calls: Calls, prober: Prober) -> list[Calls]:
         ) from prober.error
     if calls.needs != "predictions" or len(forms) == 1:
         return forms
-    # A function that knows the classes only by their sorting order has to be told the run's order.
-    places = 1000 + sorting_order(calls.oof.labels).argsort()
-    return forms[1:] if are_same(prober.realistic(calls), prober.realistic(calls, places)) else forms[:1]
+    return [next(filter(prober.varies, forms), forms[0])]
 
 
 def _higher_is_better(forms: list[Calls], declared: Declaration, prober: Prober) -> bool:
@@ -184,6 +183,27 @@ def _right_form(forms: list[Calls], higher: bool, prober: Prober) -> Calls:
         return agreeing[0]
     best = max if higher else min
     return best(agreeing, key=lambda form: prober.values(form, prober.probes.graded[:1])[0])
+
+
+def _for_ordered_classes(calls: Calls, prober: Prober) -> Calls:
+    """The form for a function that goes by the sorting order of classes which have another of their own."""
+    oof = calls.oof
+    if not oof.is_multiclass or calls.classes == "numbered":
+        return calls
+    order = sorting_order(oof.labels)
+    if (np.diff(order) > 0).all():
+        return calls
+    numbered, values = replace(calls, classes="numbered"), prober.realistic(calls)
+    names_no_class = are_same(values, prober.realistic(calls, 1000 + order.argsort()))
+    if not names_no_class or are_same(values, prober.realistic(numbered)):
+        return calls
+    if prober.measures_distance(numbered):
+        return numbered
+    raise InputError(
+        f"The metric {calls.name!r} knows the classes by their places, and scores differently in y's order, "
+        f"which starts with {oof.labels.tolist()[0]!r}, and in scikit-learn's sorted order. Name the classes "
+        "in the function, as in labels=[...], or pass y without an order to have them sorted."
+    )
 
 
 def _require_stateless_and_weighted(calls: Calls, prober: Prober) -> None:

@@ -70,9 +70,26 @@ class Prober:
         return []
 
     def responds(self, calls: Calls) -> bool:
-        """Whether the value varies. Comparing probabilities to labels raises no error, but is constant."""
-        by_form = (self.values(form, self.probes.ordinary) for form in self.working_forms(calls))
-        return any(not are_same(values, values[0]) for values in by_form)
+        """Whether the value varies in any form."""
+        return any(map(self.varies, self.working_forms(calls)))
+
+    def varies(self, calls: Calls) -> bool:
+        """Comparing probabilities to labels, or words to 1, raises no error but gives a constant."""
+        values = self.values(calls, self.probes.ordinary)
+        return not are_same(values, values[0])
+
+    def measures_distance(self, calls: Calls) -> bool:
+        """Whether it is for grades: the same from either end, and a far miss counts more than a near one."""
+        perfect, k = self.probes.graded[0], len(calls.oof.labels)
+        assert perfect.confidence is not None
+        row, probes = int(perfect.truth.argmin()), [perfect]
+        for answer in 1, k - 1:
+            predicted, confidence = perfect.predicted.copy(), perfect.confidence.copy()
+            predicted[row], confidence[row, [0, answer]] = answer, confidence[row, [answer, 0]]
+            probes.append(replace(perfect, predicted=predicted, confidence=confidence))
+        best, near, far = self.values(calls, probes)
+        backwards = self.values(calls, list(map(_reversed, self.probes.realistic)))
+        return abs(far - best) > 1.001 * abs(near - best) and are_same(self.realistic(calls), backwards)
 
     def direction(self, calls: Calls, labels: np.ndarray | None = None) -> bool | None:
         """Whether higher is better, if each spoiling moves the score the same way."""
@@ -119,7 +136,10 @@ class Prober:
             return [numbered] if can_number and not self.works(calls) else [calls]
         if calls.needs == "predictions":
             return [calls, numbered]
-        return [calls, numbered, replace(calls, classes="sorted")]
+        as_sorted = replace(calls, classes="sorted")
+        # A single column is the positive class's. Several go in scikit-learn's order wherever that works.
+        is_one_column = oof.is_binary and not calls.every_column
+        return [calls, numbered, as_sorted] if is_one_column else [calls, as_sorted, numbered]
 
 
 def are_same(a: object, b: object) -> bool:
@@ -193,6 +213,13 @@ def _with_decision_values(probe: OutOfFold) -> OutOfFold:
     """The probe with its confidence on another scale, in the same order within each row and column."""
     assert probe.confidence is not None
     return replace(probe, confidence=4 * np.sinh(probe.confidence - 0.5), is_probability=False)
+
+
+def _reversed(probe: OutOfFold) -> OutOfFold:
+    """The probe with its classes in the opposite order."""
+    assert probe.confidence is not None
+    last, confidence = len(probe.labels) - 1, probe.confidence[:, ::-1]
+    return replace(probe, truth=last - probe.truth, predicted=last - probe.predicted, confidence=confidence)
 
 
 def averaged(first: OutOfFold, second: OutOfFold) -> tuple[OutOfFold, OutOfFold]:

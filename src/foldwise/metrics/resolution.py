@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from foldwise.data.target import Target
-from foldwise.data.task import Task
+from foldwise.data.task import Predicts, Task
 from foldwise.errors import InputError
 from foldwise.metrics.builtin import BUILT_IN, NAMED
 from foldwise.metrics.custom import Calls, Declaration
 from foldwise.metrics.definition import Metric, Needs
-from foldwise.metrics.inference import infer_metric, name_of
+from foldwise.metrics.inference import infer_metric, module_of, name_of
 from foldwise.metrics.probes import make_probes
 
 MetricLike = str | Metric | Declaration | Callable[..., float]
@@ -41,6 +41,13 @@ _NEEDS_OF_METHOD: dict[str, Needs] = {
     "decision_function": "decision values",
 }
 
+_WRITTEN_FOR: dict[str, Predicts] = {
+    "sklearn.metrics._regression": "values",
+    "sklearn.metrics._classification": "classes",
+    "sklearn.metrics._ranking": "classes",
+    "sklearn.metrics.cluster._supervised": "classes",
+}
+
 
 def default_metrics(task: Task, *, has_confidence: bool, is_probability: bool) -> tuple[Metric, ...]:
     """Those of the task's defaults that the model can give."""
@@ -60,12 +67,7 @@ def choose_metrics(
     task, offered = target.task, _offered(has_confidence, is_probability)
     if wanted is None:
         return default_metrics(task, has_confidence=has_confidence, is_probability=is_probability)
-    if isinstance(wanted, Mapping):
-        known = [_resolve(each, target, name) for name, each in wanted.items()]
-    elif isinstance(wanted, Sequence) and not isinstance(wanted, str):
-        known = [_resolve(each, target) for each in wanted]
-    else:
-        known = [_resolve(wanted, target)]
+    known = [_resolve(each, target, name) for name, each in _listed(wanted)]
     weighted = weights is not None and bool(np.ptp(weights))
     chosen = [
         each if isinstance(each, Metric) else infer_metric(each, target, weighted, offered["decision values"])
@@ -88,6 +90,40 @@ def choose_metrics(
                 "give. Use a model that does, or a metric such as 'accuracy' or 'f1'."
             )
     return tuple(chosen)
+
+
+def implied_by_metrics(wanted: WantedMetrics) -> Predicts:
+    """What the metrics take the targets for. Classes prevail, since an error can be taken of grades too."""
+    implied = {_written_for(each) for _, each in _listed(wanted)}
+    return "classes" if "classes" in implied else "values" if "values" in implied else None
+
+
+def _written_for(wanted: object) -> Predicts:
+    """What a built-in or one of scikit-learn's is for. The user's own function may be for either."""
+    if isinstance(wanted, str):
+        wanted = NAMED.get(wanted) or _scorer_named(wanted)
+    if isinstance(wanted, Metric):
+        return "values" if "regression" in wanted.tasks else "classes"
+    if not isinstance(wanted, Declaration) and not callable(wanted):
+        return None
+    declared = _without_scorer(wanted if isinstance(wanted, Declaration) else Declaration(wanted))
+    is_for_relevance = name_of(declared.function) in ("dcg_score", "ndcg_score")
+    return None if is_for_relevance else _WRITTEN_FOR.get(module_of(declared.function))
+
+
+def _listed(wanted: WantedMetrics) -> list[tuple[str | None, object]]:
+    """Each metric, after the name that it was given."""
+    if isinstance(wanted, Mapping):
+        return list(wanted.items())
+    if isinstance(wanted, Sequence) and not isinstance(wanted, str):
+        return [(None, each) for each in wanted]
+    return [(None, wanted)]
+
+
+def _scorer_named(name: str) -> Declaration | None:
+    from sklearn.metrics import get_scorer, get_scorer_names
+
+    return Declaration(get_scorer(name), name, higher_is_better=True) if name in get_scorer_names() else None
 
 
 def _offered(has_confidence: bool, is_probability: bool) -> dict[Needs, bool]:
@@ -132,12 +168,12 @@ def _declaration_of(metric: Metric, target: Target) -> Declaration:
 def _look_up(name: str, task: Task) -> Metric | Declaration:
     if name in BUILT_IN or (name in NAMED and task.name in NAMED[name].tasks):
         return NAMED[name]
-    from sklearn.metrics import get_scorer, get_scorer_names
+    if scorer := _scorer_named(name):
+        return scorer
+    from sklearn.metrics import get_scorer_names
 
-    if name in (scorers := get_scorer_names()):
-        return Declaration(get_scorer(name), name, higher_is_better=True)
     plain = name.lower().removesuffix("_score")
-    close = get_close_matches(_KNOWN_AS.get(plain, plain), [*BUILT_IN, *scorers], n=1)
+    close = get_close_matches(_KNOWN_AS.get(plain, plain), [*BUILT_IN, *get_scorer_names()], n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     raise InputError(
         f"There is no metric {name!r}.{hint} Choose from {_suitable(task)} or scikit-learn's scorer names, "
