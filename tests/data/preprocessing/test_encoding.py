@@ -23,6 +23,23 @@ def test_a_wild_value_in_a_telling_or_an_idle_column(model, column, wild):
     assert r2(model, pd.DataFrame(X).assign(site=rng.choice(["a", "b"], 500)), y) > 0.87
 
 
+@pytest.mark.parametrize(("count", "size"), [(4, 1e6), (4, -100), (9, 1e6)])
+@pytest.mark.parametrize("model", [fw.MLP((16,)), Ridge()], ids=["compiled", "sklearn"])
+def test_several_wild_values(model, count, size):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 4))
+    y = X[:, 0] + 0.2 * rng.normal(size=500)
+    X[:count, 0] = size * rng.uniform(0.5, 3, count)
+    assert r2(model, pd.DataFrame(X).assign(site=rng.choice(["a", "b"], 500)), y) > 0.55
+
+
+def test_far_values_that_the_target_follows_are_not_wild():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"area": rng.normal(100, 20, 1000), "site": rng.choice(["a", "b"], 1000)})
+    table.loc[:14, "area"] = rng.uniform(5000, 9000, 15)
+    assert r2(Ridge(0.01), table, table.area + rng.normal(size=1000)) > 0.999
+
+
 def test_a_wild_value_in_a_sequence():
     rng = np.random.default_rng(0)
     y = rng.normal(size=300)

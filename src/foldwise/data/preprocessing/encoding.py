@@ -11,8 +11,8 @@ MOST_SLOTS = 100
 BLOCK_VALUES = 1 << 17
 
 LEAST_REACH, BEYOND_REACH = 3.0, 1.5
-MOST_WILD = 0.002
-"""More than this share of a column's values, at one end, are a part of its distribution."""
+FEW_WILD, MOST_WILD = 0.002, 0.03
+"""Shares of a column's values at one end. Up to the first may be wild, or the second if no target follows."""
 FEWEST_TAME = 16
 
 
@@ -50,8 +50,12 @@ class Encoding:
         level_counts: tuple[int, ...],
         shape: tuple[int, ...] | None = None,
         shared_axes: tuple[int, ...] = (),
+        amounts: np.ndarray | None = None,
     ) -> "Encoding":
-        """Learn from these rows. In samples of some `shape`, numbers along `shared_axes` are scaled alike."""
+        """Learn from these rows. In samples of some `shape`, numbers along `shared_axes` are scaled alike.
+
+        `amounts` are a regression's targets, for each row of the matrix. Only those of `rows` are read.
+        """
         numbers = matrix.shape[1] - len(level_counts)
         # The columns that share a mean and scale, as (positions, channels).
         members = np.arange(numbers)[None]
@@ -59,7 +63,7 @@ class Encoding:
             members = np.moveaxis(members.reshape(shape), shared_axes, range(len(shared_axes)))
             members = members.reshape(math.prod(shape[axis] for axis in shared_axes), -1)
         mean, scale, reach = figures = np.empty((3, numbers), np.float32)
-        figures[:, members] = _standardisation(matrix[:, :numbers], rows, members)[:, None]
+        figures[:, members] = _standardisation(matrix[:, :numbers], rows, members, amounts)[:, None]
         seen = np.bincount(matrix[rows, numbers:].astype(np.intp).ravel(), minlength=sum(level_counts))
         slots, width = [np.empty(0)], numbers
         for counts in np.split(seen, np.cumsum(level_counts))[:-1]:
@@ -81,7 +85,9 @@ class Encoding:
         return encoded.reshape(len(matrix), *self.shape)
 
 
-def _standardisation(matrix: np.ndarray, rows: np.ndarray, members: np.ndarray) -> np.ndarray:
+def _standardisation(
+    matrix: np.ndarray, rows: np.ndarray, members: np.ndarray, amounts: np.ndarray | None
+) -> np.ndarray:
     """Each channel's mean, scale and reach, from its values other than the wild ones."""
     means, variances, lows, highs = (figure[members] for figure in _moments(matrix, rows))
     mean = means.mean(axis=0)
@@ -96,18 +102,45 @@ def _standardisation(matrix: np.ndarray, rows: np.ndarray, members: np.ndarray) 
     for first in range(0, len(suspects), step):
         channels = suspects[first : first + step]
         values = matrix[np.ix_(rows, members[:, channels].ravel())].reshape(count, -1).T
-        if (wild := _find_wild(values := np.sort(values))).any():
-            channels, tame = channels[wild.any(axis=1)], np.where(wild, np.nan, values)[wild.any(axis=1)]
+        ordered = np.sort(values)
+        few, most = (max(2, int(share * count)) for share in (FEW_WILD, MOST_WILD))
+        wild = _find_wild(ordered, most)
+        if amounts is not None:
+            for line in np.flatnonzero(wild.any(axis=1)):
+                if _stand_out(amounts[rows], np.isin(values[line], ordered[line, wild[line]])):
+                    wild[line] = False
+        wild |= _find_wild(ordered, few)
+        if (found := wild.any(axis=1)).any():
+            channels, tame = channels[found], np.where(wild, np.nan, ordered)[found]
             mean[channels], variance[channels] = np.nanmean(tame, 1, float), np.nanvar(tame, 1, float)
             farthest[channels] = np.nanmax(np.abs(tame - mean[channels, None]), axis=1)
     scale = np.divide(1, np.sqrt(np.abs(variance)), out=np.zeros(len(mean)), where=variance > 1e-70)
     return np.stack([mean, scale, np.fmax(farthest * scale, LEAST_REACH)])
 
 
-def _find_wild(values: np.ndarray) -> np.ndarray:
-    """Marks the few values of each sorted line that lie beyond the square of the others' reach."""
+def _stand_out(amounts: np.ndarray, chosen: np.ndarray) -> bool:
+    """Whether the chosen rows' targets lie far from the others, so that their far values are real."""
+    center = np.median(amounts[~chosen], axis=0)
+    distance = np.median(np.abs(amounts[chosen] - center), axis=0)
+    return bool((distance > LEAST_REACH * amounts[~chosen].std(axis=0)).any())
+
+
+def _find_wild(values: np.ndarray, ends: int) -> np.ndarray:
+    """Marks those of each sorted line's `ends` lowest and highest that lie beyond the reach squared."""
     known = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
-    ends, places = max(2, int(MOST_WILD * values.shape[1])), np.arange(values.shape[1])
+    wild = np.zeros(values.shape, bool)
+    top = np.take_along_axis(values, np.maximum(known - 1 - np.arange(ends + 1), 0), 1).astype(float)
+    bottom = values[:, : ends + 1].astype(float)
+    # It takes a gap as wide as the inner values' range, which rules out most lines cheaply.
+    inner, gap = top[:, -1] - bottom[:, -1], np.hstack([np.diff(bottom), -np.diff(top)]).max(axis=1)
+    # A column that is constant but for a few values, such as a rare flag, has no scale to judge them by.
+    if (lines := (gap >= inner) & (inner > 0) & (known[:, 0] > FEWEST_TAME)).any():
+        wild[lines] = _beyond_jump(values[lines], known[lines], ends)
+    return wild
+
+
+def _beyond_jump(values: np.ndarray, known: np.ndarray, ends: int) -> np.ndarray:
+    places = np.arange(values.shape[1])
     is_inner = (places >= ends) & (places < known - ends)
     with np.errstate(invalid="ignore", divide="ignore"):
         count = is_inner.sum(axis=1, keepdims=True)
@@ -118,8 +151,7 @@ def _find_wild(values: np.ndarray) -> np.ndarray:
     outer = np.sort(np.hstack([inner_reach, np.fmax(outer, inner_reach)]))
     is_jump = outer[:, 1:] > outer[:, :-1] ** 2
     nearest_wild = np.min(outer[:, 1:], 1, keepdims=True, where=is_jump, initial=np.inf)
-    # A column that is constant but for a few values, such as a rare flag, has no scale to judge them by.
-    return (distances >= nearest_wild) & np.isfinite(nearest_wild) & (known > FEWEST_TAME)
+    return (distances >= nearest_wild) & np.isfinite(nearest_wild)
 
 
 def _moments(matrix: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:

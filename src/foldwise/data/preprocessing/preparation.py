@@ -124,7 +124,9 @@ class Preparation:
     def _encode(self, train: np.ndarray) -> Encoding:
         schema, shape = self.reader.schema, self.reader.shape
         if schema is not None or not isinstance(shape, tuple):
-            return Encoding.learn(self.source.matrix, train, schema.level_counts if schema else ())
+            amounts = None if self.target.task.is_discrete else self.target.values
+            levels = schema.level_counts if schema else ()
+            return Encoding.learn(self.source.matrix, train, levels, amounts=amounts)
         shared_axes = pixel_axes(shape, self.input_spec.sequences)
         return Encoding.learn(self.source.matrix, train, (), shape, shared_axes)
 
