@@ -48,6 +48,38 @@ def test_codes_are_classes_at_any_size_however_uneven(classes, rows_each, skew, 
     assert run(X.assign(row=np.arange(len(X))), 100 + codes).task == "classification"
 
 
+SHAPES = {
+    "rare counts": (lambda rng, x: rng.poisson(np.exp(0.5 * x - 0.7)), "classification"),
+    "counts": (lambda rng, x: rng.poisson(np.exp(0.5 + 0.5 * x)), "regression"),
+    "larger counts": (lambda rng, x: rng.poisson(np.exp(1.5 + 0.3 * x)), "regression"),
+    "claims": (lambda rng, x: (x > np.quantile(x, 0.96)) * rng.integers(500, 20000, len(x)), "regression"),
+    "prices": (lambda rng, x: 1000 * (20 + 3 * x).round(), "regression"),
+    "quality": (lambda rng, x: (5.6 + 0.8 * x).round(), "classification"),
+    "0 to 10": (lambda rng, x: (6 + 2.4 * x).round().clip(0, 10), "classification"),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_fewer_rows_may_raise_a_question_but_never_change_the_task(shape):
+    rng, (make, task) = np.random.default_rng(0), SHAPES[shape]
+    tasks = []
+    for rows in 60, 100, 150, 400, 4000:
+        X = rng.normal(size=(rows, 4))
+        try:
+            tasks.append(run(X, make(rng, X[:, 0])).task)
+        except fw.InputError as error:
+            tasks.append("ask" if "task=" in str(error) else error)
+    assert set(tasks) <= {task, "ask"}
+    assert tasks[-1] == task
+
+
+def test_a_small_table_of_prices_or_claims_is_a_regression():
+    rng = np.random.default_rng(0)
+    for shape, rows in ("prices", 30), ("claims", 400):
+        X = rng.normal(size=(rows, 4))
+        assert run(X, SHAPES[shape][0](rng, X[:, 0])).task == "regression"
+
+
 @pytest.mark.parametrize(
     ("load", "task"),
     [(load_iris, "classification"), (load_digits, "classification"), (load_diabetes, "regression")],
@@ -79,6 +111,21 @@ def test_where_nothing_tells_the_user_is_asked_unless_the_model_or_metrics_do():
         ([1.0] * 50 + [2.0] * 10, 1.0),
         ([True] * 50 + [False] * 10, True),
         (["a", "b"] * 30, "b"),
+        *(
+            ([yes] * 50 + [no] * 10, yes)
+            for no, yes in [
+                ("not spam", "spam"),
+                ("benign", "tumour"),
+                ("F", "T"),
+                ("absent", "present"),
+                ("NonSmoker", "Smoker"),
+                ("no-events", "relapse"),
+                ("normal", "not normal"),
+                (0, 4),
+            ]
+        ),
+        (["F"] * 10 + ["M"] * 50, "F"),
+        (["north"] * 10 + ["south"] * 50, "north"),
         (pd.Categorical(["grave"] * 50 + ["mild"] * 10, ["mild", "grave"], ordered=True), "grave"),
     ],
 )
@@ -150,10 +197,52 @@ def test_unknown_labels_are_not_taken_for_classes_or_values(blobs):
         run(X, np.where(unknown, -1, X[:, :3] > 0))
     with pytest.raises(fw.InputError, match="some of their targets but not all"):
         run(X, np.where(unknown, np.nan, X[:, :3] > 0))
-    with pytest.raises(fw.InputError, match="-1 among its class codes"):
+    with pytest.raises(fw.InputError, match="-1 among values from 0 to 2"):
         run(X, np.where(unknown[:, 0], -1, y))
     assert run(X, np.where(unknown[:, 0], -1, y), task="classification").labels.tolist() == [-1, 0, 1, 2]
     assert run(X, y - 1).labels.tolist() == [-1, 0, 1]
+
+
+@pytest.mark.parametrize("form", [np.array, list, pd.Series, pd.Categorical])
+@pytest.mark.parametrize("labels", [["no", "yes"], [0, 1]])
+def test_a_mark_among_labels_is_no_class(blobs, form, labels):
+    X, codes = blobs
+    y = form(["?"] * 30 + [labels[code % 2] for code in codes[30:]])
+    assert run(X, y).summary.equals(run(X[30:], codes[30:] % 2).summary)
+    assert len(run(X, y, keep="y").labels) == 3
+
+
+def test_a_question_mark_beside_other_punctuation_is_a_class(blobs):
+    assert run(blobs[0], ["?", "!", " "] * 50).labels.tolist() == [" ", "!", "?"]
+
+
+@pytest.mark.parametrize("mark", [-1, -9, 999])
+@pytest.mark.parametrize("kind", ["0 and 1", "text", "ages", "counts", "fractions"])
+def test_a_number_that_may_mean_unknown_is_refused_unless_kept(kind, mark):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    amounts = {"ages": (45 + 9 * X[:, 0]).round(), "counts": rng.poisson(3, 300), "fractions": X[:, 0] ** 2}
+    y = np.where(rng.random(300) < 0.15, mark, amounts.get(kind, X[:, 0] > 0))
+    y = y.astype(str) if kind == "text" else y
+    for model in fw.MLP((8,)), Ridge() if kind in amounts else LogisticRegression():
+        with pytest.raises(fw.InputError, match=f"holds {mark} among values.*unknown.*keep='y'"):
+            task_of(model, X, y)
+    assert len(fw.cross_validate(model, X, y, cv=2, n_jobs=1, keep="y").predictions) == 300
+
+
+def test_a_scale_or_a_tail_may_end_at_minus_one():
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    assert run(X, np.digitize(X[:, 0], [-0.5, 0.5]) - 1).labels.tolist() == [-1, 0, 1]
+    assert task_of(Ridge(), X, 2 * np.digitize(X[:, 0], [-0.5, 0.5]) - 2) == "regression"
+    tail = np.r_[[-1] * 3, [0] * 7, np.arange(290) % 29 + 1]
+    assert task_of(Ridge(), X, tail) == "regression"
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_few_placeholders_in_a_target_are_left_out(slope, count):
+    X, y = slope
+    result = run(X, np.where(np.arange(150) < count, -9999, y))
+    assert result.summary.equals(run(X[count:], y[count:]).summary)
 
 
 @pytest.mark.parametrize("noise", [0, 0.2], ids=["copies", "visits"])

@@ -89,7 +89,7 @@ def make_dataset(
     keep = () if keep is None else keep if pd.api.types.is_list_like(keep) else [keep]
 
     placeholders = find_placeholders(raw.targets, keep)
-    positions, target = read_target(raw, placeholders, task, predicts, positive)
+    positions, target = read_target(raw, placeholders, keep, task, predicts, positive)
     features, notes = raw.features, raw.notes
     if len(positions) < rows:
         features = take(features, positions)

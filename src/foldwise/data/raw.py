@@ -16,6 +16,8 @@ from foldwise.data.tables import Table, cells, find_column
 from foldwise.data.torch_datasets import is_torch_dataset, read_samples
 from foldwise.errors import InputError
 
+_WITH_TEXT = "string", "mixed", "mixed-integer"
+
 
 @dataclass(frozen=True, eq=False)
 class RawData:
@@ -93,9 +95,8 @@ def gather(
     groups, time, weights, folds = map(columns.resolve, (groups, time, weights, fold_column))
     targets, images = _target_columns(y), None
     if frame is not None:
-        if not from_file:
-            groups = _tidy_labels(groups.to_numpy()) if isinstance(groups, pd.Series) else groups
-            targets = {name: _tidy_labels(column) for name, column in targets.items()}
+        if not from_file and isinstance(groups, pd.Series):
+            groups = tidy_labels(groups.to_numpy())
         X = frame.drop(columns=columns.used)
         images = image_paths(frame.drop(columns=[name for name in targets if name in columns.used]), folder)
     if not images and (image_loader.size or image_loader.backbone):
@@ -188,15 +189,22 @@ def _values_of(column: pd.Series) -> Any:
     return column.to_numpy(object if column.dtype.kind in "iu" and column.hasnans else None)
 
 
-def _tidy_labels(column: Any) -> Any:
+def tidy_labels(column: Any) -> Any:
     """Missing marks become missing, and labels that differ only by stray spaces become the first of them."""
-    if not isinstance(column, np.ndarray) or pd.api.types.infer_dtype(column) != "string":
+    if isinstance(column, pd.Categorical):
+        return column.remove_categories(column.categories[pd.isna(tidy_labels(column.categories.to_numpy()))])
+    if not isinstance(column, np.ndarray) or pd.api.types.infer_dtype(column) not in _WITH_TEXT:
         return column
-    codes, labels = factorize(column)
-    words = [cells.cleaned(label) for label in labels]
-    spellings: dict[str, Any] = dict.fromkeys(cells.marks_among_words(words))
-    tidied = [spellings.setdefault(word, label) for word, label in zip(words, labels, strict=True)]
-    return np.array([*tidied, None], object)[codes]
+    try:
+        codes, labels = factorize(column.astype(object, copy=False))
+    except TypeError:  # Lists and records are refused later.
+        return column
+    words = {label: cells.cleaned(label) for label in labels if isinstance(label, str)}
+    if {"!", ","} & {*words.values()}:  # Beside other punctuation, "?" and " " are characters.
+        return column
+    spellings: dict[str, Any] = dict.fromkeys(cells.marks_among_words(list(words.values())))
+    tidied = [spellings.setdefault(words[label], label) if label in words else label for label in labels]
+    return np.fromiter([*tidied, None], object)[codes]
 
 
 def _note_on_order(X: Any, others: dict[str, Any]) -> tuple[str, ...]:

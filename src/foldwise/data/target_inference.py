@@ -1,5 +1,6 @@
 """`y` becomes a `Target`: its task, its classes in their order, and the positive one."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -8,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.features import are_whole, factorize
-from foldwise.data.placeholders import find_unknown_mark
-from foldwise.data.raw import RawData
+from foldwise.data.placeholders import find_doubtful_mark, find_unknown_mark
+from foldwise.data.raw import RawData, tidy_labels
 from foldwise.data.tables import tidy
 from foldwise.data.target import Target
 from foldwise.data.task import CLASSIFICATION, MULTILABEL, REGRESSION, TASKS, Predicts, UnclearTask
-from foldwise.data.whole_numbers import FEW_VALUES, GRADES, is_quantity
+from foldwise.data.whole_numbers import FEW_VALUES, GRADES, is_quantity, lies_apart
 from foldwise.errors import InputError, require_choice
 
 MOST_INCOMPLETE = 0.1
@@ -21,7 +22,9 @@ MOST_INCOMPLETE = 0.1
 ROUNDING = 0.011
 """How far from 1 the probabilities of a soft label may sum."""
 
-_POSITIVE_WORDS = {"1", "+1", "true", "yes", "y", "positive", "pos"}
+_YES = re.compile(r"\+?1|\+|t|true|y|yes|pos|positive|present|case|malignant|abnormal|spam|fraud")
+_NO = re.compile(r"0|-|false|no|none|neg|negative|absent|control|benign|normal|healthy")
+_NEGATION = re.compile(r"(not|non|no|without)[\W_]*")
 
 
 def find_placeholders(targets: dict[Any, Any], keep: Collection[Any]) -> dict[Any, float]:
@@ -35,12 +38,17 @@ def find_placeholders(targets: dict[Any, Any], keep: Collection[Any]) -> dict[An
 
 
 def read_target(
-    raw: RawData, placeholders: dict[Any, float], task: str | None, predicts: Predicts, positive: Any
+    raw: RawData,
+    placeholders: dict[Any, float],
+    keep: Collection[Any],
+    task: str | None,
+    predicts: Predicts,
+    positive: Any,
 ) -> tuple[np.ndarray, Target]:
     """The rows that have a target, and their target. `task` decides, then the model, then the values."""
     if task is not None:
         require_choice("task", task, TASKS)
-    columns = dict(raw.targets)
+    columns = {name: column if name in keep else tidy_labels(column) for name, column in raw.targets.items()}
     for name, mark in placeholders.items():
         columns[name] = np.where(columns[name] == mark, np.array(None), columns[name])
     try:
@@ -50,7 +58,12 @@ def read_target(
             target = _from_columns(columns, task, predicts)
         else:
             ((name, column),) = columns.items()
-            target = _from_column(name, column, task, predicts, raw.features, rows)
+            target = _from_column(name, column, task, predicts, raw.features, rows, name in keep)
+        # Many targets are a signal or an image, in which any value may be an extreme.
+        if not target.task.is_discrete and target.n_outputs <= FEW_VALUES:
+            for name, values in zip(columns, target.series, strict=True):
+                if name not in keep:
+                    _refuse_doubtful_mark(name, values, raw.features, rows)
     except InputError as error:
         if not raw.target_is_guessed:
             raise
@@ -80,7 +93,13 @@ def _rows_with_targets(columns: dict[Any, Any]) -> np.ndarray:
 
 
 def _from_column(
-    key: Any, column: Any, task: str | None, predicts: Predicts, features: Any, rows: np.ndarray
+    key: Any,
+    column: Any,
+    task: str | None,
+    predicts: Predicts,
+    features: Any,
+    rows: np.ndarray,
+    is_kept: bool,
 ) -> Target:
     """Classes, a soft label of two classes, or else one quantity."""
     name, is_named = str(key), task is not None
@@ -100,12 +119,15 @@ def _from_column(
         if _are_shares(values) and not (is_named and _are_few(values)):
             return _soft_classes(np.column_stack([1 - values, values]), np.arange(2), name)
     codes, labels = factorize(values, sort=True)
-    if task is None:
-        numbers = labels if values.dtype.kind in "biuf" else _numbers_in(labels)
-        if numbers is not None and is_quantity(name, numbers[codes], features, rows):
+    if is_named:
+        return _classes(codes, labels, name)
+    numbers = labels if values.dtype.kind in "biuf" else _numbers_in(labels, 3, is_strict=task is None)
+    if numbers is not None:
+        if not is_kept:
+            _refuse_doubtful_mark(key, numbers[codes], features, rows)
+        may_be_amounts = task is None and (values.dtype.kind != "O" or len(labels) > GRADES)
+        if may_be_amounts and is_quantity(name, numbers[codes], features, rows):
             return _from_columns({key: values}, "regression", predicts)
-    if not is_named:
-        _refuse_unknown_class(name, labels)
     return _classes(codes, labels, name)
 
 
@@ -165,14 +187,16 @@ def _inferred(column: Any) -> np.ndarray:
     return array
 
 
-def _numbers_in(texts: np.ndarray, least: int = GRADES + 1) -> np.ndarray | None:
-    """The numbers that these texts spell, if they all do."""
+def _numbers_in(texts: np.ndarray, least: int, is_strict: bool = True) -> np.ndarray | None:
+    """The numbers that these texts spell, if they all do. If strict, a few marks among many are refused."""
     if len(texts) < least or texts.dtype.kind != "O":
+        return None
+    if not any(map(str.isdigit, str(texts[0]))):
         return None
     try:
         typed = tidy(pd.DataFrame({"y": texts})).frame["y"]
     except InputError:
-        if len(texts) > FEW_VALUES:
+        if is_strict and len(texts) > FEW_VALUES:
             raise
         return None
     return typed.to_numpy(float) if typed.dtype.kind in "iuf" and not typed.hasnans else None
@@ -200,12 +224,16 @@ def _are_few(values: np.ndarray) -> bool:
     return len(np.unique(values)) <= min(FEW_VALUES, len(values) / 2)
 
 
-def _refuse_unknown_class(name: str, labels: np.ndarray) -> None:
-    """Refuse −1 among codes from 0 or 1 upwards, where it often means no label. −1, 0 and 1 are a scale."""
-    if labels.dtype.kind in "if" and len(labels) > 2 and labels[0] == -1 and labels[-1] > 1:
+def _refuse_doubtful_mark(key: Any, y: np.ndarray, features: Any, rows: np.ndarray) -> None:
+    if (mark := find_doubtful_mark(y)) is None:
+        return
+    # −1, 0 and 1 may be a scale, as from bad to good.
+    codes, values = pd.factorize(y, sort=True)
+    if not (np.array_equal(values, [mark, 0, -mark]) and lies_apart(codes, features, rows)):
+        others = values[values != mark]
         raise InputError(
-            f"The target {name} holds -1 among its class codes. If it means unknown, make it NaN or empty "
-            'those cells; if it is a class, pass task="classification" (--task).'
+            f"The target {key} holds {mark:g} among values from {others[0]:g} to {others[-1]:g}. If it means "
+            f"unknown, make it NaN or empty those cells; if it is real, pass keep={key!r} (--keep)."
         )
 
 
@@ -227,7 +255,7 @@ def _soft_classes(probabilities: np.ndarray, labels: np.ndarray, name: str) -> T
 
 
 def _positive_code(target: Target, positive: Any, is_ordered: bool) -> int:
-    """The code of the class that was named; else of a yes; else of the last if ordered, or the rarer."""
+    """The code of the class that was named; else of a yes, or beside a no; else the last or the rarer."""
     if not target.is_binary:
         if positive is not None:
             raise InputError(f"positive applies to two classes, but the task is {target.describe()}.")
@@ -239,10 +267,21 @@ def _positive_code(target: Target, positive: Any, is_ordered: bool) -> int:
             if spell(positive) in (spellings := [spell(label) for label in labels]):
                 return spellings.index(spell(positive))
         raise InputError(f"positive must be one of the classes {labels}, not {positive!r}.")
-    says_yes = [_spelled(label).strip("'\"") in _POSITIVE_WORDS for label in labels]
-    if says_yes.count(True) == 1:
-        return says_yes.index(True)
+    first, second = (_spelled(label).strip("'\"") for label in labels)
+    if lean := _says_yes(second, first) - _says_yes(first, second):
+        return int(lean > 0)
     return int(is_ordered or target.values.mean() <= 0.5)
+
+
+def _says_yes(word: str, other: str) -> int:
+    """1 if the word says that something is there, −1 if it says that it is not, and otherwise 0."""
+    if _YES.fullmatch(word) or _NO.fullmatch(word):
+        return 1 if _YES.fullmatch(word) else -1
+    negation = _NEGATION.match(word)
+    # Without a separator, only the other class shows that "nonsmoker" is a negation and "north" is none.
+    if negation and ((rest := word[negation.end() :]) == other or negation[0] != negation[1]):
+        return -_says_yes(rest, "") or -1
+    return 0
 
 
 def _spelled(label: Any) -> str:
