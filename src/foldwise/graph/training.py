@@ -50,6 +50,11 @@ class Optimizer:
     decoupled_decay: bool = True
     """Whether decay shrinks w by r·decay·w directly (AdamW) or adds decay·w to g."""
 
+    @property
+    def is_plain_sgd(self) -> bool:
+        """Whether a step is nothing but the gradient times the rate."""
+        return self.name == "sgd" and not self.momentum
+
 
 Schedule = Callable[[np.ndarray, int, int], np.ndarray]
 """(steps counted from 0, steps per epoch, epochs) → the factor on the learning rate at each step."""

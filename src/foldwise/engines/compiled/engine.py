@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any, Literal
@@ -15,7 +16,6 @@ from foldwise.data.task import Task
 from foldwise.engines.history import check_losses, check_weights
 from foldwise.engines.outputs import (
     OutputKind,
-    check_width,
     compiled_output_kind,
     compiled_targets,
     interpret,
@@ -33,7 +33,7 @@ FIRST_CALL_WORK = 1e9
 ROWS_FOR_UNTRAINED_LOSS = 64
 
 
-def _workspaces() -> ModuleType:
+def workspaces() -> ModuleType:
     """The workspace module, imported late: that loads or compiles the kernels, which other engines skip."""
     return import_module("foldwise.engines.compiled.workspace")
 
@@ -48,7 +48,7 @@ class CompiledPredictor:
     labels: np.ndarray
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
-        outputs, _ = _workspaces().Workspace(self.network, inputs).outputs(rows, Watcher().halt)
+        outputs, _ = workspaces().Workspace(self.network, inputs).outputs(rows, Watcher().halt)
         return interpret(outputs, self.task, self.output_kind)
 
 
@@ -72,7 +72,7 @@ class CompiledEngine:
         loss = spec.training.loss
         if sample.data.target.soft is not None and loss.name == "softmax" and loss.clip:
             raise Untranslatable("its loss clips the probability of each class of a soft label")
-        _workspaces()  # Here, where Ctrl-C can stop a compilation, and not on a training thread.
+        workspaces()  # Here, where Ctrl-C can stop a compilation, and not on a training thread.
         self.model_bytes = sum(parameter.value.nbytes for parameter in spec.network.parameters())
         stopping = spec.training.stopping
         self.stopping_share = stopping.share if stopping and stopping.watch != "loss" else 0.0
@@ -101,13 +101,11 @@ class CompiledEngine:
     def _train(self, job: Job, watcher: Watcher) -> Trained:
         fit, data, spec = job.fit, job.data, self._design(job)
         network, training = spec.network, spec.training
-        width = list(network.parameters())[-1].value.shape[-1]
-        check_width(width, data.target)
         inputs = data.inputs
         if self._augment:  # Augmented rows are this fit's alone, so it needs a copy to write them in.
             inputs = Inputs(SharedRows(_floats(inputs.take(np.arange(len(inputs))))))
-        targets = compiled_targets(training.loss, data.target, width)
-        workspace = _workspaces().TrainingWorkspace(network, training, fit, inputs, targets, data.weights)
+        targets = partial(compiled_targets, training.loss, data.target)
+        workspace = workspaces().TrainingWorkspace(network, training, fit, inputs, targets, data.weights)
         spread_out = fit.train[:: max(1, len(fit.train) // ROWS_FOR_UNTRAINED_LOSS)]
         _, untrained_loss = workspace.outputs(spread_out, watcher.halt)
 

@@ -4,6 +4,7 @@ The kernels check no bounds, so every length and index is checked here.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -110,13 +111,17 @@ class TrainingWorkspace(Workspace):
         training: Training,
         fit: Fit,
         inputs: Inputs,
-        targets: np.ndarray,
+        targets: np.ndarray | Callable[[int], np.ndarray],
         weights: np.ndarray | None,
+        decays: bool = True,
     ) -> None:
+        """`targets` may be a function of the number of outputs. `decays` is whether weight decay applies."""
         _require(len(fit.train) > 0, "There are no training rows")
         batch_size = min(training.batch_size, len(fit.train))
-        plain_sgd = training.optimizer.name == "sgd" and not training.optimizer.momentum
-        super().__init__(network, inputs, batch_size + training.join_last_row, plain_sgd)
+        super().__init__(
+            network, inputs, batch_size + training.join_last_row, training.optimizer.is_plain_sgd
+        )
+        self._arrays["decay"] *= decays
         layout, setup, stopping = self._layout, self._setup[0], training.stopping
         self._training = training
         self._rows = [self._checked_rows(rows) for rows in (fit.train, fit.stop, fit.test)]
@@ -126,7 +131,9 @@ class TrainingWorkspace(Workspace):
         self.test_outputs = np.empty((len(fit.test), layout.output.channels), np.float32)
         self.steps_per_epoch = training.batches(len(fit.train))
 
-        self._attach_loss(training.loss, targets, weights)
+        self._attach_loss(
+            training.loss, targets(layout.output.channels) if callable(targets) else targets, weights
+        )
         options: dict = dict(vars(training.optimizer), in_backward_pass=layout.steps_itself)
         del options["learning_rate"]
         setup["optimizer"] = fit_records.Optimizer.row(

@@ -30,6 +30,7 @@ from foldwise.engines.seeding import seeded
 from foldwise.engines.sklearn.copying import fresh_copy
 from foldwise.engines.sklearn.engine import estimator_identity
 from foldwise.engines.sklearn.model import describe
+from foldwise.engines.sklearn.verification import verify
 from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
 from foldwise.graph import network as net
@@ -65,7 +66,10 @@ def _network_of(model: Any) -> Any:
 
 def _network_engine(source: ModelSource, sample: Job) -> Engine:
     def make_spec(job: Job) -> ModelSpec:
-        return translate(fresh_copy(_network_of(source.for_job(job)), job.fit.seed), job)
+        model = fresh_copy(_network_of(source.for_job(job)), job.fit.seed)
+        spec = translate(model, job)
+        verify(model, spec, job)
+        return spec
 
     network = _network_of(source.example)
     is_seeded = network.random_state is not None

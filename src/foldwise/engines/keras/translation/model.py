@@ -16,6 +16,7 @@ from foldwise.engines.keras.losses import contract_for, known_loss
 from foldwise.engines.keras.model import ModelFactory, model_for, shares_weights
 from foldwise.engines.keras.translation.layers import Translation
 from foldwise.engines.keras.translation.training import translate_loss, translate_optimizer, weight_decay
+from foldwise.engines.keras.translation.verification import TranslatedModel, verify
 from foldwise.engines.outputs import Ending, compiled_output_kind
 from foldwise.engines.pretrained import refuse_if_trained
 from foldwise.engines.protocol import Engine, Job, Prediction, Settings, Untranslatable
@@ -37,22 +38,23 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     if settings.device is not None and not environment.on_cpu:
         raise Untranslatable(f"it is to run on {settings.device}")
     model = model_for(source, sample, settings, environment)
-    spec = translate(model, sample, settings)
+    translated = translate(model, sample, settings)
     if not settings.pretrained:
-        _refuse_trained_model(spec, sample)
+        _refuse_trained_model(translated.spec, sample)
     with environment.seeded(settings.seed):
         adapted, kinds = adapted_to(sample, model, settings)
     original = make_template(model) if kinds and source.builder is None else None
-    spec = translate(adapted, sample, settings) if kinds else spec
+    translated = translate(adapted, sample, settings) if kinds else translated
+    verify(translated, sample)
     make_model = ModelFactory(source.builder, original, settings, environment)
-    make_spec = _SpecFactory(spec, sample.fit.seed, make_model, bool(kinds))
+    make_spec = _SpecFactory(translated.spec, sample.fit.seed, make_model, bool(kinds))
     name = f"Keras {type(model).__name__}"
     engine = CompiledEngine(make_spec, sample, name, shares_weights(source, model), settings.augment)
     engine.model_info = replace(engine.model_info, notes=(*engine.model_info.notes, *notes_on(kinds)))
     return engine
 
 
-def translate(model: Any, job: Job, settings: Settings) -> ModelSpec:
+def translate(model: Any, job: Job, settings: Settings) -> TranslatedModel:
     """The model's network and training, or raise Untranslatable."""
     assert settings.epochs is not None
     target, given_shape = job.data.target, job.data.inputs.shape
@@ -65,7 +67,7 @@ def translate(model: Any, job: Job, settings: Settings) -> ModelSpec:
     if translation.output_shape != list(network.parameters())[-1].value.shape[-1:]:
         raise Untranslatable(f"its output, of shape {translation.output_shape}, is not one layer's units")
     loss = translate_loss(model, target.task)
-    contract_for(model, translation.output_shape, ending, target)
+    contract = contract_for(model, translation.output_shape, ending, target)
     if target.task.is_discrete and not getattr(known_loss(model), "from_logits", False):
         if ending != loss.name:
             raise Untranslatable(f"its {ending} does not pair with its loss")
@@ -77,7 +79,7 @@ def translate(model: Any, job: Job, settings: Settings) -> ModelSpec:
     stopping = None if settings.patience is None else Stopping(settings.patience)
     batch_size = settings.batch_size or DEFAULT_BATCH_SIZE
     training = Training(loss, optimizer, settings.epochs, batch_size, schedule, stopping, settings.shuffle)
-    return ModelSpec(network, training)
+    return TranslatedModel(model, ModelSpec(network, training), translation.variables, contract)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +105,9 @@ class _SpecFactory:
             return self.first
         try:
             with make_model.environment.seeded(job.fit.seed):
-                return translate(make_model(job), job, make_model.settings)
+                translated = translate(make_model(job), job, make_model.settings)
+                verify(translated, job)
+                return translated.spec
         except Untranslatable as obstacle:
             raise InputError(
                 f"The function's first model suited the compiled engine, but the one for {job.fit} does not, "

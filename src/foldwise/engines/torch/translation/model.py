@@ -1,6 +1,6 @@
 """Translating a module and its training into a `ModelSpec`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +35,7 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     """The compiled engine for this model, once its translation is verified. Or raise Untranslatable."""
     if settings.device is not None and choose_device(settings.device) != CPU:
         raise Untranslatable(f"it runs on the CPU, and device={settings.device!r}")
+    verified: set[Hashable] = set()
     with isolated(sample.fit.seed):
         try:
             learner = Learner(source, sample, settings)
@@ -42,9 +43,9 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
             raise Untranslatable("the module does not run on the CPU") from error
         spec = _translate(learner, settings)
         check_untrained(learner, settings)
-        verify(learner, spec)
+        verify(learner, spec, verified)
     engine = CompiledEngine(
-        _Translator(source, settings, _outline(spec.network.layers)),
+        _Translator(source, settings, verified),
         sample,
         type(learner.module).__name__,
         is_instance(source),
@@ -60,8 +61,8 @@ class _Translator:
 
     source: ModelSource
     settings: Settings
-    verified: list[Any]
-    """The outline of the network that has been verified."""
+    verified: set[Hashable]
+    """The outlines of the networks that have been verified."""
 
     def __call__(self, job: Job) -> ModelSpec:
         settings = self.settings
@@ -69,8 +70,7 @@ class _Translator:
             with isolated(job.fit.seed):
                 learner = Learner(self.source, job, settings)
                 spec = _translate(learner, settings)
-                if _outline(spec.network.layers) != self.verified:
-                    verify(learner, spec)
+                verify(learner, spec, self.verified)
                 return spec
         except Untranslatable as obstacle:
             raise ValueError(

@@ -1,0 +1,174 @@
+"""Comparing a translation with its framework on a few rows, before it is trusted.
+
+Both sides predict, and then take one step of SGD at rate 1, without dropout, clipping or weight decay. They
+start from weights with some noise added, since initial zeros and ones hide mistakes and sit on kinks.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.compiled.engine import workspaces
+from foldwise.engines.outputs import compiled_output_kind, compiled_targets, interpret
+from foldwise.engines.protocol import Job, Prediction, Untranslatable, Watcher
+from foldwise.graph import network as net
+from foldwise.graph.training import ModelSpec, Optimizer, Training
+from foldwise.splits.plan import NO_ROWS
+
+ROWS = 16
+TOLERANCE = 1e-3
+"""Of a tensor's largest change. Rounding usually stays far below this, and a mistake goes far above."""
+ROUNDING = 2.0**-22
+"""A few steps between neighbouring floats, as a share of their size."""
+NUDGE = 2.0**-18
+"""A relative change in the weights that outweighs rounding, and so shows what rounding can do."""
+
+Values = Mapping[net.Parameter, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """What came of one batch."""
+
+    prediction: Prediction
+    """In evaluation mode, before the step."""
+    loss: float | None
+    """In training mode, with the penalties. None if the framework reports another figure than it lowers."""
+    values: Values
+    """After the step and any constraint, for each parameter that came from a tensor, in its own layout."""
+
+
+Reference = Callable[[np.ndarray, Values], Step]
+"""(rows, values for the trainable parameters) → the framework's step. One call does not affect the next."""
+
+
+def verify(
+    spec: ModelSpec,
+    job: Job,
+    make_reference: Callable[[], Reference],
+    verified: set[Hashable],
+    source: Hashable = None,
+) -> None:
+    """Raise Untranslatable unless the compiled engine's step agrees with the framework's.
+
+    `verified` gathers the outlines that have passed, which are not tried again. `source` is whatever else
+    must be the same for that: the framework's side of the outline.
+    """
+    network = _without_dropout(spec.network)
+    key = outline(network), replace(spec.training.loss, scale=1.0), source
+    if key in verified:
+        return
+    spec, reference, rng = replace(spec, network=network), make_reference(), np.random.default_rng(0)
+    rows = job.fit.train[np.linspace(0, len(job.fit.train) - 1, ROWS, dtype=int)]
+    start = {p: _with_noise(p.value, rng) for p in network.parameters() if p.trainable}
+
+    def compared(values: Values, order: np.ndarray) -> dict[Any, np.ndarray]:
+        theirs = _figures(reference(rows[order], values), values, order)
+        ours = _figures(_compiled_step(spec, job, rows[order], values), values, order)
+        return {name: np.stack([ours[name], theirs[name]]) for name in theirs}
+
+    with np.errstate(all="ignore"):
+        pairs = compared(start, np.arange(ROWS))
+        allowed = {name: _allowance(name, pair[1], start) for name, pair in pairs.items()}
+        if _first_difference(pairs, allowed) is not None:
+            # Rounding alone may decide a ReLU or a maximum, and makes up the whole gradient of a bias before
+            # BatchNorm. Either side then differs as much from itself after a nudge.
+            nudges = {p: value * rng.choice([-NUDGE, NUDGE], value.shape) for p, value in start.items()}
+            for sign in 1, -1:
+                nudged = {p: (value + sign * nudges[p]).astype(np.float32) for p, value in start.items()}
+                for name, pair in compared(nudged, rng.permutation(ROWS)).items():
+                    allowed[name] += 2 * _largest(pair - pairs[name])
+            if (name := _first_difference(pairs, allowed)) is not None:
+                raise Untranslatable(f"on a few rows its {_describe(name)} differed from the framework's")
+    if all(np.isfinite(pair).all() for pair in pairs.values()):
+        verified.add(key)
+
+
+def outline(network: net.Network) -> Hashable:
+    """All about a network but the values of its weights, the strengths of its penalties and its rates."""
+    places = {parameter: place for place, parameter in enumerate(network.parameters())}
+
+    def outline_of(value: Any) -> Hashable:
+        if isinstance(value, net.Parameter):
+            penalties = bool(value.l1), bool(value.l2)
+            return places.get(value), value.value.shape, value.trainable, penalties, value.constraint
+        if isinstance(value, tuple | list):
+            return tuple(map(outline_of, value))
+        if isinstance(value, np.ndarray):
+            return value.shape, value.tobytes()
+        return (type(value), outline_of(list(vars(value).values()))) if is_dataclass(value) else value
+
+    return outline_of([getattr(network, field.name) for field in fields(net.Network)])
+
+
+def _without_dropout(network: net.Network) -> net.Network:
+    def switched_off(layer: Any) -> Any:
+        if isinstance(layer, net.Dropout):
+            return replace(layer, rate=0.0)
+        return replace(layer, dropout=0.0) if hasattr(layer, "dropout") else layer
+
+    return replace(network, layers=tuple(map(switched_off, network.layers)))
+
+
+def _with_noise(value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    size = float(np.abs(value).mean()) or 0.2
+    return value + (rng.random(value.shape, np.float32) - 0.5) * np.float32(0.4 * size)
+
+
+def _compiled_step(spec: ModelSpec, job: Job, rows: np.ndarray, values: Values) -> Step:
+    data, loss, halt = job.data, spec.training.loss, Watcher().halt
+    network = spec.network.with_values(lambda parameter: values.get(parameter, parameter.value))
+    # Momentum leaves a first step as it is, but decides which way through the kernels it takes.
+    optimizer = Optimizer("sgd", 1.0, momentum=0.0 if spec.training.optimizer.is_plain_sgd else 0.5)
+    workspace = workspaces().TrainingWorkspace(
+        network,
+        Training(loss, optimizer, 1, ROWS, shuffle=False),
+        replace(job.fit, train=rows, stop=NO_ROWS, test=rows[:1]),
+        data.inputs,
+        lambda width: compiled_targets(loss, data.target, width),
+        data.weights,
+        decays=False,
+    )
+    prediction = interpret(workspace.outputs(rows, halt)[0], data.target.task, compiled_output_kind(loss))
+    workspace.train(1, halt)
+    stepped = (parameter.value for parameter in workspace.trained_network().parameters())
+    return Step(
+        prediction, workspace.history[0, 0], dict(zip(spec.network.parameters(), stepped, strict=True))
+    )
+
+
+def _figures(step: Step, start: Values, order: np.ndarray) -> dict[Any, np.ndarray]:
+    """What is compared, by name or by parameter: of the parameters, their changes."""
+    predicted, confidence = step.prediction.predicted, step.prediction.confidence
+    figures: dict[Any, np.ndarray] = {
+        "predictions": (predicted if confidence is None else confidence)[np.argsort(order)]
+    }
+    if step.loss is not None:
+        figures["loss"] = np.array([step.loss])
+    return figures | {p: value - start.get(p, p.value) for p, value in step.values.items()}
+
+
+def _allowance(name: Any, theirs: np.ndarray, start: Values) -> float:
+    # A change is only as exact as the value that it was made to.
+    size = _largest(start.get(name, name.value)) if isinstance(name, net.Parameter) else 1.0
+    return TOLERANCE * _largest(theirs) + ROUNDING * size
+
+
+def _largest(values: np.ndarray) -> float:
+    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+
+
+def _first_difference(pairs: dict[Any, np.ndarray], allowed: dict[Any, float]) -> Any:
+    """The first figure that differs. What is not finite on both sides is for training to report."""
+    for name, (ours, theirs) in pairs.items():
+        if not np.all((np.abs(ours - theirs) <= allowed[name]) | ~(np.isfinite(ours) | np.isfinite(theirs))):
+            return name
+    return None
+
+
+def _describe(name: Any) -> str:
+    if not isinstance(name, net.Parameter):
+        return name
+    return "gradients" if name.trainable else "running statistics or frozen weights"
