@@ -53,8 +53,7 @@ def find_doubtful_mark(y: np.ndarray) -> float | None:
         return None
     if has_nines:
         return high if values[-2] < high / 5 else None
-    if len(values) <= FEWEST_OTHER_VALUES:
-        return low
+    is_few = len(values) <= FEWEST_OTHER_VALUES
     if counts[0] < 3:
-        return low if low == -1 and values[1] > (high - values[1]) / 4 else None
-    return None if values[1] == 0 and counts[0] <= min(counts[1] + 2, 9) else low
+        return low if low == -1 and (is_few or values[1] > (high - values[1]) / 4) else None
+    return None if not is_few and values[1] == 0 and counts[0] <= min(counts[1] + 2, 9) else low
