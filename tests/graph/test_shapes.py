@@ -27,13 +27,21 @@ def test_shapes_follow_a_chain():
     [
         (net.Dense(zeros(4, 2), None), (3,)),
         (net.Dense(zeros(3, 2), zeros(3)), (3,)),
-        (net.Dense(zeros(3, 2), None), (5, 3)),
+        (net.Dense(0, None), (3, 3)),
+        (net.Dense(1, None), (3,)),
+        (net.Binary("add"), (3,)),
+        (net.Product(), (3, 3)),
+        (net.Gather(np.array([0, 3])), (3,)),
+        (net.Gather(np.array([-2])), (3,)),
+        (net.Embedding(zeros(9, 2)), (2, 3)),
+        (net.Depthwise(zeros(1, 2, 4), None, net.Window((1, 2))), (5, 3)),
+        (net.Recurrent("gru", zeros(4, 3, 2), zeros(4, 2, 2), None, None), (5, 3)),
+        (net.Recurrent("gru", zeros(3, 3, 2), zeros(3, 2, 2), None, None, has_mask=True), (5, 3)),
         (net.Conv(zeros(1, 2, 3, 4), None, net.Window((1, 3))), (5, 3)),
         (net.BatchNorm(*[zeros(3)] * 3, zeros(2), 0.9, 1e-5), (3,)),
         (net.Pool("max", net.Window((1, 6))), (5, 3)),
         (net.Pool("max", net.Window((1, 2), (1, 0))), (5, 3)),
         (net.Pool("max", net.Window((1, 2), pad_before=(0, -1))), (5, 3)),
-        (net.Flatten(), (2, 2, 2, 2)),
         (net.Flatten(), (0, 3)),
         (net.Window((1, 1)), (3,)),
     ],
@@ -47,7 +55,7 @@ def test_a_same_window_divides_each_length_by_its_stride():
     for length, size, stride in np.ndindex(7, 5, 4):
         x = Shape(length + 1, 9, 2)
         window = same_window((size + 1, 3), (stride + 1, 2), x)
-        assert output_shape(net.Pool("max", window), x) == (length // (stride + 1) + 1, 5, 2)
+        assert shape_after([net.Pool("max", window)], x) == (length // (stride + 1) + 1, 5, 2)
 
 
 def test_row_size_counts_every_input():

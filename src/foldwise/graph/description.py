@@ -1,8 +1,10 @@
 """A network and its training in a few words."""
 
 from foldwise.graph import network as net
+from foldwise.graph.shapes import values_of
 from foldwise.graph.training import ModelSpec
 
+_PREFIXES = {net.Dense: "", net.Conv: "conv", net.Depthwise: "depthwise", net.Embedding: "embedding"}
 _LOSSES = {"softmax": "cross-entropy", "sigmoid": "binary cross-entropy", "huber": "Huber loss"}
 
 
@@ -10,11 +12,14 @@ def describe_network(network: net.Network) -> str:
     """The widths and what lies between them, such as "64-128-10, relu, dropout 0.1"."""
     widths = ["×".join(map(str, network.input_shape))]
     extras: list[str] = []
-    for layer in network.layers:
+    for layer, value in zip(network.layers, values_of(network)[1:], strict=True):
         match layer:
-            case net.Dense() | net.Conv():
-                kind = "conv" if isinstance(layer, net.Conv) else ""
-                widths.append(f"{kind}{layer.weights.value.shape[-1]}")
+            case net.Dense() | net.Conv() | net.Depthwise() | net.Embedding():
+                widths.append(f"{_PREFIXES[type(layer)]}{value.shape.channels}")
+            case net.Recurrent():
+                widths.append(f"{layer.cell.replace('simple', 'rnn')}{value.shape.channels}")
+            case net.LayerNorm():
+                extras.append("layer norm")
             case net.Activation():
                 extras.append(layer.name)
             case net.Dropout():

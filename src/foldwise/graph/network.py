@@ -1,12 +1,13 @@
-"""A network as plain data: a chain of layers with their weights.
+"""A network as plain data: a graph of layers with their weights.
 
-Samples are `(features,)`, `(length, channels)` or `(height, width, channels)`. A sequence is an image of
-height one, so the same layers serve both. `graph.shapes` has each layer's shape rule.
+Every value is `(height, width, channels)` for each sample. A sequence is an image of height one, and plain
+features are a single pixel, so the same layers serve all three. A value that is computed from parameters
+alone is shared by the samples. `graph.shapes` has each layer's shape rule.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import numpy as np
 
@@ -33,6 +34,27 @@ class Constraint:
 
 
 @dataclass(frozen=True, eq=False)
+class Origin:
+    """The framework's tensor that a parameter holds, perhaps in another order."""
+
+    name: str
+    shape: tuple[int, ...]
+    rows: np.ndarray
+    columns: np.ndarray
+    """The parameter's element (i, j) is at `rows[i] + columns[j]` in the flattened tensor."""
+
+    def take(self, tensor: np.ndarray) -> np.ndarray:
+        """The tensor's values in the parameter's shape and order."""
+        return tensor.take(self.rows[..., None] + self.columns)
+
+    def restore(self, value: np.ndarray) -> np.ndarray:
+        """The parameter's values in the tensor's shape and order."""
+        tensor = np.empty(self.shape, value.dtype)
+        tensor.put(self.rows[..., None] + self.columns, value)
+        return tensor
+
+
+@dataclass(frozen=True, eq=False)
 class Parameter:
     """An array of weights. The loss gains `l1 * sum(|w|) + l2 * sum(w²)`; `decay` is the optimiser's."""
 
@@ -44,6 +66,11 @@ class Parameter:
     group: int = 0
     """Which of the optimiser's learning rates it takes."""
     constraint: Constraint | None = None
+    origin: Origin | None = None
+
+
+Operand = Parameter | int
+"""A parameter, or a value by its number: 0 is the input, and i is what the i-th layer gives."""
 
 
 @dataclass(frozen=True)
@@ -54,33 +81,95 @@ class Window:
     stride: tuple[int, int] = (1, 1)
     pad_before: tuple[int, int] = (0, 0)
     pad_after: tuple[int, int] = (0, 0)
+    dilation: tuple[int, int] = (1, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Dense:
-    """y = x·W + b, on plain features."""
+    """y = x·W + b, for each pixel."""
 
-    weights: Parameter
+    weights: Operand
     """(inputs, outputs)"""
-    bias: Parameter | None
+    bias: Operand | None
 
 
 @dataclass(frozen=True, eq=False)
 class Conv:
     """A dense layer applied to each position of a window."""
 
-    weights: Parameter
+    weights: Operand
     """(height, width, input channels, output channels)"""
-    bias: Parameter | None
+    bias: Operand | None
     window: Window
+
+
+@dataclass(frozen=True, eq=False)
+class Depthwise:
+    """A convolution of each channel by itself."""
+
+    weights: Operand
+    """(height, width, channels)"""
+    bias: Operand | None
+    window: Window
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """The row of `weights` for each number of a single pixel, as a sequence."""
+
+    weights: Operand
+    frozen_row: int = -1
+    """A row that gets no gradient."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrent:
+    """A recurrent layer over a sequence. It gives the state after each step, and under it an LSTM's cell.
+
+    It reads the sequence; then the first state (and cell), if `has_state`; then, if `has_mask`, a number
+    for each step, where 0 leaves the state as it is. With gates a = x·W + b + h·U + d,
+    the sigmoid s and the activation f:
+
+    simple  h ← f(a₀)
+    gru     r, z = s(a₀), s(a₁)    h ← z·h + (1 − z)·f(x·W₂ + b₂ + r·(h·U₂ + d₂))
+    lstm    c ← s(a₁)·c + s(a₀)·f(a₂)    h ← s(a₃)·f(c)
+    """
+
+    cell: Literal["simple", "gru", "lstm"]
+    weights: Operand
+    """(gates, inputs, units)"""
+    recurrent_weights: Operand
+    """(gates, units, units)"""
+    bias: Operand | None
+    """(gates, units)"""
+    recurrent_bias: Operand | None
+    activation: Literal["tanh", "relu"] = "tanh"
+    reverse: bool = False
+    """Whether it goes from the last step to the first. Each state still stands at its step."""
+    has_state: bool = False
+    has_mask: bool = False
+
+
+GATES = {"simple": 1, "gru": 3, "lstm": 4}
+
+
+@dataclass(frozen=True, eq=False)
+class LayerNorm:
+    """y = scale · (x − mean) / √(variance + ε) + shift, over the channels of each pixel."""
+
+    scale: Operand
+    shift: Operand
+    epsilon: float
+    centered: bool = True
+    """If not, the mean is taken to be zero, as in RMS normalisation."""
 
 
 @dataclass(frozen=True, eq=False)
 class BatchNorm:
     """y = scale · (x − mean) / √(variance + ε) + shift, for each channel."""
 
-    scale: Parameter
-    shift: Parameter
+    scale: Operand
+    shift: Operand
     mean: Parameter
     variance: Parameter
     momentum: float
@@ -121,12 +210,77 @@ class Flatten:
     """Lays an image out in (height, width, channels) order."""
 
 
-Layer = Dense | Conv | BatchNorm | Activation | Dropout | Pool | Flatten
+@dataclass(frozen=True, eq=False)
+class Gather:
+    """Picks values from its sources. Reshaping, slicing, joining, padding and broadcasting are all this."""
+
+    indices: np.ndarray
+    """For each value that it gives, a position in the sources, flattened and joined, or −1 for zero."""
+    per_sample: bool = True
+    """Whether each sample gets a copy, even if the sources are shared."""
 
 
-def parameters_of(layer: Layer) -> dict[str, Parameter]:
-    """A layer's parameters, by the name of their field."""
-    return {name: value for name, value in vars(layer).items() if isinstance(value, Parameter)}
+UnaryName = Literal["affine", "clip", "power", "exp", "log", "sqrt", "abs", "truncate", "stop_gradient"]
+BinaryName = Literal["add", "subtract", "multiply", "divide", "maximum", "mask", "greater", "equal"]
+
+
+@dataclass(frozen=True)
+class Unary:
+    """Arithmetic on each value.
+
+    `affine` is alpha·x + beta, `clip` keeps x between the two, `power` is x^alpha.
+    """
+
+    name: UnaryName
+    alpha: float = 0.0
+    beta: float = 0.0
+
+
+@dataclass(frozen=True)
+class Binary:
+    """Arithmetic on two values of one shape. Comparisons give 1 or 0, and `mask` is a where b is not 0."""
+
+    name: BinaryName
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """The sum or maximum along an axis, times `factor`."""
+
+    name: Literal["sum", "max", "first_max"]
+    """Equal maxima share the gradient of `max`, and the first of them gets that of `first_max`."""
+    axis: Literal["width", "channels"]
+    factor: float = 1.0
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """The softmax over the channels of each pixel, or its logarithm."""
+
+    log: bool = False
+
+
+@dataclass(frozen=True)
+class Product:
+    """factor · a·b, for the (width, channels) matrices on each line of two images."""
+
+    transposed: bool = False
+    """Whether b is given transposed."""
+    factor: float = 1.0
+
+
+Weighted = Dense | Conv | Depthwise | Embedding | Recurrent
+Layer = (
+    Weighted | LayerNorm | BatchNorm | Activation | Dropout | Pool | Flatten
+    | Gather | Unary | Binary | Reduce | Softmax | Product
+)  # fmt: skip
+
+_WEIGHTS = "weights", "recurrent_weights", "bias", "recurrent_bias", "scale", "shift", "mean", "variance"
+
+
+def weights_of(layer: Layer) -> dict[str, Operand]:
+    """The operands that a layer has as fields, by name."""
+    return {name: value for name, value in vars(layer).items() if name in _WEIGHTS and value is not None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,32 +288,51 @@ class Network:
     """Layers up to the logits or predicted values: a final softmax or sigmoid belongs to the loss."""
 
     input_shape: tuple[int, ...]
-    """Channels last."""
+    """Channels last. Several inputs lie side by side in one row."""
     layers: tuple[Layer, ...]
     channels_first: bool = False
     """Whether the data stores each sample with its channels first instead."""
+    sources: tuple[tuple[Operand, ...], ...] = field(default=(), kw_only=True)
+    """What each layer reads. If this is empty, each reads the one before."""
 
-    def parameters(self) -> Iterator[Parameter]:
-        """Every layer's parameters in order, with the running statistics."""
-        for layer in self.layers:
-            yield from parameters_of(layer).values()
+    def nodes(self) -> list[tuple[Layer, tuple[Operand, ...]]]:
+        """Each layer with what it reads."""
+        sources = self.sources or [(number,) for number in range(len(self.layers))]
+        return list(zip(self.layers, sources, strict=True))
+
+    def operands(self) -> Iterator[Operand]:
+        """Every use of a value or parameter, in order."""
+        for layer, sources in self.nodes():
+            yield from sources
+            yield from weights_of(layer).values()
+
+    def parameters(self) -> list[Parameter]:
+        """Each parameter once, in order of use, with the running statistics and constants."""
+        return [operand for operand in dict.fromkeys(self.operands()) if isinstance(operand, Parameter)]
 
     @property
-    def weighted_layers(self) -> list[Dense | Conv]:
-        """The layers that have a matrix of weights."""
-        return [layer for layer in self.layers if isinstance(layer, Dense | Conv)]
+    def matrices(self) -> list[Parameter]:
+        """The parameters that are weights of a product or a convolution."""
+        weights = (layer.weights for layer in self.layers if isinstance(layer, Weighted))
+        return [operand for operand in dict.fromkeys(weights) if isinstance(operand, Parameter)]
 
-    def with_values(self, value_of: Callable[[Parameter], np.ndarray]) -> "Network":
+    def with_operands(self, change: Callable[[Operand], Operand]) -> Self:
+        """The same layers, each reading what `change` makes of its operands."""
+
+        def changed(layer: Layer) -> Layer:
+            weights: dict = {name: change(operand) for name, operand in weights_of(layer).items()}
+            return replace(layer, **weights) if weights else layer
+
+        sources = tuple(tuple(map(change, each)) for each in self.sources)
+        return replace(self, layers=tuple(map(changed, self.layers)), sources=sources)
+
+    def with_values(self, value_of: Callable[[Parameter], np.ndarray]) -> Self:
         """The same network with other weights."""
-
-        def refill(layer: Layer) -> Layer:
-            filled: dict = {name: replace(p, value=value_of(p)) for name, p in parameters_of(layer).items()}
-            return replace(layer, **filled) if filled else layer
-
-        return replace(self, layers=tuple(map(refill, self.layers)))
+        new: dict[Operand, Operand] = {p: replace(p, value=value_of(p)) for p in self.parameters()}
+        return self.with_operands(lambda operand: new.get(operand, operand))
 
     @property
     def is_linear(self) -> bool:
-        """Whether it has several weighted layers but no activation or pooling."""
-        is_affine = not any(isinstance(layer, Activation | Pool) for layer in self.layers)
-        return is_affine and len(self.weighted_layers) > 1
+        """Whether it has several weighted layers and nothing that bends their product."""
+        affine = Dense | Conv | Depthwise | BatchNorm | Dropout | Flatten | Gather
+        return all(isinstance(layer, affine) for layer in self.layers) and len(self.matrices) > 1

@@ -8,7 +8,7 @@ from foldwise.data.preprocessing.inputs import Preprocessor
 from foldwise.data.reader import Reader
 from foldwise.engines.compiled.engine import CompiledPredictor
 from foldwise.engines.frozen import BodyAndHead
-from foldwise.graph.shapes import ShapeError, row_size, shape_after
+from foldwise.graph.shapes import ShapeError, row_size, values_of
 
 
 def is_sound_preprocessor(preprocessor: Any, reader: Reader) -> bool:
@@ -38,7 +38,7 @@ def is_sound_predictor(predictor: Any) -> bool:
     if not isinstance(predictor, CompiledPredictor):
         return True
     try:
-        shape_after(predictor.network.layers, predictor.network.input_shape)
+        values_of(predictor.network)
     except ShapeError:
         return False
     return True

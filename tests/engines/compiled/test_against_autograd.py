@@ -75,7 +75,7 @@ def random_network(rng, outputs, images=False, **options):
 
 def forward(network, tensors, x, training):
     for layer in network.layers:
-        own = {name: tensors[p] for name, p in net.parameters_of(layer).items()}
+        own = {name: tensors[p] for name, p in net.weights_of(layer).items()}
         match layer:
             case net.Dense():
                 x = x @ own["weights"] + own.get("bias", 0)

@@ -89,7 +89,7 @@ class CompiledEngine:
     def identity(self) -> dict[str, Any]:
         network, training = self._example.network, self._example.training
         return {
-            "layers": network.with_values(lambda parameter: np.array(parameter.value.shape)).layers,
+            "layers": network.with_values(lambda parameter: np.array(parameter.value.shape)).nodes(),
             "initial weights": [parameter.value for parameter in network.parameters()],
             "training settings": replace(training, schedule=None),
             "schedule": training.schedule,

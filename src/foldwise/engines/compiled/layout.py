@@ -1,36 +1,29 @@
 """A `Network` laid out in memory, as the records that the kernels read."""
 
 import math
-from typing import NamedTuple, assert_never
+from collections import Counter
+from dataclasses import replace
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from foldwise.engines.compiled.kernels import records
-from foldwise.engines.compiled.kernels.records import ActivationKind, LayerKind
+from foldwise.engines.compiled.kernels.records import LayerKind
 from foldwise.engines.compiled.kernels.vectors import LANES, Address, address_of, padded
+from foldwise.engines.compiled.memory import Memory, Tensor, find_runs, spaced
 from foldwise.graph import network as net
-from foldwise.graph.shapes import Shape, output_shape
+from foldwise.graph.shapes import Shape, values_of
 
-SLAB = 1 << 15
-"""Small buffers are cut from blocks of this many floats."""
-
-_POOLS = {"max": LayerKind.max, "average": LayerKind.average}
-
-
-class Tensor(NamedTuple):
-    """The values of a `records.Tensor`."""
-
-    address: Address
-    gradient: Address
-    height: int
-    width: int
-    channels: int
-    pitch: int
-    stride: int
-
-    @property
-    def shape(self) -> Shape:
-        return Shape(self.height, self.width, self.channels)
+_OPERANDS = "input", "other", "weights", "bias", "recurrent_weights", "recurrent_bias"
+"""A layer's tensors that can have a gradient, in the order in which its kernel writes them."""
+_FIELDS = {"scale": "weights", "shift": "bias"}
+_FLAT = "truncate", "stop_gradient", "greater", "equal"
+"""Functions through which no gradient passes."""
+_OWN_OUTPUT_UNUSED = (
+    net.Dense | net.Conv | net.Depthwise | net.BatchNorm | net.LayerNorm | net.Pool | net.Binary
+)
+"""Layers whose backward pass does not read their output, so that ReLU may overwrite it."""
 
 
 class Placement(NamedTuple):
@@ -42,19 +35,14 @@ class Placement(NamedTuple):
     pitch: int
 
 
-def spaced(count: int) -> int:
-    """A row length in whole vectors. Rows a large power of two apart would crowd a few cache sets."""
-    length = padded(count)
-    return length + LANES * (length % 256 == 0)
+class _Picks(NamedTuple):
+    """A gather that is carried out when a layer reads it, and so in the layout which that layer needs."""
+
+    sources: tuple[net.Operand, ...]
+    indices: np.ndarray
 
 
-def _room(parameter: net.Parameter) -> tuple[int, int]:
-    """Rows and row length. A matrix has whole vectors both ways, so that it can be transposed."""
-    shape = parameter.value.shape
-    return padded(math.prod(shape[:-1])) if len(shape) > 1 else 1, spaced(shape[-1])
-
-
-class Layout:
+class Layout(Memory):
     """A network's weights and buffers in memory, for batches of up to `capacity` samples.
 
     Padding starts as zero and gets no gradient, so it never affects a result.
@@ -63,170 +51,323 @@ class Layout:
     def __init__(
         self, network: net.Network, capacity: int, for_training: bool, plain_sgd: bool = False
     ) -> None:
+        super().__init__()
         self.capacity, self._for_training = capacity, for_training
-        self._buffers: list[np.ndarray] = []
-        self._free, self._free_address = np.empty(0, np.float32), 0
-        self._layers: list[tuple] = []
         self.trainable: list[Placement] = []
+        self._steps: list[dict[str, Any]] = []
         self._views: dict[net.Parameter, np.ndarray] = {}
+        self._tensors: dict[net.Operand, list[Tensor]] = {}
+        """Each operand in the layouts that it has been needed in."""
+        self._picks: dict[net.Operand, _Picks] = {}
+        self._uses = Counter(network.operands())
+        self._network = network = _pool_before_relu(network, self._uses)
+        self._values = values = values_of(network)
+        parameters = network.parameters()
+        shapes = [value.shape for value in values] + [Shape.of(p.value.shape) for p in parameters]
+        self._zeros = self.reserve(max(max(shape.pixels, shape.channels) for shape in shapes))
 
-        weighted = network.weighted_layers
-        size = sum(math.prod(_room(parameter)) for parameter in network.parameters())
-        size += sum(spaced(layer.weights.value.shape[-1]) for layer in weighted if layer.bias is None)
+        self.steps_itself = plain_sgd and self._can_step_itself()
+        size = sum(map(_room, parameters))
         # Weights, gradients and two optimiser slots. The odd gap keeps them in different cache sets.
         self.state_size = size + (5 * LANES - size) % 1024
         self.state = self.allocate(self.state_size * (4 if for_training else 1))
-        self._state_address, self._used = address_of(self.state), 0
-        self.steps_itself = plain_sgd and all(map(_can_step_itself, network.layers))
-        matrices = [layer.weights.value.shape for layer in weighted]
-        self._zeros = self.reserve(max((max(math.prod(s[:-1]), s[-1]) for s in matrices), default=0))
+        self._place(parameters)
 
-        self.input = self.output = self._tensor(Shape.of(network.input_shape), packed=True)
-        self._may_overwrite = False
-        if network.channels_first:
-            self._append(LayerKind.channels_last, self._tensor(self.input.shape, packed=True))
-        for layer in _pool_before_relu(network.layers):
-            self._add(layer)
-        self.layers = records.Layer.array(self._layers)
-
-    def allocate(self, count: int) -> np.ndarray:
-        """Zeros that start on a cache line, with slack for a vector that overruns the end."""
-        room = padded(count) + LANES
-        if room > len(self._free):
-            self._buffers.append(buffer := np.zeros(max(room, SLAB) + LANES, np.float32))
-            self._free = buffer[-address_of(buffer) % LANES :]
-            self._free_address = address_of(self._free)
-        block, self._free = self._free[:count], self._free[room:]
-        self._free_address += room
-        return block
-
-    def reserve(self, count: int) -> Address:
-        """The address of newly allocated zeros."""
-        self.allocate(count)
-        return self._free_address - padded(count) - LANES
+        self.input = self._add_input()
+        for number, (layer, sources) in enumerate(network.nodes(), 1):
+            self._add(number, layer, sources)
+        self.output = self._read(len(network.layers), packed=False)
+        if for_training and not self.output.gradient:
+            self.output = self.output._replace(gradient=self.reserve(capacity * self.output.stride))
+        self.layers = self._records()
 
     def value_of(self, parameter: net.Parameter) -> np.ndarray:
         """A copy of the parameter's present values."""
         return self._views[parameter].copy().reshape(parameter.value.shape)
 
-    def _tensor(self, shape: Shape, packed: bool = False) -> Tensor:
-        """A new tensor. Packed pixels have no gaps between them; otherwise each starts a vector."""
-        pixels = shape.height * shape.width
-        pitch = shape.channels if packed and pixels > 1 else spaced(shape.channels)
-        return self._backed(shape, pitch, padded(pixels * pitch))
+    def _can_step_itself(self) -> bool:
+        """Whether a step of SGD is nothing but the one product that gives each weight's gradient."""
+        layers = [layer for layer in self._network.layers if isinstance(layer, net.Dense)]
+        dense = {operand for layer in layers for operand in net.weights_of(layer).values()}
+        return all(
+            p in dense and self._uses[p] == 1 and not (p.l1 or p.l2 or p.decay or p.constraint or p.group)
+            for p in self._network.parameters()
+            if p.trainable
+        )
 
-    def _backed(self, shape: Shape, pitch: int, stride: int) -> Tensor:
-        gradient = self.reserve(self.capacity * stride) if self.trainable and self._for_training else 0
-        return Tensor(self.reserve(self.capacity * stride), gradient, *shape, pitch, stride)
+    def _place(self, parameters: list[net.Parameter]) -> None:
+        start, used = address_of(self.state), 0
+        for parameter in parameters:
+            x = Tensor.of(Shape.of(parameter.value.shape))
+            self._views[parameter] = view = self.state[used : used + x.stride].reshape(-1, x.pitch)[
+                :, : x.channels
+            ]
+            view[:] = parameter.value.reshape(view.shape)
+            x = x._replace(address=start + used)
+            if parameter.trainable and self._for_training:
+                self.trainable.append(Placement(parameter, x.address, len(view), x.pitch))
+                gap = 0 if self.steps_itself else self.state_size
+                x = x._replace(gradient=x.address + gap, accumulates=self.steps_itself)
+            self._tensors[parameter] = [x]
+            used += _room(parameter)
 
-    def _place(self, parameter: net.Parameter) -> Address:
-        rows, length = _room(parameter)
-        value = parameter.value.reshape(-1, parameter.value.shape[-1])
-        block = self.state[self._used : self._used + rows * length].reshape(rows, length)
-        address = self._state_address + self._used
-        self._used += block.size
-        self._views[parameter] = view = block[: len(value), : value.shape[1]]
-        view[:] = value
-        if parameter.trainable:
-            self.trainable.append(Placement(parameter, address, len(value), length))
-        return address
+    def _add_input(self) -> Tensor:
+        shape = self._values[0].shape
+        x = self._backed(Tensor.of(shape, packed=True), per_sample=True, has_gradient=False)
+        if self._network.channels_first:
+            stored = net.Parameter(np.empty(0))  # Stands for the rows as they come.
+            self._tensors[stored] = [x]
+            order = np.arange(math.prod(shape)).reshape(shape.channels, shape.height, shape.width)
+            self._picks[0] = _Picks((stored,), order.transpose(1, 2, 0))
+        else:
+            self._tensors[0] = [x]
+        return x
 
-    def _place_pair(self, weights: net.Parameter, bias: net.Parameter) -> dict[str, int]:
-        fields = {"steps_itself": int(self.steps_itself)}
-        for name, parameter in ("weights", weights), ("bias", bias):
-            fields[name] = self._place(parameter)
-            in_place = self.steps_itself and parameter.trainable
-            fields[f"{name}_gradient"] = fields[name] + (0 if in_place else self.state_size)
-        return fields
+    def _is_per_sample(self, operand: net.Operand) -> bool:
+        return self._values[operand].per_sample if isinstance(operand, int) else operand not in self._views
 
-    def _append(self, kind: int, output: Tensor, **fields: object) -> None:
-        row = records.Layer.row(kind=kind, input=self.output, output=output, zeros=self._zeros, **fields)
-        self._layers.append(row)
-        self.output = output
-        self._may_overwrite = kind in (LayerKind.dense, LayerKind.conv, LayerKind.batch_norm, LayerKind.max)
+    def _backed(self, x: Tensor, per_sample: bool, has_gradient: bool) -> Tensor:
+        """A tensor like `x` in new memory, with room for a transpose to read on to a whole block."""
+        size = (self.capacity + LANES) * x.stride if per_sample else x.stride + LANES * x.pitch
+        return Tensor(self.reserve(size), self.reserve(size) if has_gradient else 0, *x[2:7])
 
-    def _twin(self) -> Tensor:
-        """A new tensor laid out like the latest."""
-        return self._backed(self.output.shape, self.output.pitch, self.output.stride)
+    def _read(self, operand: net.Operand, packed: bool | None) -> Tensor:
+        """The operand with its pixels packed, or each starting a vector, or for None in either way."""
+        known = self._tensors.setdefault(operand, [])
+        for x in known:
+            if packed is None or x.is_laid_out(packed):
+                return x
+        picks = self._picks.get(operand) or _Picks((operand,), _in_order(known[0].shape))
+        known.append(self._gather(picks, packed, self._is_per_sample(operand)))
+        return known[-1]
 
-    def _repack(self, packed: bool) -> None:
-        x = self.output
-        if x.height * x.width > 1 and (x.pitch != x.channels if packed else x.pitch != spaced(x.channels)):
-            self._append(LayerKind.repack, self._tensor(x.shape, packed))
+    def _gather(self, picks: _Picks, packed: bool | None, per_sample: bool) -> Tensor:
+        shape, indices = Shape.of(picks.indices.shape), picks.indices.ravel()
+        sources = [self._read(source, None) for source in picks.sources]
+        offsets = [x.offsets() for x in sources]
+        is_whole = len(sources) == 1 and len(offsets[0]) == len(indices) and indices.min() >= 0
+        if is_whole and self._is_per_sample(picks.sources[0]) == per_sample:
+            x, places = sources[0], offsets[0][indices]
+            pitch = int(places[shape.channels] if shape.pixels > 1 else x.stride)
+            view = Tensor(x.address, x.gradient, *shape, pitch, x.stride)
+            fits = (
+                view.is_laid_out(packed)
+                if packed is not None
+                else view.is_laid_out(True) or view.is_laid_out(False)
+            )
+            # A transpose reads on beyond shared weights, where zeros lie only for their own pitch.
+            has_room = per_sample or (pitch == x.pitch and shape.pixels > 1)
+            if fits and has_room and np.array_equal(view.offsets(), places):
+                return view
+        y = self._backed(Tensor.of(shape, bool(packed)), per_sample, any(x.gradient for x in sources))
+        to, start = y.offsets(), 0
+        for source, x, places in zip(picks.sources, sources, offsets, strict=True):
+            taken = np.flatnonzero((indices >= start) & (indices < start + len(places)))
+            if len(taken):
+                runs = find_runs(to[taken], places[indices[taken] - start])
+                table = self.allocate(runs.size).view(np.int32)
+                table[:] = runs.ravel()
+                fields = {
+                    "memo": address_of(table),
+                    "depth": len(runs),
+                    "flag": not self._is_per_sample(source),
+                }
+                self._steps.append(
+                    fields | {"kind": LayerKind.gather, "input": x, "output": y, "is_shared": not per_sample}
+                )
+            start += len(places)
+        return y
 
-    def _add(self, layer: net.Layer) -> None:
-        x = self.output
-        shape = output_shape(layer, x.shape)
+    def _add(self, number: int, layer: net.Layer, sources: tuple[net.Operand, ...]) -> None:
+        shape, per_sample = self._values[number]
+        if isinstance(layer, net.Gather | net.Flatten):
+            indices = layer.indices if isinstance(layer, net.Gather) else _in_order(shape)
+            self._picks[number] = _Picks(sources, indices)
+            return
+        packed = None if isinstance(layer, net.Activation | net.Dropout) else isinstance(layer, net.Conv)
+        x, *others = (self._read(source, packed) for source in sources)
+        step: dict[str, Any] = {"input": x}
+        if isinstance(layer, net.Recurrent) and layer.has_mask:
+            step["mask"] = others.pop()
+        if others:
+            step["other"] = others[0]
+        for name, operand in net.weights_of(layer).items():
+            weights = self._read(operand, packed=False)
+            step[_FIELDS.get(name, name)] = weights.address if name in ("mean", "variance") else weights
+        if isinstance(layer, net.Embedding):
+            step["input"] = x._replace(gradient=0)
+        is_flat = isinstance(layer, net.Unary | net.Binary) and layer.name in _FLAT
+        has_gradient = not is_flat and any(step[name].gradient for name in _OPERANDS if name in step)
+        if self._is_relu_in_place(layer, sources[0]):
+            y, step["kind"] = x, LayerKind.relu
+        else:
+            keeps_layout = shape == x.shape and not isinstance(layer, net.Conv | net.Recurrent)
+            y = self._backed(x if keeps_layout else Tensor.of(shape), per_sample, has_gradient)
+            step |= self._fields(number, layer, step, y, self.capacity if per_sample else 1)
+        self._steps.append(step | {"output": y, "is_shared": not per_sample})
+        self._tensors[number] = [y]
+
+    def _is_relu_in_place(self, layer: net.Layer, source: net.Operand) -> bool:
+        is_relu = isinstance(layer, net.Activation) and layer.name == "relu"
+        if not (is_relu and isinstance(source, int) and source > 0 and self._uses[source] == 1):
+            return False
+        return isinstance(self._network.layers[source - 1], _OWN_OUTPUT_UNUSED)
+
+    def _fields(
+        self, number: int, layer: Any, step: dict[str, Any], y: Tensor, samples: int
+    ) -> dict[str, Any]:
+        """The kind of a layer's record, its constants, and the room that its kernels need."""
+        x, reserve, size = step["input"], self.reserve, samples * y.stride
         match layer:
             case net.Dense() | net.Conv():
-                self._add_weighted(layer, shape)
-            case net.Activation(name="relu") if self._may_overwrite:
-                self._append(LayerKind.relu, x)
+                return self._linear(layer, x, y, step["weights"].shape.pixels)
             case net.Activation():
-                slopes, kind = self.reserve(self.capacity * x.stride), ActivationKind[layer.name]
-                y = self._twin()
-                self._append(LayerKind.activation, y, memo=slopes, activation=kind, rate=layer.alpha)
+                variant = records.ActivationKind[layer.name]
+                return {
+                    "kind": LayerKind.activation,
+                    "variant": variant,
+                    "alpha": layer.alpha,
+                    "memo": reserve(size),
+                }
             case net.Dropout():
-                y, slopes = self._twin(), self.reserve(self.capacity * x.stride)
-                self._append(LayerKind.dropout, y, memo=slopes, rate=layer.rate)
+                return {"kind": LayerKind.dropout, "alpha": layer.rate, "draws": True, "memo": reserve(size)}
             case net.BatchNorm():
-                self._add_batch_norm(layer)
+                fields = {
+                    "alpha": layer.momentum,
+                    "beta": layer.epsilon,
+                    "flag": layer.unbiased,
+                    "frozen": layer.frozen,
+                }
+                return dict(fields, kind=LayerKind.batch_norm, memo=reserve(2 * y.pitch))
             case net.Pool():
-                self._repack(packed=False)
-                y = self._tensor(shape)
-                winners = self.reserve(self.capacity * y.stride)
-                self._append(_POOLS[layer.kind], y, window=_window(layer.window), memo=winners)
-            case net.Flatten():
-                self._repack(packed=True)
-                self.output = self.output._replace(**shape._asdict(), pitch=self.output.stride)
-            case _:
-                assert_never(layer)
+                return {"kind": LayerKind[layer.kind], "window": _window(layer.window), "memo": reserve(size)}
+            case net.Depthwise():
+                return {"kind": LayerKind.depthwise, "window": _window(layer.window)}
+            case net.Embedding():
+                return {"kind": LayerKind.embedding, "variant": layer.frozen_row}
+            case net.Unary():
+                fields = {"variant": records.UnaryKind[layer.name], "alpha": layer.alpha, "beta": layer.beta}
+                return dict(fields, kind=LayerKind.unary, memo=reserve(size))
+            case net.Binary():
+                return {"kind": LayerKind.binary, "variant": records.BinaryKind[layer.name]}
+            case net.Reduce():
+                variant = records.ReduceKind[layer.name]
+                return {
+                    "kind": LayerKind.reduce,
+                    "variant": variant,
+                    "alpha": layer.factor,
+                    "flag": layer.axis == "channels",
+                }
+            case net.Softmax():
+                return {"kind": LayerKind.softmax, "flag": layer.log, "frame": reserve(2 * LANES)}
+            case net.LayerNorm():
+                fields = {
+                    "memo": reserve(2 * padded(samples * y.shape.pixels)),
+                    "frame": reserve(2 * y.pitch),
+                }
+                return dict(fields, kind=LayerKind.layer_norm, beta=layer.epsilon, flag=layer.centered)
+            case net.Product():
+                room = padded(x.channels) * padded(y.channels)
+                fields = {
+                    "flipped": reserve(room),
+                    "frame": reserve(x.width * x.pitch),
+                    "flag": layer.transposed,
+                }
+                return dict(fields, kind=LayerKind.product, alpha=layer.factor)
+            case net.Recurrent():
+                return self._recurrent(number, layer, x, y, samples)
+        raise ValueError(f"No kernel runs {type(layer).__name__}.")
 
-    def _add_batch_norm(self, layer: net.BatchNorm) -> None:
-        self._repack(packed=False)
-        fields = self._place_pair(layer.scale, layer.shift)
-        fields |= {"mean": self._place(layer.mean), "variance": self._place(layer.variance)}
-        fields |= {"unbiased": layer.unbiased, "frozen": layer.frozen}
-        y = self._twin()
-        fields["memo"] = self.reserve(2 * y.pitch)
-        self._append(LayerKind.batch_norm, y, rate=layer.momentum, epsilon=layer.epsilon, **fields)
-
-    def _add_weighted(self, layer: net.Dense | net.Conv, shape: Shape) -> None:
-        x, depth, units = self.output, math.prod(layer.weights.value.shape[:-1]), shape.channels
-        bias = layer.bias or net.Parameter(np.zeros(units, np.float32), trainable=False)
-        if isinstance(layer, net.Conv):
-            self._repack(packed=True)
-        fields = self._place_pair(layer.weights, bias) | {"depth": depth, "flipped_stride": spaced(depth)}
-        fields["flipped"] = self.reserve(padded(units) * spaced(depth)) if x.gradient else 0
-        y = self._tensor(shape)
+    def _linear(self, layer: net.Dense | net.Conv, x: Tensor, y: Tensor, depth: int) -> dict[str, Any]:
+        fields: dict[str, Any] = {"kind": LayerKind.dense, "depth": depth, "flipped_stride": spaced(depth)}
+        fields["flipped"] = self.reserve(padded(y.channels) * spaced(depth)) if x.gradient else 0
         if isinstance(layer, net.Dense):
-            self._append(LayerKind.dense, y, **fields)
-            return
+            return fields
         window = layer.window
         lines, pixels = map(sum, zip((x.height, x.width), window.pad_before, window.pad_after, strict=True))
         size = lines * pixels * x.channels
         fields |= {"frame": self.reserve(size), "frame_stride": pixels * x.channels, "frame_size": size}
         fields["memo"] = self.reserve(y.height * y.width * spaced(depth))
-        self._append(LayerKind.conv, y, window=_window(window), **fields)
+        return dict(fields, kind=LayerKind.conv, window=_window(window))
+
+    def _recurrent(
+        self, number: int, layer: net.Recurrent, x: Tensor, y: Tensor, samples: int
+    ) -> dict[str, Any]:
+        step_size = records.RECURRENT_BLOCKS * samples * y.pitch
+        stride = spaced(max(x.channels, y.channels) + LANES)
+        return {
+            "kind": LayerKind.recurrent,
+            "variant": records.CellKind[layer.cell],
+            "flag": layer.reverse,
+            "rectifies": layer.activation == "relu",
+            "gives_cell": y.height > 1 and self._reads_beyond(number, y.width * y.channels),
+            "depth": samples,
+            "memo": self.reserve(step_size * (x.width + 1 if self._for_training else 2)),
+            "frame": self.reserve(step_size),
+            "flipped": self.reserve(2 * net.GATES[layer.cell] * (y.pitch + LANES) * stride),
+            "flipped_stride": stride,
+        }
+
+    def _reads_beyond(self, number: int, count: int) -> bool:
+        """Whether any layer may read more of a value than its first `count` elements."""
+        harmless = 0
+        for layer, sources in self._network.nodes():
+            if isinstance(layer, net.Gather) and sources.count(number) == 1:
+                sizes = [math.prod(self._shape_of(source)) for source in sources[: sources.index(number) + 1]]
+                start = sum(sizes[:-1])
+                harmless += not ((layer.indices >= start + count) & (layer.indices < sum(sizes))).any()
+        return harmless < max(self._uses[number], 1)
+
+    def _shape_of(self, operand: net.Operand) -> tuple[int, ...]:
+        return self._values[operand].shape if isinstance(operand, int) else operand.value.shape
+
+    def _records(self) -> np.ndarray:
+        """The steps as records. Going back, the first to reach a gradient sets it, and others add to it."""
+        reached = set()
+        for step in reversed(self._steps):
+            for name in _OPERANDS if step["output"].gradient else ():
+                if (x := step.get(name)) and x.gradient:
+                    if x.gradient in reached:
+                        step[name] = x._replace(accumulates=True)
+                    reached.add(x.gradient)
+        none = Tensor(self._zeros, 0, 0, 0, 0, 0, 0)
+        defaults = {"bias": none, "recurrent_bias": none, "zeros": self._zeros}
+        rows = [records.Layer.row(**defaults | step, kernel=_kernel(step["kind"])) for step in self._steps]
+        return records.Layer.array(rows)
 
 
-def _can_step_itself(layer: net.Layer) -> bool:
-    """Whether a step of SGD is nothing but the one product that gives the layer's gradient."""
-    is_penalised = any(
-        p.l1 or p.l2 or p.decay or p.constraint or p.group for p in net.parameters_of(layer).values()
+def _kernel(kind: int) -> int:
+    """The address of the kernel for a kind of layer. Its first use loads or compiles it."""
+    name = (
+        "basic_layers"
+        if kind <= LayerKind.gather
+        else "recurrent"
+        if kind == LayerKind.recurrent
+        else "graph_layers"
     )
-    return not (is_penalised or isinstance(layer, net.BatchNorm | net.Conv))
+    return import_module(f"foldwise.engines.compiled.kernels.{name}").run.address
+
+
+def _room(parameter: net.Parameter) -> int:
+    """A matrix is followed by rows of zeros, as a transpose reads on to a whole block."""
+    shape = Shape.of(parameter.value.shape)
+    return spaced(shape.channels) * (shape.pixels + (LANES - 1) * (parameter.value.ndim > 1))
+
+
+def _in_order(shape: Shape) -> np.ndarray:
+    return np.arange(math.prod(shape)).reshape(shape)
 
 
 def _window(window: net.Window) -> tuple[int, ...]:
-    return (*window.size, *window.stride, *window.pad_before)
+    return (*window.size, *window.stride, *window.pad_before, *window.dilation)
 
 
-def _pool_before_relu(layers: tuple[net.Layer, ...]) -> list[net.Layer]:
-    """The layers, with max pooling moved before ReLU. They commute, and ReLU then has less to do."""
-    ordered = list(layers)
-    for i in range(len(ordered) - 1):
-        match ordered[i : i + 2]:
+def _pool_before_relu(network: net.Network, uses: Counter[net.Operand]) -> net.Network:
+    """The network, with max pooling moved before ReLU. They commute, and ReLU then has less to do."""
+    layers = list(network.layers)
+    for i, (_, sources) in enumerate(network.nodes()[1:]):
+        match layers[i : i + 2]:
             case [net.Activation(name="relu") as relu, net.Pool(kind="max") as pool]:
-                ordered[i : i + 2] = pool, relu
-    return ordered
+                if sources == (i + 1,) and uses[i + 1] == 1:
+                    layers[i : i + 2] = pool, relu
+    return replace(network, layers=tuple(layers))

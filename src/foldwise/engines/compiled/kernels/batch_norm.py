@@ -1,6 +1,7 @@
 """Batch normalisation: y = scale · (x − mean) / √(variance + ε) + shift, per channel."""
 
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
+from foldwise.engines.compiled.kernels.matrices import put
 from foldwise.engines.compiled.kernels.records import Layer
 from foldwise.engines.compiled.kernels.vectors import LANES, Address, Vector, load, splat, sqrt, store
 
@@ -26,19 +27,20 @@ def _track(running: Address, batch: Vector, momentum: float) -> None:
 def batch_norm_forward(layer: Layer, rows: int, training: bool) -> None:
     """Normalise the batch and, in training, update the running statistics."""
     pitch, count = layer.input.pitch, rows * layer.input.height * layer.input.width
+    is_unbiased = layer.flag
     for channel in range(0, layer.input.channels, LANES):
         x, y = layer.input.address + channel, layer.output.address + channel
         if training and not layer.frozen:
             mean, variance = _moments(x, count, pitch)
-            correction = count / max(count - 1, 1) if layer.unbiased else 1.0
-            _track(layer.mean + channel, mean, layer.rate)
-            _track(layer.variance + channel, variance * correction, layer.rate)
+            correction = count / max(count - 1, 1) if is_unbiased else 1.0
+            _track(layer.mean + channel, mean, layer.alpha)
+            _track(layer.variance + channel, variance * correction, layer.alpha)
         else:
             mean, variance = load(layer.mean + channel), load(layer.variance + channel)
-        precision = 1.0 / sqrt(variance + layer.epsilon)
+        precision = 1.0 / sqrt(variance + layer.beta)
         store(layer.memo + channel, mean)
         store(layer.memo + pitch + channel, precision)
-        scale, shift = load(layer.weights + channel) * precision, load(layer.bias + channel)
+        scale, shift = load(layer.weights.address + channel) * precision, load(layer.bias.address + channel)
         for i in range(0, count * pitch, pitch):
             store(y + i, (load(x + i) - mean) * scale + shift)
 
@@ -46,6 +48,7 @@ def batch_norm_forward(layer: Layer, rows: int, training: bool) -> None:
 @kernel
 def batch_norm_backward(layer: Layer, rows: int) -> None:
     """Set the gradients of the scale, the shift and the input."""
+    accumulates = layer.input.accumulates
     pitch, count = layer.input.pitch, rows * layer.input.height * layer.input.width
     for channel in range(0, layer.input.channels, LANES):
         x, dy = layer.input.address + channel, layer.output.gradient + channel
@@ -55,12 +58,18 @@ def batch_norm_backward(layer: Layer, rows: int) -> None:
             shift_gradient += load(dy + i)
             scale_gradient += load(dy + i) * (load(x + i) - mean)
         scale_gradient *= precision
-        store(layer.weights_gradient + channel, scale_gradient)
-        store(layer.bias_gradient + channel, shift_gradient)
+        if layer.weights.gradient:
+            put(layer.weights.gradient + channel, scale_gradient, layer.weights.accumulates)
+        if layer.bias.gradient:
+            put(layer.bias.gradient + channel, shift_gradient, layer.bias.accumulates)
         if layer.input.gradient:
             # Each sample also moves the batch's mean and variance, unless those are frozen.
             share = 0.0 if layer.frozen else 1 / count
             via_mean, via_variance = shift_gradient * share, scale_gradient * precision * share
-            dx, scale = layer.input.gradient + channel, load(layer.weights + channel) * precision
+            dx, scale = layer.input.gradient + channel, load(layer.weights.address + channel) * precision
             for i in range(0, count * pitch, pitch):
-                store(dx + i, (load(dy + i) - via_mean - (load(x + i) - mean) * via_variance) * scale)
+                put(
+                    dx + i,
+                    (load(dy + i) - via_mean - (load(x + i) - mean) * via_variance) * scale,
+                    accumulates,
+                )

@@ -4,7 +4,7 @@ import math
 
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
 from foldwise.engines.compiled.kernels.maths import exp, maximum, normal_cdf, sigmoid, softplus, tanh, uniform
-from foldwise.engines.compiled.kernels.matrices import copy_vectors
+from foldwise.engines.compiled.kernels.matrices import copy_vectors, put
 from foldwise.engines.compiled.kernels.records import ActivationKind, Layer
 from foldwise.engines.compiled.kernels.vectors import LANES, Vector, load, store, where
 
@@ -53,7 +53,7 @@ def _value_and_slope(kind: int, x: Vector, alpha: float) -> tuple[Vector, Vector
 def activation_forward(layer: Layer, rows: int) -> None:
     """y = f(x), and note f'(x)."""
     x, y, slopes = layer.input.address, layer.output.address, layer.memo
-    kind, alpha = layer.activation, layer.rate
+    kind, alpha = layer.variant, layer.alpha
     for i in range(0, rows * layer.input.stride, LANES):
         value, slope = _value_and_slope(kind, load(x + i), alpha)
         store(y + i, value)
@@ -63,7 +63,7 @@ def activation_forward(layer: Layer, rows: int) -> None:
 @kernel
 def dropout_forward(layer: Layer, rows: int, training: bool, key: int) -> None:
     """Zero each value with probability `rate`, and scale up the rest. `key` seeds the mask."""
-    x, y, slopes, rate = layer.input.address, layer.output.address, layer.memo, layer.rate
+    x, y, slopes, rate = layer.input.address, layer.output.address, layer.memo, layer.alpha
     if not training:
         copy_vectors(y, x, rows * layer.input.stride)
         return
@@ -77,8 +77,9 @@ def dropout_forward(layer: Layer, rows: int, training: bool, key: int) -> None:
 def slope_backward(layer: Layer, rows: int) -> None:
     """dx = dy · the slope that the forward pass noted."""
     dx, dy, slopes = layer.input.gradient, layer.output.gradient, layer.memo
+    accumulates = layer.input.accumulates
     for i in range(0, rows * layer.input.stride, LANES):
-        store(dx + i, load(dy + i) * load(slopes + i))
+        put(dx + i, load(dy + i) * load(slopes + i), accumulates)
 
 
 @kernel

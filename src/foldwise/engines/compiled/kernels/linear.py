@@ -3,60 +3,76 @@
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
 from foldwise.engines.compiled.kernels.matrices import (
     Matrix,
+    add_exactly,
     clear_vectors,
     copy_exactly,
     copy_vectors,
+    first_lanes,
     multiply,
     sum_rows,
     transpose,
     transposed,
 )
 from foldwise.engines.compiled.kernels.records import Layer
-from foldwise.engines.compiled.kernels.vectors import LANES, Address, lane_numbers, load, store, where
+from foldwise.engines.compiled.kernels.vectors import LANES, Address, load, store
 
 
 @kernel
 def _apply(layer: Layer, x: Matrix, y: Address, rows: int) -> None:
-    pitch = layer.output.pitch
-    weights, bias = Matrix(layer.weights, pitch, 1), Matrix(layer.bias, 0, 1)
-    multiply(Matrix(y, pitch, 1), bias, x, weights, rows, layer.output.channels, layer.depth)
+    weights, bias = Matrix(layer.weights.address, layer.weights.pitch, 1), Matrix(layer.bias.address, 0, 1)
+    multiply(Matrix(y, layer.output.pitch, 1), bias, x, weights, rows, layer.output.channels, layer.depth)
 
 
 @kernel
 def _weight_gradients(layer: Layer, x: Matrix, dy: Matrix, rows: int, accumulate: bool) -> None:
-    weights = Matrix(layer.weights_gradient, dy.stride, 1)
-    bias, units = layer.bias_gradient, layer.output.channels
-    start = weights if accumulate or layer.steps_itself else Matrix(layer.zeros, 0, 1)
-    multiply(weights, start, transposed(x), dy, layer.depth, units, rows)
-    sum_rows(bias, bias if accumulate or layer.steps_itself else layer.zeros, dy, rows, units)
+    weights, bias, units = layer.weights, layer.bias, layer.output.channels
+    if weights.gradient:
+        out = Matrix(weights.gradient, weights.pitch, 1)
+        start = out if accumulate or weights.accumulates else Matrix(layer.zeros, 0, 1)
+        multiply(out, start, transposed(x), dy, layer.depth, units, rows)
+    if bias.gradient:
+        sum_rows(
+            bias.gradient, bias.gradient if accumulate or bias.accumulates else layer.zeros, dy, rows, units
+        )
 
 
 @kernel
 def _flip_weights(layer: Layer) -> None:
-    weights = Matrix(layer.weights, layer.output.pitch, 1)
+    weights = Matrix(layer.weights.address, layer.weights.pitch, 1)
     transpose(Matrix(layer.flipped, layer.flipped_stride, 1), weights, layer.depth, layer.output.channels)
 
 
 @kernel
-def _input_gradient(layer: Layer, dx: Matrix, dy: Matrix, rows: int) -> None:
-    flipped = Matrix(layer.flipped, layer.flipped_stride, 1)
-    multiply(dx, Matrix(layer.zeros, 0, 1), dy, flipped, rows, layer.depth, layer.output.channels)
+def _input_gradient(layer: Layer, dx: Matrix, dy: Matrix, rows: int, accumulate: bool) -> None:
+    flipped, start = Matrix(layer.flipped, layer.flipped_stride, 1), Matrix(layer.zeros, 0, 1)
+    multiply(dx, dx if accumulate else start, dy, flipped, rows, layer.depth, layer.output.channels)
 
 
 @kernel
 def dense_forward(layer: Layer, rows: int) -> None:
     """y = x·W + b."""
-    _apply(layer, Matrix(layer.input.address, layer.input.stride, 1), layer.output.address, rows)
+    x = layer.input
+    _apply(layer, Matrix(x.address, x.pitch, 1), layer.output.address, rows * x.height * x.width)
 
 
 @kernel
 def dense_backward(layer: Layer, rows: int) -> None:
     """dx = dy·Wᵀ, dW = xᵀ·dy, and db is the sum of the rows of dy."""
     x, dy = layer.input, Matrix(layer.output.gradient, layer.output.pitch, 1)
+    rows *= x.height * x.width
     if x.gradient:
         _flip_weights(layer)
-        _input_gradient(layer, Matrix(x.gradient, x.stride, 1), dy, rows)
-    _weight_gradients(layer, Matrix(x.address, x.stride, 1), dy, rows, False)
+        _input_gradient(layer, Matrix(x.gradient, x.pitch, 1), dy, rows, x.accumulates)
+    _weight_gradients(layer, Matrix(x.address, x.pitch, 1), dy, rows, False)
+
+
+@inlined
+def _pieces(layer: Layer) -> tuple[int, int, int]:
+    """The unbroken pieces in a line of a patch: how many, how long, and how far apart."""
+    window, channels = layer.window, layer.input.channels
+    if window.tap_across == 1:
+        return 1, window.width * channels, 0
+    return window.width, channels, window.tap_across * channels
 
 
 @inlined
@@ -74,16 +90,20 @@ def _cut_patches(layer: Layer, image: Address) -> Matrix:
     clear_vectors(layer.frame, layer.frame_size)
     for y in range(x.height):
         copy_exactly(_framed_line(layer, y), image + y * x.width * x.channels, x.width * x.channels)
-    out, line, lines, step = layer.memo, window.width * x.channels, window.height, window.across * x.channels
+    (pieces, length, gap), step = _pieces(layer), window.across * x.channels
+    out, lines, down = layer.memo, window.height, window.tap_down * frame_stride
     for out_y in range(layer.output.height):
         corner = layer.frame + out_y * window.down * frame_stride
         for _ in range(layer.output.width):
             for tap_y in range(lines):
-                if line <= LANES:
-                    store(out, load(corner + tap_y * frame_stride))
+                if pieces > 1:
+                    for piece in range(pieces):
+                        copy_vectors(out + piece * length, corner + tap_y * down + piece * gap, length)
+                elif length <= LANES:
+                    store(out, load(corner + tap_y * down))
                 else:
-                    copy_vectors(out, corner + tap_y * frame_stride, line)
-                out += line
+                    copy_vectors(out, corner + tap_y * down, length)
+                out += pieces * length
             corner += step
     return Matrix(layer.memo, layer.depth, 1)
 
@@ -92,19 +112,24 @@ def _cut_patches(layer: Layer, image: Address) -> Matrix:
 def _paste_patches(layer: Layer, patches: Matrix, image: Address) -> None:
     """Sum the patches' gradients back into the pixels that they were cut from."""
     x, window, frame_stride = layer.input, layer.window, layer.frame_stride
-    line, step, places = window.width * x.channels, window.across * x.channels, layer.output.width
+    (pieces, length, gap), step, places = _pieces(layer), window.across * x.channels, layer.output.width
     clear_vectors(layer.frame, layer.frame_size)
     for out_y in range(layer.output.height):
         for tap_y in range(window.height):
-            for at in range(0, line, LANES):
-                in_line = lane_numbers() < line - at
-                source = patches.address + out_y * places * patches.stride + tap_y * line + at
-                out = layer.frame + (out_y * window.down + tap_y) * frame_stride + at
-                for _ in range(places):
-                    store(out, load(out) + where(in_line, load(source), 0.0))
-                    source, out = source + patches.stride, out + step
+            line = layer.frame + (out_y * window.down + tap_y * window.tap_down) * frame_stride
+            for piece in range(pieces):
+                first = patches.address + out_y * places * patches.stride + (tap_y * pieces + piece) * length
+                for at in range(0, length, LANES):
+                    source, out = first + at, line + piece * gap + at
+                    for _ in range(places):
+                        store(out, load(out) + first_lanes(load(source), length - at))
+                        source, out = source + patches.stride, out + step
+    length = x.width * x.channels
     for y in range(x.height):
-        copy_exactly(image + y * x.width * x.channels, _framed_line(layer, y), x.width * x.channels)
+        if x.accumulates:
+            add_exactly(image + y * length, _framed_line(layer, y), length)
+        else:
+            copy_exactly(image + y * length, _framed_line(layer, y), length)
 
 
 @kernel
@@ -129,5 +154,5 @@ def conv_backward(layer: Layer, rows: int) -> None:
         _weight_gradients(layer, patches, dy, y.height * y.width, row > 0)
         if x.gradient:
             patches = Matrix(layer.memo, layer.flipped_stride, 1)
-            _input_gradient(layer, patches, dy, y.height * y.width)
+            _input_gradient(layer, patches, dy, y.height * y.width, False)
             _paste_patches(layer, patches, x.gradient + row * x.stride)

@@ -19,8 +19,10 @@ from foldwise.engines.compiled.kernels.vectors import (
     INTS,
     LANES,
     Address,
+    Vector,
     broadcast,
     call_llvm,
+    lane_numbers,
     load,
     load_one,
     pointer,
@@ -29,6 +31,7 @@ from foldwise.engines.compiled.kernels.vectors import (
     splat,
     store,
     store_one,
+    where,
 )
 
 # The terms summed in one pass: this many rows of a panel of the right operand fit the first-level cache.
@@ -217,3 +220,22 @@ def copy_exactly(out: Address, source: Address, count: int) -> None:
     else:
         for i in range(count):
             store_one(out + i, load_one(source + i))
+
+
+@inlined
+def first_lanes(x: Vector, count: int) -> Vector:
+    """`x` with zeros from lane `count` on."""
+    return where(lane_numbers() < count, x, 0.0)
+
+
+@inlined
+def add_exactly(out: Address, source: Address, count: int) -> None:
+    """Add `count` floats to those at `out`, and change nothing beyond them."""
+    for i in range(0, count, LANES):
+        store(out + i, load(out + i) + first_lanes(load(source + i), count - i))
+
+
+@inlined
+def put(out: Address, value: Vector, accumulates: bool) -> None:
+    """Write a vector of gradients, or add it to those that are there."""
+    store(out, load(out) + value if accumulates else value)

@@ -1,75 +1,38 @@
-"""The forward and backward passes, which send each layer to its kernel."""
+"""The forward and backward passes, which call each layer's kernel."""
 
 import numpy as np
 
-from foldwise.engines.compiled.kernels.batch_norm import batch_norm_backward, batch_norm_forward
 from foldwise.engines.compiled.kernels.batches import draw
-from foldwise.engines.compiled.kernels.elementwise import (
-    activation_forward,
-    dropout_forward,
-    relu_backward,
-    relu_forward,
-    slope_backward,
-)
 from foldwise.engines.compiled.kernels.fit_records import Progress
-from foldwise.engines.compiled.kernels.jit import kernel
-from foldwise.engines.compiled.kernels.linear import (
-    conv_backward,
-    conv_forward,
-    dense_backward,
-    dense_forward,
-)
-from foldwise.engines.compiled.kernels.pixels import pool, put_channels_last, repack
-from foldwise.engines.compiled.kernels.records import LayerKind
+from foldwise.engines.compiled.kernels.jit import call_layer, kernel
+from foldwise.engines.compiled.kernels.processor import KEEP_SUBNORMALS, swap_float_mode
+from foldwise.engines.compiled.kernels.records import Layer, Mode, Status
+from foldwise.errors import InputError
+
+
+@kernel
+def _run(layer: Layer, rows: int, mode: int, key: int) -> None:
+    status = call_layer(layer.kernel, layer, 1 if layer.is_shared else rows, mode, key)
+    if status == Status.done:
+        return
+    swap_float_mode(KEEP_SUBNORMALS)
+    if status == Status.index_out_of_range:
+        raise InputError("An index lies outside the model's embedding table. Make the table larger.")
+    raise ValueError("No kernel runs this kind of layer.")
 
 
 @kernel
 def forward(layers: np.ndarray, rows: int, training: bool, progress: Progress) -> None:
     """Compute every layer's output for the first `rows` samples of the batch."""
+    mode = Mode.train.value if training else Mode.predict.value
     for layer in layers:
-        if layer.kind == LayerKind.dense:
-            dense_forward(layer, rows)
-        elif layer.kind == LayerKind.conv:
-            conv_forward(layer, rows)
-        elif layer.kind == LayerKind.relu:
-            relu_forward(layer, rows)
-        elif layer.kind == LayerKind.activation:
-            activation_forward(layer, rows)
-        elif layer.kind == LayerKind.dropout:
-            # Scoring draws nothing, so the size of the test fold cannot steer training.
-            dropout_forward(layer, rows, training, draw(progress) if training else 0)
-        elif layer.kind == LayerKind.batch_norm:
-            batch_norm_forward(layer, rows, training)
-        elif layer.kind == LayerKind.repack:
-            repack(layer.output.address, layer.output, layer.input.address, layer.input, rows)
-        elif layer.kind == LayerKind.channels_last:
-            put_channels_last(layer.output, layer.input, rows)
-        elif layer.kind in (LayerKind.max, LayerKind.average):
-            pool(layer, rows, False)
-        else:
-            raise ValueError("No kernel runs this kind of layer.")
+        # Scoring draws nothing, so the size of the test fold cannot steer training.
+        _run(layer, rows, mode, draw(progress) if training and layer.draws else 0)
 
 
 @kernel
 def backward(layers: np.ndarray, rows: int) -> None:
-    """Compute the gradients, from the last layer back to the first that is trained."""
+    """Compute the gradients, from the last layer back."""
     for index in range(len(layers) - 1, -1, -1):
-        layer = layers[index]
-        if not layer.output.gradient:
-            return
-        if layer.kind == LayerKind.dense:
-            dense_backward(layer, rows)
-        elif layer.kind == LayerKind.conv:
-            conv_backward(layer, rows)
-        elif layer.kind == LayerKind.relu:
-            relu_backward(layer, rows)
-        elif layer.kind in (LayerKind.activation, LayerKind.dropout):
-            slope_backward(layer, rows)
-        elif layer.kind == LayerKind.batch_norm:
-            batch_norm_backward(layer, rows)
-        elif layer.kind == LayerKind.repack:
-            repack(layer.input.gradient, layer.input, layer.output.gradient, layer.output, rows)
-        elif layer.kind in (LayerKind.max, LayerKind.average):
-            pool(layer, rows, True)
-        else:
-            raise ValueError("No kernel runs this kind of layer.")
+        if layers[index].output.gradient:
+            _run(layers[index], rows, Mode.backward.value, 0)

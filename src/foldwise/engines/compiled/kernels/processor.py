@@ -12,7 +12,7 @@ _FEATURES = codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 HAS_WIDE_REGISTERS = "+avx512f" in _FEATURES.split(",")
 
 # Arithmetic on subnormal floats, which dying gradients reach, is many times slower on some x86 cores.
-FLUSH_SUBNORMALS = 0x9FC0
+FLUSH_SUBNORMALS, KEEP_SUBNORMALS = 0x9FC0, 0x1F80
 _IS_X86 = llvmlite.binding.get_process_triple().startswith("x86_64")
 
 

@@ -32,20 +32,32 @@ class Record:
 
 _FIELD_TYPES = {int: np.int64, bool: np.int64, float: np.float64}
 
+Mode = IntEnum("Mode", "predict train backward")
+Status = IntEnum("Status", "done unknown_kind index_out_of_range")
 LayerKind = IntEnum(
-    "LayerKind", "dense conv relu activation dropout batch_norm max average repack channels_last"
+    "LayerKind",
+    "dense conv relu activation dropout batch_norm max average gather "
+    "unary binary reduce softmax layer_norm product embedding depthwise recurrent",
 )
+UnaryKind = IntEnum("UnaryKind", "affine clip power exp log sqrt abs truncate stop_gradient")
+BinaryKind = IntEnum("BinaryKind", "add subtract multiply divide maximum mask greater equal")
+ReduceKind = IntEnum("ReduceKind", "sum max first_max")
+CellKind = IntEnum("CellKind", "simple gru lstm")
+RECURRENT_BLOCKS = 6
 ActivationKind = IntEnum(
     "ActivationKind", "relu leaky_relu elu selu gelu gelu_tanh silu mish tanh sigmoid softplus"
 )
 
 
 class Tensor(Record):
-    """A batch of samples. Flat samples have one pixel."""
+    """A batch of samples, or weights. Flat samples have one pixel.
+
+    The lanes that pad a pixel or sample to whole vectors hold finite values, and their gradient is zero.
+    """
 
     address: Address
     gradient: Address
-    """Laid out like the values. Zero where nothing before this point is trained."""
+    """Laid out like the values. Zero where they do not depend on anything that is trained."""
     height: int
     width: int
     channels: int
@@ -53,10 +65,12 @@ class Tensor(Record):
     """Floats from one pixel to the next."""
     stride: int
     """Floats from one sample to the next: always whole vectors."""
+    accumulates: bool
+    """Whether this layer adds to the gradient, which another has set, and does not overwrite it."""
 
 
 class Window(Record):
-    """A sliding window's size, its steps and the padding before the image."""
+    """A sliding window's size, its steps, the padding before the image, and the steps between its taps."""
 
     height: int
     width: int
@@ -64,40 +78,56 @@ class Window(Record):
     across: int
     top: int
     left: int
+    tap_down: int
+    tap_across: int
 
 
 class Layer(Record):
     """One step of the forward pass. Each kind reads only the fields that it needs."""
 
+    kernel: int
+    """The address of the function that runs it, forward and backward."""
     kind: int
+    variant: int
+    """Which activation, cell or other function of its kind."""
+    is_shared: bool
+    """Whether it runs once, and not for each sample."""
+    draws: bool
+    """Whether it needs random numbers in training."""
     input: Tensor
+    other: Tensor
+    """A second operand, or a recurrent layer's first state."""
+    mask: Tensor
+    weights: Tensor
+    """Or a normalisation's scale."""
+    bias: Tensor
+    """Or a normalisation's shift."""
+    recurrent_weights: Tensor
+    recurrent_bias: Tensor
     output: Tensor
     window: Window
-    weights: Address
-    """Rows of `output.pitch` floats. BatchNorm's scale."""
-    bias: Address
-    """BatchNorm's shift."""
     mean: Address
     variance: Address
-    weights_gradient: Address
-    bias_gradient: Address
-    steps_itself: bool
-    """Whether gradients are added to what is at those addresses. See `Optimizer.in_backward_pass`."""
     depth: int
-    """The inputs of each unit."""
+    """The inputs of each unit, the runs of a gather, or the samples that a recurrent layer has room for."""
     flipped: Address
-    """Room for the transposed weights, in rows of `flipped_stride`."""
+    """Room for transposed matrices, in rows of `flipped_stride`."""
     flipped_stride: int
     zeros: Address
     frame: Address
-    """Room for one image with its padding."""
+    """Room for one image with its padding, or other scratch space."""
     frame_stride: int
     frame_size: int
     memo: Address
-    """What the forward pass leaves for the backward pass, or a convolution's patches."""
-    activation: int
-    rate: float
-    """Dropout's rate, BatchNorm's momentum or an activation's alpha."""
-    epsilon: float
-    unbiased: bool
+    """What the forward pass leaves for the backward pass, a convolution's patches, or a gather's runs."""
+    alpha: float
+    """A function's first constant, Dropout's rate, BatchNorm's momentum, or a factor."""
+    beta: float
+    """A function's second constant, or a normalisation's ε."""
+    flag: bool
+    """The kind's one switch, which its kernel names."""
     frozen: bool
+    rectifies: bool
+    """Whether a recurrent layer uses ReLU for tanh."""
+    gives_cell: bool
+    """Whether anything reads an LSTM's cell."""

@@ -138,6 +138,12 @@ def store_one(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None
     builder.store(value, pointer(builder, address))
 
 
+@primitive(types.int32, types.int64)
+def load_int(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    """The int32 at an address."""
+    return builder.load(pointer(builder, address, INT))
+
+
 @primitive(types.uint8, types.int64)
 def load_byte(builder: ir.IRBuilder, byte_address: ir.Value) -> ir.Value:
     """The byte at an address that is counted in bytes."""
@@ -182,9 +188,25 @@ def absolute(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return call_llvm(builder, f"fabs.v{LANES}f32", FLOATS, x)
 
 
+@primitive(vector, vector)
+def truncate(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """x without its fraction."""
+    return call_llvm(builder, f"trunc.v{LANES}f32", FLOATS, x)
+
+
+def _across_lanes(builder: ir.IRBuilder, x: ir.Value, combine: Callable[..., ir.Value]) -> ir.Value:
+    for shift in 8, 4, 2, 1:
+        x = combine(x, builder.shuffle_vector(x, x, INTS([lane ^ shift for lane in range(LANES)])))
+    return builder.extract_element(x, INT(0))
+
+
 @primitive(types.float32, vector)
 def total(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """The sum of the lanes."""
-    for shift in 8, 4, 2, 1:
-        x = builder.fadd(x, builder.shuffle_vector(x, x, INTS([lane ^ shift for lane in range(LANES)])))
-    return builder.extract_element(x, INT(0))
+    return _across_lanes(builder, x, builder.fadd)
+
+
+@primitive(types.float32, vector)
+def largest(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """The largest of the lanes."""
+    return _across_lanes(builder, x, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))

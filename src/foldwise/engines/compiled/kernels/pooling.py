@@ -1,18 +1,16 @@
-"""Layers that move pixels about: pooling, and changing the gap between pixels."""
+"""Max and average pooling."""
 
 import math
 
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
-from foldwise.engines.compiled.kernels.matrices import clear_vectors, copy_exactly
-from foldwise.engines.compiled.kernels.records import Layer, LayerKind, Tensor
+from foldwise.engines.compiled.kernels.matrices import clear_vectors
+from foldwise.engines.compiled.kernels.records import Layer, LayerKind
 from foldwise.engines.compiled.kernels.vectors import (
     LANES,
     Address,
     load,
-    load_one,
     splat,
     store,
-    store_one,
     where,
 )
 
@@ -33,10 +31,10 @@ def pool(layer: Layer, rows: int, backward: bool) -> None:
     x, y, window, is_max = layer.input, layer.output, layer.window, layer.kind == LayerKind.max
     width, pitch, channels, places = x.width, x.pitch, x.channels, y.width
     across, margin, taps, winners = window.across, window.left, window.width, layer.memo
-    result = y.gradient if backward else y.address
+    result, out_pitch = y.gradient if backward else y.address, y.pitch
     for row in range(rows):
         image = (x.gradient if backward else x.address) + row * x.stride
-        if backward:
+        if backward and not x.accumulates:
             clear_vectors(image, x.stride)
         for out_y in range(y.height):
             top, bottom = _span(out_y, window.down, window.top, window.height, x.height)
@@ -45,7 +43,7 @@ def pool(layer: Layer, rows: int, backward: bool) -> None:
                 area = bottom - top, right - left, width * pitch, pitch
                 for channel in range(0, channels, LANES):
                     corner = image + (top * width + left) * pitch + channel
-                    out = row * y.stride + (out_y * places + out_x) * pitch + channel
+                    out = row * y.stride + (out_y * places + out_x) * out_pitch + channel
                     addresses = corner, result + out, winners + out
                     if area[:2] == (2, 2):  # Naming the usual size lets the compiler unroll it.
                         _visit(addresses, (2, 2, area[2], pitch), is_max, backward)
@@ -90,26 +88,3 @@ def _spread(corner: Address, area: Area, dy: Address, note: Address, is_max: boo
             dx = corner + i * line + j * pitch
             store(dx, load(dx) + (where(winner == tap, gradient, 0.0) if is_max else gradient))
             tap += 1.0
-
-
-@kernel
-def repack(out: Address, like: Tensor, source: Address, layout: Tensor, rows: int) -> None:
-    """Copy samples between two tensors that differ only in their pitch and stride."""
-    for row in range(rows):
-        for pixel in range(layout.height * layout.width):
-            copy_exactly(
-                out + row * like.stride + pixel * like.pitch,
-                source + row * layout.stride + pixel * layout.pitch,
-                layout.channels,
-            )
-
-
-@kernel
-def put_channels_last(y: Tensor, x: Tensor, rows: int) -> None:
-    """Copy packed samples whose channels come first."""
-    pixels = y.height * y.width
-    for row in range(rows):
-        for channel in range(y.channels):
-            for pixel in range(pixels):
-                value = load_one(x.address + row * x.stride + channel * pixels + pixel)
-                store_one(y.address + row * y.stride + pixel * y.pitch + channel, value)
