@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from execution.builders import keras_model
+from execution.builders import keras_model, torch_model
 
 import foldwise as fw
 
@@ -34,3 +34,17 @@ def test_keras_starts_from_the_same_weights(blobs, background):
     expected = draw()
     random.seed(0)
     assert background(draw) == expected
+
+
+@pytest.mark.parametrize("model", [fw.MLP(), torch_model])
+def test_augment_draws_the_same_numbers(blobs, background, model):
+    def confidence(meanwhile):
+        def augment(x):
+            background(meanwhile)
+            return x + random.random()
+
+        return fw.cross_validate(
+            model, *blobs, cv=2, epochs=1, n_jobs=1, augment=augment
+        ).out_of_fold.confidence
+
+    np.testing.assert_array_equal(confidence(draw), confidence(int))

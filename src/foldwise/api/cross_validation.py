@@ -25,7 +25,8 @@ def cross_validate(config: Config) -> Result:
         time: Fits train only on rows from before their test rows.
         gap: How many time steps to leave out before each test period.
         task: "classification", "multilabel" or "regression", if the targets leave doubt.
-        positive: Which of two classes is the positive one. By default 1, True or "yes"; else the last of
+        positive: Which of two classes is the positive one. By default a yes, or the class beside a no; else
+            the last of
             an ordered category; else the rarer.
         preprocess: "auto", None or a scikit-learn transformer. It is fitted anew in each fit.
         keep: Columns to use even though they look like identifiers or like the target.

@@ -24,7 +24,7 @@ Keep = Annotated[
 ]
 Task = Annotated[str | None, Option(metavar="NAME", help="classification, multilabel or regression.")]
 Positive = Annotated[
-    str | None, Option(metavar="CLASS", help="The positive class. [default: 1, True or yes, else the rarer]")
+    str | None, Option(metavar="CLASS", help="The positive class. [default: the yes, else the rarer]")
 ]
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="How much each row counts.")]
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.engines.python_random import reserved
+
 # Global generators belong to the whole process, so only one thread at a time may borrow them.
 _BORROWING = threading.RLock()
 
@@ -17,7 +19,7 @@ _BORROWING = threading.RLock()
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators of Python, NumPy and, if they are loaded, Keras and torch on the CPU."""
-    with _BORROWING, contextlib.ExitStack() as restore:
+    with _BORROWING, reserved(), contextlib.ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())
         random.seed(seed)

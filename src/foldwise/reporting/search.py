@@ -54,7 +54,7 @@ def methods(winner: Evaluated, choice: Chosen, is_refitted: bool) -> str:
     refit = ", and was refitted on all rows" if is_refitted else ""
     parts = [
         f"Settings were chosen by a {kind} search over {among} on shared splits, varying {varied}.",
-        f"{counted(len(choice.errors), 'candidate')} failed to train and ranked last."
+        f"{counted(len(choice.errors), 'candidate')} failed to train or had no score, and ranked last."
         if choice.errors
         else "",
         f"The best by {spoken(winner.metrics[0].name)} had {named(choice.params[choice.best])}{refit}.",

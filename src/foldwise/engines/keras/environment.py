@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import random
 import re
 import warnings
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ import keras
 
 from foldwise.engines.keras import internals
 from foldwise.engines.protocol import Settings
-from foldwise.engines.python_random import reserved
 from foldwise.engines.seeding import seeded
 from foldwise.errors import InputError
 
@@ -68,8 +66,7 @@ class Environment:
 
         Taking turns also keeps a builder's `clear_session` away from the other fits.
         """
-        with seeded(seed), reserved(), self.placed(), contextlib.ExitStack() as restore:
-            random.seed(seed)  # Another thread may have drawn before it was reserved.
+        with seeded(seed), self.placed(), contextlib.ExitStack() as restore:
             for name, before in current_config().items():
                 if name in _CONFIGURED and (value := self.config.get(name, before)) != before:
                     restore.callback(_configure, name, before)
