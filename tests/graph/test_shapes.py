@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from foldwise.graph import network as net
-from foldwise.graph.shapes import Shape, ShapeError, output_shape, row_size, same_window, shape_after
+from foldwise.graph.shapes import Shape, ShapeError, row_size, same_window, shape_after
 
 
 def zeros(*shape):

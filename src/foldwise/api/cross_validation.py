@@ -26,8 +26,7 @@ def cross_validate(config: Config) -> Result:
         gap: How many time steps to leave out before each test period.
         task: "classification", "multilabel" or "regression", if the targets leave doubt.
         positive: Which of two classes is the positive one. By default a yes, or the class beside a no; else
-            the last of
-            an ordered category; else the rarer.
+            the last of an ordered category; else the rarer.
         preprocess: "auto", None or a scikit-learn transformer. It is fitted anew in each fit.
         keep: Columns to use even though they look like identifiers or like the target.
         image_size: The side, or height and width, to bring image files to.

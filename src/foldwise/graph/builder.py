@@ -1,8 +1,8 @@
 """Building a `Network` from a framework's operations on tensors.
 
-A framework's tensor is stood for by a `Symbol`: an array of the same shape that names each element. Operations
-that only move elements, such as reshaping, slicing and joining, move the names and add no layer. When a layer
-needs its input, a `Gather` is added only if the elements do not already lie in that order.
+A `Symbol` stands for a framework's tensor: it is an array of the same shape that names each element.
+Operations that only move elements, such as reshaping, slicing and joining, move the names and add no layer.
+When a layer needs its input, a `Gather` is added only if the elements do not already lie in that order.
 """
 
 import bisect
@@ -86,7 +86,9 @@ class Symbol:
     def affine(self, scale: float, shift: float = 0.0) -> "Symbol":
         """scale · self + shift."""
         is_same = scale == 1 and shift == 0
-        return self if is_same else self.builder.pointwise(net.Unary("affine", float(scale), float(shift)), self)
+        return (
+            self if is_same else self.builder.pointwise(net.Unary("affine", float(scale), float(shift)), self)
+        )
 
     def __add__(self, other: "Symbol | float") -> "Symbol":
         return self._arithmetic("add", other, 1, 1)
@@ -193,7 +195,7 @@ class Builder:
             along = marks.swapaxes(0, axis).reshape(length, -1)
             samples = along.max(axis=1)
             order = samples.argsort(kind="stable")
-            if (samples[order].reshape(self.rows, -1).T != np.arange(1, self.rows + 1)).any():
+            if (np.arange(1, self.rows + 1) != samples[order].reshape(self.rows, -1).T).any():
                 continue
             first, *others = np.split((names - (marks << SAMPLE_SHIFT)).take(order, axis), self.rows, axis)
             if ((along == samples[:, None]) | (along == 0)).all() and all((first == x).all() for x in others):
@@ -354,7 +356,9 @@ def _covers(positions: np.ndarray, size: int) -> bool:
 def _by_steps(names: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:
     """A shape for these elements and their positions in it, with near neighbours along its last axis."""
     first = int(names.flat[0])
-    steps = [abs(int(names.take(1, axis).flat[0]) - first) if n > 1 else 0 for axis, n in enumerate(names.shape)]
+    steps = [
+        abs(int(names.take(1, axis).flat[0]) - first) if n > 1 else 0 for axis, n in enumerate(names.shape)
+    ]
     order = sorted(range(names.ndim), key=lambda axis: (names.shape[axis] > 1, -(steps[axis] or math.inf)))
     shape = tuple(names.shape[axis] for axis in order)
     return shape, np.arange(names.size).reshape(shape).transpose(np.argsort(order) if order else None)

@@ -115,7 +115,7 @@ def _last(x: Symbol, axes: Sequence[int]) -> tuple[Symbol, Callable[[Symbol], Sy
 
 
 def _per_line(x: Symbol, make: Callable[[np.ndarray], net.Layer]) -> Symbol:
-    """Apply a layer to each line along the last axis. `make` is told the order of the channels that it gets."""
+    """Apply a layer to each line along the last axis. `make` is told the order of its channels."""
     if x.axis == x.ndim - 1:
         raise MixesRows
     builder, lines = x.builder, x.names.reshape(-1, x.shape[-1])
@@ -149,7 +149,12 @@ def softmax(x: Symbol, axes: Sequence[int] = (-1,), log: bool = False) -> Symbol
 
 
 def layer_norm(
-    x: Symbol, axes: Sequence[int], scale: Symbol | None, shift: Symbol | None, epsilon: float, centered: bool = True
+    x: Symbol,
+    axes: Sequence[int],
+    scale: Symbol | None,
+    shift: Symbol | None,
+    epsilon: float,
+    centered: bool = True,
 ) -> Symbol:
     """Normalise over `axes`. The scale and shift have a value for each position along those."""
     x, undo = _last(x, axes)
@@ -274,7 +279,7 @@ def pool(x: Symbol, kind: Literal["max", "average"], window: net.Window) -> Symb
 
 
 def adaptive_pool(x: Symbol, kind: Literal["max", "average"], sizes: Sequence[int]) -> Symbol:
-    """Pool to `sizes` pixels. Along an axis, pixel i of n takes those from ⌊i·length/n⌋ to ⌈(i + 1)·length/n⌉."""
+    """Pool to `sizes` pixels. Pixel i of n takes those from ⌊i·length/n⌋ to ⌈(i + 1)·length/n⌉."""
     if math.prod(sizes) == 1:
         return reduce(x, "first_max" if kind == "max" else "mean", range(1, x.ndim - 1), keepdims=True)
     for axis, size in reversed(list(enumerate(sizes, 1))):
@@ -301,7 +306,7 @@ def recurrent(
 ) -> list[Symbol]:
     """The state, and an LSTM's cell, after each step of (batch, steps, inputs).
 
-    `weights` are the four of `Recurrent`. `state` holds (batch, units) for each, and `mask` is (batch, steps).
+    `weights` are the four of `Recurrent`. Each `state` is (batch, units), and `mask` is (batch, steps).
     """
     builder = x.builder
 
@@ -339,7 +344,9 @@ def einsum(equation: str, *operands: Symbol, factor: float = 1.0, bias: Symbol |
     x, labels = operands[0], terms[0]
     for i in range(1, len(operands)):
         is_last = i == len(operands) - 1
-        x, labels = _contract(x, labels, operands[i], terms[i], "".join([wanted, *terms[i + 1 :]]), factor**is_last)
+        x, labels = _contract(
+            x, labels, operands[i], terms[i], "".join([wanted, *terms[i + 1 :]]), factor**is_last
+        )
     x, labels = _sum_others(x * factor if len(operands) == 1 else x, labels, wanted)
     x = x.transpose([labels.index(label) for label in wanted])
     return x if bias is None else x + bias
@@ -361,7 +368,9 @@ def _contract(a: Symbol, of_a: str, b: Symbol, of_b: str, kept: str, factor: flo
     b = b.transpose([of_b.index(c) for c in both + inner + right])
     builder, n, lead = a.builder, len(both), a.names.shape[: len(both + left)]
     is_paired = (a.axis, a.samples) == (b.axis, b.samples) and (a.axis is None or a.axis < n)
-    is_shared = b.axis is None and a.axis is not None and a.axis < len(lead) and (a.axis >= n or b.shape[a.axis] == 1)
+    is_shared = (
+        b.axis is None and a.axis is not None and a.axis < len(lead) and (a.axis >= n or b.shape[a.axis] == 1)
+    )
     if not (is_paired or is_shared):
         raise MixesRows
     if a.shape[len(lead) :] != b.shape[n : n + len(inner)]:
@@ -372,7 +381,10 @@ def _contract(a: Symbol, of_a: str, b: Symbol, of_b: str, kept: str, factor: flo
     else:
         lines = np.broadcast_shapes(lead[:n], b.names.shape[:n])
         first, second = (np.broadcast_to(x.names, lines + x.names.shape[n:]) for x in (a, b))
-        first, second = first.reshape(math.prod(lines), -1, depth), second.reshape(math.prod(lines), depth, -1)
+        first, second = (
+            first.reshape(math.prod(lines), -1, depth),
+            second.reshape(math.prod(lines), depth, -1),
+        )
         is_transposed = bool(depth > 1 and second[0, 1, 0] - second[0, 0, 0] == 1)
         sources = first, second.swapaxes(1, 2) if is_transposed else second
         operands = [builder.operand(source, a.axis is not None) for source in sources]
