@@ -38,6 +38,7 @@ class Translation:
         self._trainable = learner.trainable
         groups = learner.optimizer.param_groups
         self._decays = {p: float(group["weight_decay"]) for group in groups for p in group["params"]}
+        self._groups = {p: place for place, group in enumerate(groups) for p in group["params"]}
         self.layers: list[net.Layer] = []
         self.ends_in_softmax = False
         self._shape = self._next_shape = self._input_shape = row_shape
@@ -78,6 +79,7 @@ class Translation:
             np.array(tensor.detach().numpy().reshape(shape).transpose(axes).reshape(form), order="C"),
             decay=self._decays.get(tensor, 0.0) * (tensor in self._trainable),
             trainable=tensor in self._trainable,
+            group=self._groups.get(tensor, 0),
             name=self._unused.pop(tensor),
             shape=tuple(shape),
             axes=tuple(axes),

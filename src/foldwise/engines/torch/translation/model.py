@@ -10,7 +10,7 @@ from torch import nn
 
 from foldwise.data.features import as_array
 from foldwise.engines.compiled import CompiledEngine
-from foldwise.engines.protocol import Engine, Job, Settings, Untranslatable
+from foldwise.engines.protocol import Engine, Job, Obstacles, Settings, Untranslatable
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.batches import augmented
 from foldwise.engines.torch.calls import CallingConvention
@@ -95,6 +95,14 @@ class _TensorAugment:
 
 
 def _translate(learner: Learner, settings: Settings) -> ModelSpec:
+    with Obstacles() as obstacles:
+        with obstacles.noted():
+            network = _translate_network(learner)
+        training = translate_training(learner, settings.patience, settings.shuffle)
+    return ModelSpec(network, training)
+
+
+def _translate_network(learner: Learner) -> TranslatedNetwork:
     _check_plain(learner)
     state, (training, *others) = python_state(learner.module), _traces(learner)
     if name := find_hidden_state(learner.module):
@@ -116,8 +124,7 @@ def _translate(learner: Learner, settings: Settings) -> ModelSpec:
     if training.channels_first and encoding and len(encoding.slots):
         raise Untranslatable("the module makes channels out of encoded categories")
     shape, offered = training.input_shape, arguments_for(learner.job)
-    network = TranslatedNetwork(shape, tuple(layers), training.channels_first, offered)
-    return ModelSpec(network, translate_training(learner, settings.patience, settings.shuffle))
+    return TranslatedNetwork(shape, tuple(layers), training.channels_first, offered)
 
 
 def _check_plain(learner: Learner) -> None:
