@@ -150,7 +150,7 @@ def test_outputs_show_an_edit_that_the_code_does_not(tmp_path, blobs):
 
     model, file = Configured(5, 3), tmp_path / "gain.txt"
     model.file = str(file)
-    call = {"cv": 2, "epochs": 1, "n_jobs": 1, "out": tmp_path / "run"}
+    call = {"cv": 2, "epochs": 1, "n_jobs": 1, "out": tmp_path / "run", "engine": "framework"}
     for gain in "1", "1.0001":  # As another machine might round it.
         file.write_text(gain)
         fw.cross_validate(model, *blobs, **call)

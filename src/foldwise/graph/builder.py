@@ -330,7 +330,13 @@ class Builder:
         """The layers that lead to `output`, whose samples are flattened."""
         if output.axis != 0 or output.samples != tuple(range(self.rows)):
             raise MixesRows
-        needed = {self.operand(output.names.reshape(1, 1, -1), per_sample=True)}
+        names = output.names.reshape(1, 1, -1)
+        needed = {last := self.operand(names, per_sample=True)}
+        for number, (layer, _) in enumerate(self._nodes, 1):
+            if isinstance(layer, net.BatchNorm) and not layer.frozen:  # It changes its statistics even so.
+                needed.add(number)
+        if max(needed) != last:  # type: ignore[type-var]
+            needed.add(self._gather(names, per_sample=True))
         for number in range(len(self._nodes), 0, -1):
             if number in needed:
                 layer, sources = self._nodes[number - 1]

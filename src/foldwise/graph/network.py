@@ -332,6 +332,20 @@ class Network:
         return self.with_operands(lambda operand: new.get(operand, operand))
 
     @property
+    def ending(self) -> Literal["scores", "softmax", "log_softmax", "sigmoid"]:
+        """The function that its last layer applies, if that is one which a cross-entropy can take over."""
+        match self.nodes()[-1:]:
+            case [(Softmax(log=log), (source,))] if source == len(self.layers) - 1:
+                return "log_softmax" if log else "softmax"
+            case [(Activation(name="sigmoid"), (source,))] if source == len(self.layers) - 1:
+                return "sigmoid"
+        return "scores"
+
+    def without_ending(self) -> Self:
+        """The network up to its last layer, which must have one source."""
+        return replace(self, layers=self.layers[:-1], sources=self.sources[:-1])
+
+    @property
     def is_linear(self) -> bool:
         """Whether it has several weighted layers and nothing that bends their product."""
         affine = Dense | Conv | Depthwise | BatchNorm | Dropout | Flatten | Gather

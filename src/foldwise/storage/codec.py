@@ -29,7 +29,7 @@ from foldwise.graph import network
 from foldwise.metrics.definition import Metric
 from foldwise.splits.plan import Plan, Split
 from foldwise.stats import Estimate
-from foldwise.storage.migration import unpickle, upgraded
+from foldwise.storage.migration import unpickle, upgraded, upgraded_tag
 
 ALIGNMENT = 16
 
@@ -80,7 +80,6 @@ STRUCTURES: dict[str, type] = {
 # These go by name, since importing them imports a framework.
 FRAMEWORK_STRUCTURES = {
     "torch network": "foldwise.engines.torch.translation.weights:TranslatedNetwork",
-    "torch parameter": "foldwise.engines.torch.translation.weights:NamedParameter",
 }
 
 
@@ -174,7 +173,7 @@ def decode(node: Any, data: np.ndarray, trust: bool) -> Any:
     if not isinstance(node, dict):
         return node
     fields = {name: decode(value, data, trust) for name, value in node.items()}
-    match tag := fields.pop("$"):
+    match tag := upgraded_tag(fields.pop("$")):
         case "array":
             flat = np.frombuffer(data[slice(*fields["span"])].data, np.dtype(str(fields["dtype"])))
             return flat.reshape(fields["shape"], order=fields["order"])

@@ -4,10 +4,14 @@ Each rule matches only an old name, so the rules can be applied to whatever is r
 """
 
 import io
+import math
 from typing import Any
+
+import numpy as np
 
 from foldwise.data.task import TASKS
 from foldwise.execution.serialization import LocalUnpickler
+from foldwise.graph.network import Origin
 
 _MODULES = {
     "engines.keras.predicting": "engines.keras.predictor",
@@ -31,6 +35,11 @@ _MOVED = {("engines.sklearn.engine", "TrainedEstimator"): ("engines.sklearn.pred
 _FIELDS = {"recipe": "model_info", "pictures": "image_loader"}
 
 
+def upgraded_tag(tag: str) -> str:
+    """A structure's tag, as it is now."""
+    return "parameter" if tag == "torch parameter" else tag
+
+
 def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
     """The fields of one of foldwise's own objects, as they are now."""
     fields = {_FIELDS.get(name, name): value for name, value in fields.items()}
@@ -38,6 +47,12 @@ def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
         fields["task"] = TASKS[fields["task"]]
     if isinstance(fields.get("head"), str):
         fields["output_kind"] = fields.pop("head")
+    if "torch_shape" in fields:
+        shape = fields.pop("shape")
+        index = np.arange(math.prod(shape)).reshape(shape).transpose(fields.pop("axes"))
+        index = index.reshape(fields["value"].shape)
+        columns = index.reshape(-1, index.shape[-1])[0]
+        fields["origin"] = Origin(fields.pop("name"), fields.pop("torch_shape"), index[..., 0], columns)
     return fields
 
 

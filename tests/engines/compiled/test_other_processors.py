@@ -1,4 +1,7 @@
-"""The kernels are compiled differently for each processor, so one that passes proves little of another."""
+"""The kernels are compiled differently for each processor, so one that passes proves little of another.
+
+These runs also have guard pages, which end the process if a kernel overruns a buffer.
+"""
 
 import os
 import subprocess
@@ -20,12 +23,13 @@ def test_gradients_and_fits_are_right_on(name):
     if not all(here.get(feature[1:]) for feature in PROCESSORS[name].split(",")):
         pytest.skip(f"this processor cannot run {name} code")
     folder = Path(__file__).parent
-    tests = folder / "test_against_autograd.py", folder.parents[1] / "models" / "test_builtin.py"
+    tests = [folder / "test_against_autograd.py", folder.parent / "torch" / "test_graphs.py"]
+    tests.append(folder.parents[1] / "models" / "test_builtin.py")
     environment = os.environ | {
         "OMP_NUM_THREADS": "1",
         "NUMBA_CPU_NAME": name,
         "NUMBA_CPU_FEATURES": PROCESSORS[name],
     }
-    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *tests]
+    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-p", "guard_pages", *tests]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -129,5 +129,6 @@ def test_a_keras_dataset_is_named(loop):
 
 def test_a_lone_named_input_suits_any_module(loop):
     module, items = nn.Linear(5, 3), Items(lambda x, y, row: {"image": x, "label": y})
-    plain = loop.run(module, X, Y, engine="framework")
-    assert loop.run(module, items, None).predictions.equals(plain.predictions)
+    for engine in "framework", "compiled":
+        plain = loop.run(module, X, Y, engine=engine)
+        assert loop.run(module, items, None, engine=engine).predictions.equals(plain.predictions)

@@ -38,7 +38,7 @@ class Viewed(nn.Conv2d):
 @pytest.mark.parametrize("optimizer", [SGD, optim.Adagrad])
 def test_it_trains_as_a_plain_loop_does(loop, shape, make, optimizer):
     module, loss = nn.Sequential(*make(), nn.Linear(16, 3)), nn.CrossEntropyLoss(label_smoothing=0.1)
-    loop.assert_agrees(fw.Torch(module, loss, optimizer), *loop.rows(*shape), "torch")
+    loop.assert_agrees(fw.Torch(module, loss, optimizer), *loop.rows(*shape), "torch", choice="framework")
 
 
 @pytest.mark.filterwarnings("error")

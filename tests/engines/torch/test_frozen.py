@@ -42,6 +42,11 @@ class Wrapper(nn.Module):
         return self.out(self.finish(self.hidden(features), features))
 
 
+def in_torch(module):
+    """The engines draw different masks for dropout, and this optimiser is torch's alone."""
+    return fw.Torch(module, optimizer="adagrad")
+
+
 def with_instances():
     module = nn.Sequential(frozen(), nn.Linear(8, 3))
     optimizer = torch.optim.SGD(module.parameters(), 0.1, momentum=0.9)
@@ -67,7 +72,7 @@ def new_head_on_one_body():
     ("make", "engine"),
     [
         (lambda: nn.Sequential(frozen(nn.BatchNorm1d(8), nn.Dropout()).eval(), nn.Linear(8, 3)), "compiled"),
-        (lambda: nn.Sequential(frozen(), nn.Linear(8, 3), nn.PReLU()), "torch"),
+        (lambda: nn.Sequential(frozen(), nn.Linear(8, 3), nn.PReLU()), "compiled"),
         (lambda: Wrapper(lambda hidden, features: F.relu(hidden)), "compiled"),
         (with_instances, "compiled"),
         (lambda: fw.Torch(Wrapper(lambda hidden, features: hidden), optimizer=by_name), "torch"),
@@ -83,7 +88,7 @@ def test_cached_equals_uncached(loop, against_uncached, make, engine):
 
 @pytest.mark.parametrize("changing", [nn.Dropout, lambda: nn.BatchNorm1d(8)])
 def test_the_cut_comes_before_a_part_that_still_changes(loop, against_uncached, changing):
-    result = against_uncached(nn.Sequential(frozen(changing()), nn.Linear(8, 3)), *loop.rows(5))
+    result = against_uncached(in_torch(nn.Sequential(frozen(changing()), nn.Linear(8, 3))), *loop.rows(5))
     assert result.run.metadata.model_info.model.startswith("48 weights of Sequential, frozen")
 
 
@@ -95,7 +100,7 @@ class Centred(nn.Module):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: nn.Sequential(nn.Dropout(), frozen(), nn.Linear(8, 3)),
+        lambda: in_torch(nn.Sequential(nn.Dropout(), frozen(), nn.Linear(8, 3))),
         lambda: nn.Sequential(nn.BatchNorm1d(5).requires_grad_(False), frozen(), nn.Linear(8, 3)),
         lambda: nn.Sequential(frozen(Centred()), nn.Linear(8, 3)),
         lambda: nn.Sequential(frozen(), nn.Linear(8, 5), frozen(nn.Dropout()).eval(), nn.Linear(8, 3)),

@@ -14,7 +14,8 @@ from torch.nn import functional as F
 from torch.optim import lr_scheduler as schedulers
 
 import foldwise as fw
-from foldwise.engines.torch.translation import layers
+from foldwise.engines.torch.translation.layers import LAYERS
+from foldwise.engines.torch.translation.network import HANDLERS
 
 ACTIVATIONS = [
     *(nn.ReLU, nn.Tanh, nn.Sigmoid, nn.SELU, nn.SiLU, nn.Mish, nn.GELU, nn.Softplus, nn.Identity),
@@ -114,22 +115,23 @@ def warm_up_then_decay(optimizer):
 
 
 @pytest.mark.parametrize(
-    ("scheduler", "step"),
+    ("scheduler", "step", "engine"),
     [
-        (partial(schedulers.StepLR, step_size=2, gamma=0.3), "epoch"),
-        (partial(schedulers.CosineAnnealingLR, T_max=4), "epoch"),
-        (lambda optimizer: schedulers.LambdaLR(optimizer, lambda step: step / 10), "batch"),
-        (warm_up_then_decay, "batch"),
+        (partial(schedulers.StepLR, step_size=2, gamma=0.3), "epoch", "compiled"),
+        (partial(schedulers.CosineAnnealingLR, T_max=4), "epoch", "compiled"),
+        (lambda optimizer: schedulers.LambdaLR(optimizer, lambda step: step / 10), "batch", "compiled"),
+        (warm_up_then_decay, "batch", "compiled"),
         (
             lambda optimizer: schedulers.OneCycleLR(optimizer, 0.1, 24, cycle_momentum=False),
             "batch",
+            "compiled",
         ),
-        (lambda optimizer: schedulers.OneCycleLR(optimizer, 0.1, 24), "batch"),
+        (lambda optimizer: schedulers.OneCycleLR(optimizer, 0.1, 24), "batch", "torch"),
     ],
 )
-def test_schedulers(loop, scheduler, step):
+def test_schedulers(loop, scheduler, step, engine):
     model = fw.Torch(small(), nn.CrossEntropyLoss(), partial(SGD, momentum=0.9), scheduler, step)
-    loop.assert_agrees(model, *loop.rows(5), "compiled")
+    loop.assert_agrees(model, *loop.rows(5), engine)
 
 
 def test_groups_of_parameters_and_frozen_layers(loop):
@@ -179,11 +181,6 @@ class Between(nn.Module):
         return self.second(self.middle(self, self.first(x)))
 
 
-class Doubled(nn.Linear):
-    def forward(self, x):
-        return 2 * super().forward(x)
-
-
 class Reversed(torch.autograd.Function):
     forward = staticmethod(lambda context, x: x.view_as(x))
     backward = staticmethod(lambda context, gradient: -gradient)
@@ -194,11 +191,6 @@ def count_calls(module, x):
     return x.relu() if module.calls > 100 else x
 
 
-def without_gradient(module, x):
-    with torch.no_grad():
-        return x.relu()
-
-
 def hooked(attach):
     attach(module := small())
     return module
@@ -206,13 +198,19 @@ def hooked(attach):
 
 COUNTER = itertools.count()
 OBSTACLES = {
-    "layer_norm": lambda: nn.Sequential(nn.LayerNorm(5), small()),
-    "subclass of Linear": lambda: Doubled(5, 3),
+    "uses sin; the module uses erf": lambda: Between(lambda module, x: (x.sin() + x).erf()),
+    "mean mixes the rows": lambda: Between(lambda module, x: x - x.mean(0)),
+    "add mixes the rows": lambda: Between(lambda module, x: x + x.flip(0)),
+    "getitem mixes the rows": lambda: Between(lambda module, x: x + x[0]),
+    "output mixes the rows": lambda: Between(lambda module, x: x.flip(0)),
+    "on the size of the batch": lambda: Between(lambda module, x: x / len(x)),
+    "uses item": lambda: Between(lambda module, x: x.relu() if x.max().item() > 99 else x),
+    "indices of a maximum": lambda: Between(lambda module, x: x + x.max(1, True)[1]),
+    "another view": lambda: Between(lambda module, x: (x[:, :2].mul_(2), x)[1]),
+    "changes its weights": lambda: Between(lambda module, x: (module.second.bias.data.mul_(0.9), x)[1]),
     "Sequential has a hook": lambda: hooked(lambda m: m.register_forward_hook(lambda *call: 2 * call[2])),
     "a parameter has a hook": lambda: hooked(lambda m: m[0].weight.register_hook(torch.zeros_like)),
     "float64": lambda: small().double(),
-    "shared": lambda: Between(lambda module, x: module.first(x)),
-    "uses add": lambda: Between(lambda module, x: x + x.relu()),
     "randn_like": lambda: Between(lambda module, x: x + torch.randn_like(x) if module.training else x),
     "its mode": lambda: Between(lambda module, x: F.dropout(x, 0.2)),
     "size of the batch": lambda: Between(lambda module, x: x.relu() if len(x) > 4 else x),
@@ -220,15 +218,21 @@ OBSTACLES = {
     "reach random": lambda: Between(lambda module, x: x.relu() if random.random() < 1e-3 else x),
     "reach calls": lambda: Between(count_calls),
     "state outside its tensors": lambda: Between(lambda module, x: module.sizes.append(len(x)) or x),
-    "view_as": lambda: Between(lambda module, x: Reversed.apply(x)),
-    "set_grad_enabled": lambda: Between(without_gradient),
-    "running statistics": lambda: nn.Sequential(nn.BatchNorm1d(5, track_running_stats=False), small()),
+    "a gradient of its own": lambda: Between(lambda module, x: Reversed.apply(x)),
+    "batch_norm with other options": lambda: nn.Sequential(
+        nn.BatchNorm1d(5, track_running_stats=False), small()
+    ),
     "amsgrad": lambda: fw.Torch(small(), optimizer=partial(optim.Adam, amsgrad=True)),
     "dampening": lambda: fw.Torch(small(), optimizer=partial(SGD, momentum=0.9, dampening=0.5)),
     "centered": lambda: fw.Torch(small(), optimizer=partial(optim.RMSprop, centered=True)),
     "Adagrad": lambda: fw.Torch(small(), optimizer="adagrad"),
+    "different learning rates": lambda: fw.Torch(
+        small(),
+        optimizer=lambda module: SGD([{"params": module[i].parameters(), "lr": 1 / (9 + i)} for i in (0, 2)]),
+    ),
     "option weight": lambda: fw.Torch(small(), nn.CrossEntropyLoss(torch.tensor([1.0, 2, 3]))),
     "option reduction": lambda: fw.Torch(small(), nn.CrossEntropyLoss(reduction="sum")),
+    "ReduceLROnPlateau": lambda: fw.Torch(small(), scheduler=schedulers.ReduceLROnPlateau),
 }
 
 
@@ -245,21 +249,21 @@ def test_a_later_fit_that_cannot_be_translated_is_an_error(blobs):
     def build():
         if torch.initial_seed() not in first_seed and len(first_seed) < 2:
             first_seed.append(torch.initial_seed())
-        return small() if torch.initial_seed() in first_seed else Doubled(5, 3)
+        return small() if torch.initial_seed() in first_seed else Between(lambda module, x: x.sin())
 
-    with pytest.raises(fw.FitError, match=r"fold 1.*subclass of Linear"):
+    with pytest.raises(fw.FitError, match=r"fold 1.*uses sin"):
         fw.cross_validate(build, *blobs, cv=3, epochs=1, n_jobs=1)
 
 
 @pytest.mark.parametrize("mistake", ["activation", "mode"])
 def test_verification_catches_a_wrong_translation(loop, monkeypatch, mistake):
-    def always_frozen(translation, *arguments, **options):
-        layers.Translation.batch_norm(translation, *arguments, **options | {"training": False})
+    def always_frozen(*arguments, **options):
+        return LAYERS[F.batch_norm](*arguments, **options | {"training": False})
 
     if mistake == "activation":
-        monkeypatch.setitem(layers._HANDLERS, torch.tanh, layers._HANDLERS[torch.relu])
+        monkeypatch.setitem(HANDLERS, torch.tanh, HANDLERS[torch.relu])
     else:
-        monkeypatch.setitem(layers._HANDLERS, F.batch_norm, always_frozen)
+        monkeypatch.setitem(HANDLERS, F.batch_norm, always_frozen)
     with pytest.raises(fw.InputError, match="on a few rows its"):
         loop.run(nn.Sequential(nn.BatchNorm1d(5), small()), *loop.rows(5), engine="compiled")
 

@@ -37,9 +37,15 @@ from foldwise.engines.torch.model import (
 )
 from foldwise.engines.torch.optimizers import all_parameters, make_optimizer, parameters_in
 from foldwise.engines.torch.references import reaches
-from foldwise.engines.torch.translation.layers import is_known
-from foldwise.engines.torch.translation.tracing import QUERIES
+from foldwise.engines.torch.translation.layers import LAYERS
+from foldwise.engines.torch.translation.tracing import QUERIES, name_of
 from foldwise.models.torch import Torch
+
+_WITHOUT_BATCH_SIZE = (
+    *("softmax", "log_softmax", "mean", "permute", "transpose"),
+    *("flatten", "unflatten", "squeeze", "unsqueeze", "contiguous", "float"),
+)
+"""Functions whose arguments, unlike those of `view`, do not hold the size of the batch."""
 
 Stage = str | tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 """A submodule by name, or a function with its arguments after the input."""
@@ -217,8 +223,7 @@ def _is_replayable(stage: Stage) -> bool:
         return True
     function, arguments, options = stage
     is_constant = all(isinstance(x, str | float | int | None) for x in (*arguments, *options.values()))
-    # The arguments of these may hold the size of the batch.
-    return is_known(function) and is_constant and function not in (Tensor.view, Tensor.reshape)
+    return is_constant and (function in LAYERS or name_of(function) in _WITHOUT_BATCH_SIZE)
 
 
 def _is_exact(learner: Learner, stages: tuple[Stage, ...]) -> bool:

@@ -26,11 +26,15 @@ _CHANGING = object()
 Named = list[tuple[str, Any]]
 
 
-def find_hook(learner: Learner) -> str | None:
+def find_hook(learner: Learner, harmless: tuple[type, ...] = ()) -> str | None:
     """The name of something that has a hook, if anything does. A replaced `step` counts as one."""
     loss = learner.objective.loss
     modules = [*learner.module.modules(), *(loss.modules() if isinstance(loss, nn.Module) else ())]
-    holders = {type(holder).__name__: holder for holder in [*modules, learner.optimizer] if _has_hook(holder)}
+    holders = {
+        type(holder).__name__: holder
+        for holder in [*modules, learner.optimizer]
+        if _has_hook(holder, harmless)
+    }
     if global_hooks():
         return "torch itself"
     if has_replaced_step(learner.optimizer):
@@ -40,11 +44,12 @@ def find_hook(learner: Learner) -> str | None:
     return next(iter(holders), None)
 
 
-def _has_hook(holder: Any) -> bool:
+def _has_hook(holder: Any, harmless: tuple[type, ...]) -> bool:
     return any(
-        hooks
+        type(hook) not in harmless
         for name, hooks in vars(holder).items()
         if name.endswith("_hooks") and "state_dict" not in name and isinstance(hooks, dict)
+        for hook in hooks.values()
     )
 
 

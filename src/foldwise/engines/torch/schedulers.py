@@ -83,7 +83,7 @@ def _choose_step(scheduler: Any, asked: set[str], epochs: int, steps: int) -> Li
     if asked - {"epochs"}:
         if "epochs" not in asked or length != epochs or steps == 1:
             return "batch"
-    elif any(map(_counts_batches, members(scheduler))):
+    elif any(map(_counts_batches, _members(scheduler))):
         if length == epochs:
             return "epoch"
         if not asked or length > epochs:
@@ -100,11 +100,10 @@ def _choose_step(scheduler: Any, asked: set[str], epochs: int, steps: int) -> Li
     )
 
 
-def members(scheduler: Any) -> Iterator[Any]:
-    """The scheduler, and those that it is made of."""
+def _members(scheduler: Any) -> Iterator[Any]:
     yield scheduler
     for inner in getattr(scheduler, "_schedulers", ()):
-        yield from members(inner)
+        yield from _members(inner)
 
 
 def _counts_batches(scheduler: Any) -> bool:

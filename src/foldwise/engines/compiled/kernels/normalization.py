@@ -23,6 +23,8 @@ from foldwise.engines.compiled.kernels.vectors import (
     where,
 )
 
+LOWEST = -3e38
+
 
 @inlined
 def _pixels(x: Tensor, rows: int) -> int:
@@ -31,13 +33,13 @@ def _pixels(x: Tensor, rows: int) -> int:
 
 @kernel
 def softmax_forward(layer: Layer, rows: int) -> None:
-    """y = eˣ / Σeˣ, or its logarithm."""
+    """y = eˣ / Σeˣ, or its logarithm. Where every x is −∞, as under a full mask, y is 0."""
     x, y, is_log, figures = layer.input.address, layer.output.address, layer.flag, layer.frame
     channels, pitch, pixels = layer.input.channels, layer.input.pitch, _pixels(layer.input, rows)
     for first in range(0, pixels, LANES):
         count = min(LANES, pixels - first)
         for i in range(count):
-            top = splat(-math.inf)
+            top = splat(LOWEST)
             for c in range(0, channels, LANES):
                 top = maximum(
                     top, where(lane_numbers() < channels - c, load(x + (first + i) * pitch + c), -math.inf)
@@ -47,11 +49,12 @@ def softmax_forward(layer: Layer, rows: int) -> None:
             at, summed = (first + i) * pitch, splat(0.0)
             for c in range(0, channels, LANES):
                 shifted = load(x + at + c) - load_one(figures + i)
-                grown = first_lanes(exp(shifted), channels - c)
+                grown = where(shifted < -87.0, 0.0, first_lanes(exp(shifted), channels - c))
                 store(y + at + c, shifted if is_log else grown)
                 summed += grown
             store_one(figures + LANES + i, total(summed))
-        store(figures, log(load(figures + LANES)) if is_log else 1.0 / load(figures + LANES))
+        sums = maximum(load(figures + LANES), 1.0)
+        store(figures, log(sums) if is_log else 1.0 / sums)
         for i in range(count):
             at, figure = y + (first + i) * pitch, load_one(figures + i)
             for c in range(0, channels, LANES):

@@ -17,7 +17,8 @@ def _multiply_into(
 ) -> None:
     """Set or add to one of x's matrices, and zero its padding, where b's has left products."""
     multiply(out, out if accumulates else Matrix(layer.zeros, 0, 1), a, b, x.width, x.channels, depth)
-    if valid := x.channels % LANES:
+    valid = x.channels % LANES
+    if valid:
         for row in range(x.width):
             last = out.address + row * out.stride + x.channels - valid
             store(last, first_lanes(load(last), valid))

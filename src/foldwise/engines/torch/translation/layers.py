@@ -1,276 +1,398 @@
-"""Torch's operations as the compiled engine's layers. Only those listed here are translated."""
+"""Torch's layers on symbols, with the signatures of `torch.nn.functional`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
-from foldwise.engines.protocol import Untranslatable
-from foldwise.engines.torch.model import Learner, tensors_of
-from foldwise.engines.torch.translation.tracing import Step, name_of
-from foldwise.engines.torch.translation.weights import NamedParameter
-from foldwise.graph import network as net
+from foldwise.engines.torch.translation.operations import Handler, norm, require, spellings
+from foldwise.graph import functions as fn
+from foldwise.graph.builder import Symbol
 from foldwise.graph.shapes import Shape, same_window
 
-
-def _require(is_met: object, what: str) -> None:
-    if not is_met:
-        raise Untranslatable(f"the module uses {what}")
+Weight = Symbol | None
 
 
-def _channels_last(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (*shape[1:], shape[0])
+def _linear(x: Symbol, weight: Symbol, bias: Weight = None) -> Symbol:
+    require(weight.ndim == 2)
+    return fn.dense(x, weight.transpose((1, 0)), bias)
 
 
-class Translation:
-    """A traced chain of steps as layers.
+def _each(value: Any, x: Symbol) -> np.ndarray:
+    """An option for each axis of pixels."""
+    return np.broadcast_to(value, x.ndim - 2)
 
-    Each handler has the signature of the torch function that it stands for, less the input.
-    """
 
-    def __init__(self, learner: Learner, row_shape: tuple[int, ...], steps: Sequence[Step]) -> None:
-        self._unused = {tensor: name for name, tensor in tensors_of(learner.module).items()}
-        self._trainable = learner.trainable
-        groups = learner.optimizer.param_groups
-        self._decays = {p: float(group["weight_decay"]) for group in groups for p in group["params"]}
-        self._groups = {p: place for place, group in enumerate(groups) for p in group["params"]}
-        self.layers: list[net.Layer] = []
-        self.ends_in_softmax = False
-        self._shape = self._next_shape = self._input_shape = row_shape
-        self._is_laid_out = self._came_channels_last = False
-        self._flattened: tuple[int, ...] | None = None
-        """The image that the present features came from. Torch orders them by channel, we by pixel."""
-        for step in steps:
-            handler, self._next_shape = _HANDLERS[step.function], step.shape
-            _require(handler is Translation.reshape or not self.ends_in_softmax, "a softmax before its end")
-            try:
-                handler(self, *step.arguments, **step.options)
-            except TypeError as error:
-                raise Untranslatable(
-                    f"the module uses {name_of(step.function)} with other options"
-                ) from error
-            self._shape = step.shape
-        _require(len(self._shape) == 1 and not self._flattened, "an image as its output")
+def _channels_first(handler: Handler, axes: int | None = None) -> Handler:
+    """The handler, on channels last. Torch reads a batch that lacks one of the `axes` as a sample."""
 
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        """The shape of a row, with its channels last."""
-        return _channels_last(self._input_shape)
+    def moved(x: Symbol, *arguments: Any, **options: Any) -> Symbol:
+        require(axes in (None, x.ndim - 2))
+        return handler(x.moveaxis(1, -1), *arguments, **options).moveaxis(-1, 1)
 
-    @property
-    def channels_first(self) -> bool:
-        """Whether the data stores each row with its channels first."""
-        return len(self._input_shape) > 1 and self._input_shape[0] > 1 and not self._came_channels_last
+    return moved
 
-    def _add(self, layer: net.Layer) -> None:
-        self._is_laid_out |= not isinstance(layer, net.Activation | net.Dropout)
-        self.layers.append(layer)
 
-    def _take(self, tensor: Tensor, shape: Sequence[int], axes: Sequence[int], form: Sequence[int]) -> Any:
-        """The tensor as a parameter: viewed as `shape`, transposed to `axes`, and reshaped to `form`."""
-        _require(tensor in self._unused, "a weight that is shared, or that is not one of its parameters")
-        _require(tensor.dtype == torch.float32, f"{tensor.dtype} weights")
-        return NamedParameter(
-            np.array(tensor.detach().numpy().reshape(shape).transpose(axes).reshape(form), order="C"),
-            decay=self._decays.get(tensor, 0.0) * (tensor in self._trainable),
-            trainable=tensor in self._trainable,
-            group=self._groups.get(tensor, 0),
-            name=self._unused.pop(tensor),
-            shape=tuple(shape),
-            axes=tuple(axes),
-            torch_shape=tuple(tensor.shape),
+def _conv(
+    x: Symbol,
+    weight: Symbol,
+    bias: Weight = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Symbol:
+    pad = _each(0 if isinstance(padding, str) else padding, x)
+    window = fn.window(weight.shape[2:], _each(stride, x), pad, pad, _each(dilation, x))
+    if padding == "same":
+        window = same_window(window.size, window.stride, Shape.of(x.shape[1:]), window.dilation)
+    return fn.conv(x, weight.transpose([*range(2, weight.ndim), 1, 0]), bias, window, groups)
+
+
+def _pool(x: Symbol, kind: Any, size: Any, stride: Any, padding: Any, ceil_mode: bool) -> Symbol:
+    size, stride, pad, lengths = (
+        _each(size, x),
+        _each(stride or size, x),
+        _each(padding, x),
+        np.array(x.shape[1:-1]),
+    )
+    # With ceil_mode, a last window may hang over the end, as long as it starts before the padding.
+    last_start = -((size - lengths - 2 * pad) // stride) * stride
+    over = (last_start + size - lengths - 2 * pad) * (last_start < lengths + pad) * ceil_mode
+    return fn.pool(x, kind, fn.window(size, stride, pad, pad + over))
+
+
+def _max_pool(
+    x: Symbol,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Symbol:
+    require(not return_indices and (_each(dilation, x) == 1).all())
+    return _pool(x, "max", kernel_size, stride, padding, ceil_mode)
+
+
+def _average_pool(
+    x: Symbol,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: None = None,
+) -> Symbol:
+    require(divisor_override is None)
+    if count_include_pad and np.any(padding):
+        x, padding = fn.pad(x, [*((pad, pad) for pad in _each(padding, x)), (0, 0)]), 0
+    return _pool(x, "average", kernel_size, stride, padding, ceil_mode)
+
+
+def _adaptive_pool(x: Symbol, output_size: Any, return_indices: bool = False, *, kind: Any) -> Symbol:
+    require(not return_indices)
+    return fn.adaptive_pool(
+        x, kind, [n or old for n, old in zip(_each(output_size, x), x.shape[1:-1], strict=True)]
+    )
+
+
+def _batch_norm(
+    x: Symbol,
+    running_mean: Symbol,
+    running_var: Symbol,
+    weight: Weight = None,
+    bias: Weight = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Symbol:
+    require(running_mean is not None and running_var is not None)
+    options = {"momentum": 1 - momentum, "epsilon": eps, "unbiased": True, "frozen": not training}
+    return fn.batch_norm(x, weight, bias, running_mean, running_var, **options)
+
+
+def _instance_norm(
+    x: Symbol,
+    running_mean: None = None,
+    running_var: None = None,
+    weight: Weight = None,
+    bias: Weight = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Symbol:
+    require(running_mean is None and use_input_stats)
+    return fn.group_norm(x, x.shape[-1], weight, bias, eps)
+
+
+def _group_norm(
+    x: Symbol, num_groups: int, weight: Weight = None, bias: Weight = None, eps: float = 1e-5
+) -> Symbol:
+    return fn.group_norm(x, num_groups, weight, bias, eps)
+
+
+def _layer_norm(
+    x: Symbol, normalized_shape: Any, weight: Weight = None, bias: Weight = None, eps: float = 1e-5
+) -> Symbol:
+    return fn.layer_norm(x, range(-np.size(normalized_shape), 0), weight, bias, eps)
+
+
+def _rms_norm(x: Symbol, normalized_shape: Any, weight: Weight = None, eps: float | None = None) -> Symbol:
+    epsilon = torch.finfo(torch.float32).eps if eps is None else eps
+    return fn.layer_norm(x, range(-np.size(normalized_shape), 0), weight, None, epsilon, centered=False)
+
+
+def _normalize(x: Symbol, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: None = None) -> Symbol:
+    return x / fn.clip(norm(x, p, dim, True, out), eps, None)
+
+
+def _weight_norm(direction: Symbol, length: Symbol, dim: int = 0) -> Symbol:
+    return direction * (
+        length / norm(direction, 2, [axis for axis in range(direction.ndim) if axis != dim], True)
+    )
+
+
+def _embedding(
+    x: Symbol,
+    weight: Symbol,
+    padding_idx: int | None = None,
+    max_norm: None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Symbol:
+    require(max_norm is None and not scale_grad_by_freq and not sparse)
+    return fn.embedding(x, weight, -1 if padding_idx is None else padding_idx % weight.shape[0])
+
+
+def _dropout(
+    x: Symbol, p: float = 0.5, training: bool = True, inplace: bool = False, *, axes: int | None = None
+) -> Symbol:
+    """With `axes` of pixels, it drops whole channels. Torch takes dropout2d of three axes for dropout1d."""
+    first_pixels = x.ndim if axes is None else 2 if axes == 2 or x.ndim == axes + 2 else 1
+    return fn.dropout(x, p * training, range(first_pixels, x.ndim))
+
+
+def _recurrent(
+    x: Symbol,
+    state: Any,
+    weights: Sequence[Symbol],
+    has_biases: bool,
+    layers: int,
+    dropout: float,
+    training: bool,
+    bidirectional: bool,
+    batch_first: bool,
+    *,
+    cell: Any,
+    activation: Any = "tanh",
+) -> list[Symbol]:
+    states, ways, count = state if cell == "lstm" else [state], 1 + bidirectional, 2 + 2 * has_biases
+    require(len(weights) == layers * ways * count)
+    x, finals = x if batch_first else x.moveaxis(0, 1), []
+    for layer in range(layers):
+        x, outputs = fn.dropout(x, dropout * training * bool(layer)), []
+        for way in range(ways):
+            index = layer * ways + way
+            own = _by_gate(weights[index * count : (index + 1) * count])
+            steps = fn.recurrent(x, cell, own, [each[index] for each in states], None, activation, bool(way))
+            outputs.append(steps[0])
+            finals.append([each[None, :, way - 1] for each in steps])
+        x = fn.concatenate(outputs, -1)
+    return [
+        x if batch_first else x.moveaxis(0, 1),
+        *(fn.concatenate(each, 0) for each in zip(*finals, strict=True)),
+    ]
+
+
+def _by_gate(weights: Sequence[Weight]) -> list[Weight]:
+    """A cell's two matrices and any biases, in the shapes of `Recurrent`."""
+    first, second, *biases = (*weights, None, None)[:4]
+    assert first is not None and second is not None
+    units = second.shape[1]
+    matrices = [matrix.reshape(-1, units, matrix.shape[1]).transpose((0, 2, 1)) for matrix in (first, second)]
+    return [*matrices, *(None if bias is None else bias.reshape(-1, units) for bias in biases)]
+
+
+def _cell(x: Symbol, state: Any, *weights: Weight, cell: Any, activation: Any = "tanh") -> list[Symbol]:
+    steps = fn.recurrent(
+        x[:, None], cell, _by_gate(weights), state if cell == "lstm" else [state], None, activation
+    )
+    return [each[:, 0] for each in steps]
+
+
+def _causal_bias(query: Symbol, key: Symbol) -> Symbol:
+    return query.builder.constant(np.triu(np.full((query.shape[-2], key.shape[-2]), -math.inf), 1))
+
+
+def _attention(
+    query: Symbol,
+    key: Symbol,
+    value: Symbol,
+    attn_mask: Weight = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    allowed: Weight = None,
+) -> Symbol:
+    """`allowed` is an `attn_mask` of booleans."""
+    bias = (
+        _causal_bias(query, key)
+        if is_causal
+        else attn_mask
+        if allowed is None
+        else fn.where(1 - allowed, -math.inf, 0)
+    )
+    return fn.attention(
+        query, key, value, query.shape[-1] ** -0.5 if scale is None else scale, bias, dropout_p
+    )[0]
+
+
+def _multi_head_attention(
+    query: Symbol,
+    key: Symbol,
+    value: Symbol,
+    size: int,
+    heads: int,
+    in_weight: Weight,
+    in_bias: Weight,
+    bias_k: None,
+    bias_v: None,
+    add_zero_attn: bool,
+    dropout_p: float,
+    out_weight: Symbol,
+    out_bias: Weight,
+    *,
+    training: bool,
+    key_padding_mask: Weight,
+    need_weights: bool,
+    attn_mask: Weight,
+    average_attn_weights: bool,
+    is_causal: bool,
+    **others: Any,
+) -> list[Symbol]:
+    require(
+        bias_k is None and not add_zero_attn and others["static_k"] is None and others["static_v"] is None
+    )
+    require(query.ndim == 3)
+    thirds = [slice(i * size, (i + 1) * size) for i in range(3)]
+    if in_weight is not None and query is key is value:
+        joined = _linear(query, in_weight, in_bias)
+        parts = [joined[..., third] for third in thirds]
+    else:
+        matrices = (
+            [others[f"{name}_proj_weight"] for name in "qkv"]
+            if in_weight is None
+            else [in_weight[t] for t in thirds]
         )
-
-    def _vector(self, tensor: Tensor | None, image: tuple[int, ...] | None = None) -> Any:
-        if tensor is None:
-            return None
-        shape = image or tensor.shape
-        return self._take(tensor, shape, [*range(1, len(shape)), 0], [-1])
-
-    def _filters(self, weight: Tensor, image: Sequence[int], form: Sequence[int]) -> Any:
-        """From (outputs, channels, pixels...) to (pixels..., channels, outputs)."""
-        return self._take(weight, [len(weight), *image], [*range(2, len(image) + 1), 1, 0], form)
-
-    def linear(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        _require(len(self._shape) == 1 and weight.ndim == 2, "Linear on rows with several axes")
-        weights = self._filters(weight, self._flattened or self._shape, [-1, len(weight)])
-        self._flattened = None
-        self._add(net.Dense(weights, self._vector(bias)))
-
-    def conv(
-        self,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
-    ) -> None:
-        _require(len(self._shape) == weight.ndim - 1, "a convolution on rows without channels")
-        _require(groups == 1 and self._pair(dilation) == (1, 1), "a grouped or dilated convolution")
-        size, stride = self._pair(weight.shape[2:]), self._pair(stride)
-        if padding == "same":
-            window = same_window(size, stride, Shape.of(_channels_last(self._shape)))
-        else:
-            pad = self._pair(0 if padding == "valid" else padding, 0)
-            window = net.Window(size, stride, pad, pad)
-        weights = self._filters(weight, weight.shape[1:], [*size, -1, len(weight)])
-        self._add(net.Conv(weights, self._vector(bias), window))
-
-    def _pair(self, value: Any, down: int = 1) -> tuple[int, int]:
-        """An option as (down, across). A sequence is an image of height one, and takes the default `down`."""
-        first, *rest = map(int, np.broadcast_to(value, len(self._shape) - 1))
-        return (first, rest[0]) if rest else (down, first)
-
-    def _pool(self, kind: Literal["max", "average"], size: Any, stride: Any, padding: Any) -> None:
-        pad = self._pair(padding, 0)
-        self._add(net.Pool(kind, net.Window(self._pair(size), self._pair(stride or size), pad, pad)))
-
-    def max_pool(
-        self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        dilation: Any = 1,
-        ceil_mode: bool = False,
-        return_indices: bool = False,
-    ) -> None:
-        _require(not ceil_mode and self._pair(dilation) == (1, 1), "pooling with ceil_mode or dilation")
-        self._pool("max", kernel_size, stride, padding)
-
-    def avg_pool(
-        self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-    ) -> None:
-        _require(not ceil_mode and not divisor_override, "pooling with ceil_mode or divisor_override")
-        _require(not (count_include_pad and np.any(padding)), "average pooling that counts its padding")
-        self._pool("average", kernel_size, stride, padding)
-
-    def adaptive_pool(self, output_size: Any, return_indices: bool = False, *, kind: Any) -> None:
-        _require(math.prod(self._next_shape[1:]) == 1, "adaptive pooling to more than one pixel")
-        self._pool(kind, self._shape[1:], None, 0)
-
-    def mean(self, dim: Any = None, keepdim: bool = False) -> None:
-        axes = sorted(axis % (len(self._shape) + 1) for axis in np.atleast_1d(dim).tolist())
-        _require(len(self._shape) in (2, 3), "a mean over features")
-        _require(axes == list(range(2, len(self._shape) + 1)), "a mean that is not over all pixels")
-        self._pool("average", self._shape[1:], None, 0)
-        if not keepdim:
-            self._add(net.Flatten())
-
-    def batch_norm(
-        self,
-        running_mean: Tensor | None,
-        running_var: Tensor | None,
-        weight: Tensor | None = None,
-        bias: Tensor | None = None,
-        training: bool = False,
-        momentum: float = 0.1,
-        eps: float = 1e-5,
-    ) -> None:
-        _require(running_mean is not None and running_var is not None, "BatchNorm without running statistics")
-        _require(len(self._shape) <= 3, "BatchNorm on volumes")
-        scale, shift, mean, variance = (
-            self._vector(tensor, self._flattened) for tensor in (weight, bias, running_mean, running_var)
-        )
-        scale = scale or net.Parameter(np.ones(self._shape[0], np.float32), trainable=False)
-        shift = shift or net.Parameter(np.zeros(self._shape[0], np.float32), trainable=False)
-        self._add(net.BatchNorm(scale, shift, mean, variance, 1 - momentum, eps, True, not training))
-
-    def dropout(self, p: float = 0.5, training: bool = True, inplace: bool = False) -> None:
-        _require(p < 1, "Dropout at a rate of 1")
-        if training and p:
-            self._add(net.Dropout(p))
-
-    def reshape(self, *arguments: Any, **options: Any) -> None:
-        old, new = self._shape, self._next_shape
-        if not self._is_laid_out:
-            _require(len(new) <= 3, "rows with more than three axes")
-            self._input_shape = new
-        elif len(new) == 1 and len(old) > 1:
-            self._flattened = old if 1 < old[0] < new[0] else None
-            self._add(net.Flatten())
-        elif new != old:
-            _require(len(old) > 1 and math.prod(old) == old[0] == new[0], "a reshape between its layers")
-
-    def permute(self, *arguments: Any, **options: Any) -> None:
-        order, last = np.ravel([*arguments, *options.values()]).tolist(), len(self._shape)
-        is_for_torch = order == [0, last, *range(1, last)] and last in (2, 3)
-        _require(is_for_torch and not self._is_laid_out, "a change of axes other than to channels first")
-        self._is_laid_out = self._came_channels_last = True
-        self._input_shape = self._next_shape
-
-    def transpose(self, dim0: int, dim1: int) -> None:
-        order = list(range(len(self._shape) + 1))
-        order[dim0], order[dim1] = order[dim1], order[dim0]
-        self.permute(order)
-
-    def softmax(self, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> None:
-        _require(len(self._shape) == 1 and dim in (None, 1, -1), "a softmax that is not over its outputs")
-        self.ends_in_softmax = True
-
-    def activation(self, inplace: bool = False, *, name: net.ActivationName) -> None:
-        self._add(net.Activation(name))
-
-    def leaky_relu(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
-        self._add(net.Activation("leaky_relu", negative_slope))
-
-    def elu(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        self._add(net.Activation("elu", alpha))
-
-    def gelu(self, approximate: str = "none") -> None:
-        self._add(net.Activation("gelu" if approximate == "none" else "gelu_tanh"))
-
-    def softplus(self, beta: float = 1.0, threshold: float = 20.0) -> None:
-        _require(beta == 1 and threshold >= 20, "Softplus with another beta or threshold")
-        self._add(net.Activation("softplus"))
+        biases = [None if in_bias is None else in_bias[third] for third in thirds]
+        parts = list(map(_linear, (query, key, value), matrices, biases))
+    q, k, v = (x.reshape(*x.shape[:2], heads, -1).transpose((1, 2, 0, 3)) for x in parts)
+    bias = (
+        attn_mask.reshape(-1, heads, *attn_mask.shape[1:]) if attn_mask and attn_mask.ndim == 3 else attn_mask
+    )
+    if key_padding_mask is not None:
+        bias = key_padding_mask[:, None, None] + (0 if bias is None else bias)
+    elif is_causal and not need_weights:
+        bias = _causal_bias(q, k)
+    outputs, weights = fn.attention(q, k, v, q.shape[-1] ** -0.5, bias, dropout_p * training)
+    outputs = _linear(outputs.transpose((2, 0, 1, 3)).reshape(*query.shape), out_weight, out_bias)
+    return [outputs, fn.reduce(weights, "mean", [1]) if average_attn_weights else weights][: 1 + need_weights]
 
 
-def _with_axes(count: int, handler: Callable[..., None]) -> Callable[..., None]:
-    """The handler, for rows with `count` axes of pixels. Torch reads a batch that lacks one as a sample."""
-
-    def checked(translation: Translation, *arguments: Any, **options: Any) -> None:
-        _require(len(translation._shape) == count + 1, "pooling on rows without channels")
-        handler(translation, *arguments, **options)
-
-    return checked
+def _activation(x: Symbol, inplace: bool = False, *, name: Any) -> Symbol:
+    return fn.activation(x, name)
 
 
-def _list_handlers() -> dict[Any, Callable[..., None]]:
-    handlers: dict[Any, Callable[..., None]] = {F.conv1d: Translation.conv, F.conv2d: Translation.conv}
-    for name in "linear", "batch_norm", "dropout", "leaky_relu", "elu", "gelu", "softplus":
-        handlers[getattr(F, name)] = getattr(Translation, name)
-    pools: dict[str, Callable[..., None]] = {
-        "max_pool": Translation.max_pool,
-        "avg_pool": Translation.avg_pool,
-        "adaptive_max_pool": partial(Translation.adaptive_pool, kind="max"),
-        "adaptive_avg_pool": partial(Translation.adaptive_pool, kind="average"),
-    }
-    handlers |= {
-        getattr(F, f"{name}{n}d"): _with_axes(n, pool) for name, pool in pools.items() for n in (1, 2)
-    }
-
-    spelled_many_ways: dict[str, Callable[..., None]] = {"log_softmax": Translation.softmax}
-    for name in "softmax", "mean", "permute", "transpose":
-        spelled_many_ways[name] = getattr(Translation, name)
-    for name in "view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous":
-        spelled_many_ways[name] = Translation.reshape
-    activations: tuple[net.ActivationName, ...] = "relu", "selu", "silu", "mish", "tanh", "sigmoid"
-    spelled_many_ways |= {name: partial(Translation.activation, name=name) for name in activations}
-    for name, handler in spelled_many_ways.items():
-        handlers |= {getattr(home, name): handler for home in (torch, Tensor, F) if hasattr(home, name)}
-    return handlers | {Tensor.float: Translation.reshape}
+def _softplus(x: Symbol, beta: float = 1.0, threshold: float = 20.0) -> Symbol:
+    require(threshold >= 20)
+    return fn.activation(x * beta, "softplus") / beta
 
 
-_HANDLERS = _list_handlers()
-is_known = _HANDLERS.__contains__
+def _hard_sigmoid(x: Symbol, inplace: bool = False) -> Symbol:
+    return fn.clip(x.affine(1 / 6, 0.5), 0, 1)
+
+
+def _prelu(x: Symbol, weight: Symbol) -> Symbol:
+    positive = fn.activation(x, "relu")
+    return positive + (x - positive) * weight.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def _glu(x: Symbol, dim: int = -1) -> Symbol:
+    first, gate = x.builder.move(lambda names: np.split(names, 2, dim), x)
+    return first * fn.activation(gate, "sigmoid")
+
+
+LAYERS: dict[Any, Handler] = {
+    F.linear: _linear,
+    F.embedding: _embedding,
+    F.batch_norm: _channels_first(_batch_norm),
+    F.instance_norm: _channels_first(_instance_norm),
+    F.group_norm: _channels_first(_group_norm),
+    F.layer_norm: _layer_norm,
+    F.rms_norm: _rms_norm,
+    F.normalize: _normalize,
+    torch._weight_norm: _weight_norm,
+    F.one_hot: lambda x, num_classes=-1: require(num_classes > 0) or fn.one_hot(x, num_classes),  # type: ignore[func-returns-value]
+    F.dropout: _dropout,
+    F.scaled_dot_product_attention: _attention,
+    F.multi_head_attention_forward: _multi_head_attention,
+    F.leaky_relu: lambda x, negative_slope=0.01, inplace=False: fn.activation(
+        x, "leaky_relu", negative_slope
+    ),
+    F.elu: lambda x, alpha=1.0, inplace=False: fn.activation(x, "elu", alpha),
+    F.gelu: lambda x, approximate="none": fn.activation(x, "gelu" if approximate == "none" else "gelu_tanh"),
+    F.hardtanh: lambda x, min_val=-1.0, max_val=1.0, inplace=False: fn.clip(x, min_val, max_val),
+    F.relu6: lambda x, inplace=False: fn.clip(fn.activation(x, "relu"), None, 6),
+    F.hardswish: lambda x, inplace=False: x * _hard_sigmoid(x),
+    F.logsigmoid: lambda x: -fn.activation(-x, "softplus"),
+    F.softsign: lambda x: x / (fn.unary(x, "abs") + 1),
+    F.hardsigmoid: _hard_sigmoid,
+    F.softplus: _softplus,
+    F.prelu: _prelu,
+    F.glu: _glu,
+}
+for _name in "relu", "selu", "silu", "mish", "tanh", "sigmoid":
+    LAYERS |= dict.fromkeys(spellings(_name), partial(_activation, name=_name))
+for _axes in 1, 2:
+    LAYERS[getattr(F, f"dropout{_axes}d")] = partial(_dropout, axes=_axes)
+    for _name, _handler in {
+        "conv": _conv,
+        "max_pool": _max_pool,
+        "avg_pool": _average_pool,
+        "adaptive_max_pool": partial(_adaptive_pool, kind="max"),
+        "adaptive_avg_pool": partial(_adaptive_pool, kind="average"),
+    }.items():
+        LAYERS[getattr(F, f"{_name}{_axes}d")] = _channels_first(_handler, _axes)  # type: ignore[arg-type]
+RECURRENT = {
+    "lstm": {"cell": "lstm"},
+    "gru": {"cell": "gru"},
+    "rnn_tanh": {"cell": "simple"},
+    "rnn_relu": {"cell": "simple", "activation": "relu"},
+}
+for _name, _options in RECURRENT.items():
+    LAYERS[getattr(torch, _name)] = partial(_recurrent, **_options)
+    LAYERS[getattr(torch, f"{_name}_cell")] = partial(_cell, **_options)
+
+_DROPOUT_RATES = {
+    **dict.fromkeys((F.dropout, F.dropout1d, F.dropout2d), (1, "p")),
+    **{getattr(torch, name): (5, "dropout") for name in RECURRENT},
+    F.scaled_dot_product_attention: (4, "dropout_p"),
+    F.multi_head_attention_forward: (10, "dropout_p"),
+}
+
+
+def without_dropout(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Any, Any]:
+    """A call's arguments and options, with any rate of dropout set to 0."""
+    if function not in _DROPOUT_RATES:
+        return arguments, options
+    position, name = _DROPOUT_RATES[function]
+    if position < len(arguments):
+        return (*arguments[:position], 0.0, *arguments[position + 1 :]), options
+    return arguments, options | {name: 0.0}

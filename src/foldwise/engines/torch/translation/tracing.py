@@ -1,79 +1,176 @@
-"""Recording the operations of one real call of a module.
+"""Recording the operations of one real call of a module, as plain data.
 
 Unlike torch.fx, this sees true shapes and modes, freezes nothing, and touches no other thread.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from foldwise.engines.protocol import Untranslatable
-from foldwise.engines.torch.calls import main_tensor
-from foldwise.engines.torch.model import Learner
+from foldwise.engines.protocol import Obstacles
 
+_PROPERTIES = "shape", "ndim", "dtype", "device", "layout", "is_cuda", "is_cpu", "is_nested", "requires_grad"
+_METHODS = "size", "dim", "numel", "__len__", "is_floating_point", "is_complex", "is_contiguous", "__hash__"
+_FILLED = "zeros", "ones", "full", "empty"
 QUERIES = frozenset(
-    [Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__]
-    + [getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype")]
+    [getattr(Tensor, name).__get__ for name in _PROPERTIES]
+    + [getattr(Tensor, name) for name in (*_METHODS, *(f"new_{name}" for name in _FILLED))]
+    + [getattr(torch, name) for name in ("is_floating_point", "numel", *(f"{name}_like" for name in _FILLED))]
 )
-"""Questions about a tensor that do not look at its values."""
+"""Functions of a tensor that do not look at its values."""
+_DTYPES = torch.float32, torch.int64, torch.int32, torch.bool
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
-    """One call of a torch function on the result of the step before."""
+class Traced(NamedTuple):
+    """A tensor that depends on the inputs or weights."""
+
+    key: int | str
+    """A weight's name, or a count of the inputs and results before it."""
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+class Constant(NamedTuple):
+    """Any other tensor, as it was when it was used."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    data: bytes
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
+class Step(NamedTuple):
+    """One call of a torch function, with a `Traced` or `Constant` for each tensor."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
-    """After the input."""
     options: dict[str, Any]
-    shape: tuple[int, ...]
-    """Of a row of the output."""
+    results: tuple[Traced, ...]
+    has_gradient: bool
 
 
-def trace(learner: Learner, batch: Tensor, training: bool, is_known: Callable[[Any], bool]) -> list[Step]:
-    """The steps of one call, or Untranslatable unless they are a chain. The buffers are left as they were."""
-    module = learner.module
-    before = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    counters = [buffer for name, buffer in module.named_buffers() if name.endswith("num_batches_tracked")]
-    learner.set_training(training)
-    with _Tracer(batch, counters, is_known) as tracer:
-        returned = module(batch)
-    for name, buffer in module.named_buffers():
-        buffer.data.copy_(before[name])
-    if tracer.obstacle or main_tensor(returned) is not tracer.latest:
-        raise Untranslatable(tracer.obstacle or "the module is not one plain chain of layers")
-    return tracer.steps
+class Trace(NamedTuple):
+    """All that a call computes. Calls with equal traces differ only in the values of their weights."""
+
+    inputs: tuple[Traced, ...]
+    steps: tuple[Step, ...]
+    output: Traced
+
+
+def trace(call: Callable[[], Tensor], inputs: Sequence[Tensor], state: Mapping[str, Tensor]) -> Trace:
+    """Record `call`, which reads `inputs` and the tensors in `state`. These are left as they were."""
+    buffers = {name: tensor for name, tensor in state.items() if not isinstance(tensor, torch.nn.Parameter)}
+    before = {name: buffer.clone() for name, buffer in buffers.items()}
+    with Obstacles() as obstacles:
+        tracer = _Tracer(state, obstacles)
+        given = tuple(map(tracer.bind, inputs))
+        with tracer:
+            returned = call()
+        for name, buffer in buffers.items():
+            if id(buffer) not in tracer.statistics and not torch.equal(buffer, before[name]):
+                obstacles.add(f"the module changes its buffer {name}")
+            buffer.data.copy_(before[name])
+        if any(isinstance(tensor.grad_fn, BackwardCFunction) for tensor in tracer.without_gradient):
+            obstacles.add("the module uses a function with a gradient of its own")
+        if not isinstance(output := tracer.described(returned), Traced):
+            obstacles.add("the module's output does not depend on its inputs")
+    return Trace(given, tuple(tracer.steps), output)
+
+
+def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
+    """The value with `change` applied to all that its plain tuples, lists, dicts and slices hold."""
+    if type(value) in (tuple, list):
+        return type(value)(replaced(item, change) for item in value)
+    if type(value) is dict:
+        return {name: replaced(item, change) for name, item in value.items()}
+    if type(value) is slice:
+        return slice(change(value.start), change(value.stop), change(value.step))
+    return change(value)
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
 
 
 class _Tracer(TorchFunctionMode):
-    """Records steps. It notes the first obstacle and carries on, as the module could catch an exception."""
+    """Records steps. It notes obstacles and carries on, as the module could catch an exception."""
 
-    def __init__(self, batch: Tensor, counters: Sequence[Tensor], is_known: Callable[[Any], bool]) -> None:
+    def __init__(self, state: Mapping[str, Tensor], obstacles: Obstacles) -> None:
         super().__init__()
-        self.latest, self._rows, self._is_known = batch, len(batch), is_known
-        self._counters = {id(counter) for counter in counters}
         self.steps: list[Step] = []
-        self.obstacle: str | None = None
+        self.without_gradient: list[Tensor] = []
+        self._obstacles, self._count, self._reads_traced = obstacles, 0, False
+        self._counters = {id(t) for name, t in state.items() if name.endswith("num_batches_tracked")}
+        self.statistics = set(self._counters)
+        """The buffers that BatchNorm may change."""
+        # The tensors are kept so that no other can take their id.
+        self._known = {
+            id(tensor): (tensor, Traced(name, tuple(tensor.shape), tensor.dtype), 0)
+            for name, tensor in state.items()
+            if tensor.is_floating_point()
+        }
+        self._weights = {_storage(tensor) for tensor, _, _ in self._known.values()}
+        self._written: dict[int, int] = {}
+        """For each storage that a step wrote to, the count at which it last did."""
+
+    def bind(self, tensor: Tensor) -> Traced:
+        if tensor.dtype not in _DTYPES:
+            self._obstacles.add(f"the module computes in {tensor.dtype}")
+        traced = Traced(self._count, tuple(tensor.shape), tensor.dtype)
+        self._count += 1
+        self._known[id(tensor)] = tensor, traced, self._count
+        return traced
+
+    def described(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return Constant(value.shape, value.dtype.str, value.tobytes())
+        if not isinstance(value, Tensor):
+            return value
+        _, traced, bound_at = self._known.get(id(value), (None, None, 0))
+        if self._written and self._written.get(_storage(value), 0) > bound_at:
+            self._obstacles.add("the module changes a tensor in place through another view of it")
+        if traced is not None:
+            self._reads_traced = True
+            return traced
+        if value.requires_grad or id(value) in self._counters or value.dtype == torch.bfloat16:
+            self._obstacles.add("the module uses a count of batches, or a tensor that is not its own")
+            return None
+        return self.described(value.numpy())
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func in QUERIES or self.obstacle or (func is Tensor.add_ and id(args[0]) in self._counters):
+        kwargs = kwargs or {}
+        if func in QUERIES or (func is Tensor.add_ and id(args[0]) in self._counters):
+            return func(*args, **kwargs)
+        self._reads_traced = False
+        arguments, options = replaced((tuple(args), kwargs), self.described)
+        first = args[0] if args and isinstance(args[0], Tensor) else None
+        version, random = first is not None and first._version, self._reads_traced or torch.get_rng_state()
+        result = func(*args, **kwargs)
+        if random is not True and torch.equal(random, torch.get_rng_state()):
             return result
-        if not self._is_known(func):
-            self.obstacle = f"the module uses {name_of(func)}"
-        elif not args or args[0] is not self.latest or not torch.is_grad_enabled():
-            self.obstacle = "the module is not one plain chain of layers"
-        elif not isinstance(result, Tensor) or result.shape[:1] != (self._rows,):
-            self.obstacle = f"{name_of(func)} does not give one result for each row"
-        elif result.dtype not in (torch.float32, self.latest.dtype):
-            self.obstacle = f"the module computes in {result.dtype}"
-        else:
-            self.steps.append(Step(func, args[1:], kwargs or {}, tuple(result.shape[1:]) or (1,)))
-            self.latest = result
+        results = [
+            x for x in (result if isinstance(result, tuple | list) else [result]) if isinstance(x, Tensor)
+        ]
+        if first is not None and first._version != version:
+            results, self._written[_storage(first)] = [first], self._count + 1
+            if _storage(first) in self._weights:
+                self._obstacles.add("the module changes its weights as it runs")
+        if func is F.batch_norm:
+            self.statistics.update(map(id, [*args, *kwargs.values()]))
+        if not torch.is_grad_enabled():
+            self.without_gradient += results
+        self.steps.append(
+            Step(func, arguments, options, tuple(map(self.bind, results)), torch.is_grad_enabled())
+        )
         return result
 
 

@@ -1,20 +1,19 @@
 """Torch's side of `engines.verification`."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from foldwise.engines import verification
 from foldwise.engines.torch.model import Learner, tensors_of
 from foldwise.engines.torch.predictor import predictor_of
-from foldwise.engines.torch.translation.weights import NamedParameter
+from foldwise.engines.torch.translation.layers import without_dropout
 from foldwise.engines.verification import Step, Values
+from foldwise.graph.network import Origin, Parameter
 from foldwise.graph.training import ModelSpec
 
 
@@ -23,14 +22,14 @@ def verify(learner: Learner, spec: ModelSpec, verified: set[Hashable]) -> None:
 
     An outline does not show a module's code, so `verified` must hold only those of the same model's fits.
     """
-    named = [parameter for parameter in spec.network.parameters() if isinstance(parameter, NamedParameter)]
+    named = {parameter: parameter.origin for parameter in spec.network.parameters() if parameter.origin}
     verification.verify(spec, learner.job, lambda: partial(_step, learner, named), verified)
 
 
-def _step(learner: Learner, parameters: list[NamedParameter], rows: np.ndarray, values: Values) -> Step:
-    tensors = {parameter: tensors_of(learner.module)[parameter.name] for parameter in parameters}
-    for parameter, tensor in tensors.items():
-        tensor.data = replace(parameter, value=values.get(parameter, parameter.value)).in_torch_layout()
+def _step(learner: Learner, origins: dict[Parameter, Origin], rows: np.ndarray, values: Values) -> Step:
+    tensors = tensors_of(learner.module)
+    for parameter, origin in origins.items():
+        tensors[origin.name].data = torch.from_numpy(origin.restore(values.get(parameter, parameter.value)))
     prediction = predictor_of(learner).predict(learner.job.data.inputs, rows)
     learner.set_training(True)
     with _WithoutDropout():
@@ -41,20 +40,13 @@ def _step(learner: Learner, parameters: list[NamedParameter], rows: np.ndarray, 
     for tensor in learner.trainable:
         if tensor.grad is not None:
             tensor.data -= tensor.grad
-    stepped = {parameter: _in_layout_of(parameter, tensor) for parameter, tensor in tensors.items()}
+    stepped = {p: origin.take(tensors[origin.name].detach().numpy()) for p, origin in origins.items()}
     return Step(prediction, loss.item() / (len(rows) if learner.objective.is_summed else 1), stepped)
-
-
-def _in_layout_of(parameter: NamedParameter, tensor: torch.Tensor) -> np.ndarray:
-    """The inverse of `in_torch_layout`, found by sending the positions through it."""
-    values, shape = np.empty(parameter.value.size, np.float32), parameter.value.shape
-    positions = replace(parameter, value=np.arange(values.size).reshape(shape)).in_torch_layout()
-    values[positions.numpy()] = tensor.detach().numpy()
-    return values.reshape(shape)
 
 
 class _WithoutDropout(TorchFunctionMode):
     """Skips Dropout, for which the two engines draw different masks."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return args[0] if func is F.dropout else func(*args, **(kwargs or {}))
+        args, kwargs = without_dropout(func, args, kwargs or {})
+        return func(*args, **kwargs)

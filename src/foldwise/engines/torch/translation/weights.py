@@ -1,29 +1,15 @@
-"""Converting the compiled engine's weights back to torch's layout."""
+"""Putting the compiled engine's weights back in a torch module."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from foldwise.engines.torch.model import tensors_of
 from foldwise.errors import InputError
-from foldwise.graph.network import Network, Parameter
-
-
-@dataclass(frozen=True, eq=False)
-class NamedParameter(Parameter):
-    """A parameter that came from torch's tensor `name`, seen as `shape` with its `axes` in this order."""
-
-    name: str = ""
-    shape: tuple[int, ...] = ()
-    axes: tuple[int, ...] = ()
-    torch_shape: tuple[int, ...] = ()
-
-    def in_torch_layout(self) -> Tensor:
-        """Its value in the shape and order of torch's tensor."""
-        ordered = self.value.reshape([self.shape[axis] for axis in self.axes])
-        return torch.tensor(ordered.transpose(np.argsort(self.axes)).reshape(self.torch_shape))
+from foldwise.graph.network import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +18,19 @@ class TranslatedNetwork(Network):
 
     offered: dict[str, Any] = field(default_factory=dict)
     """The arguments with which to build the module again."""
+    buffers: dict[str, np.ndarray] = field(default_factory=dict)
+    """The module's buffers of whole numbers and booleans, which are constants of the network."""
 
 
-def load_weights(module: nn.Module, network: Network) -> None:
+def load_weights(module: nn.Module, network: TranslatedNetwork) -> None:
     """Put a translated network's weights in a module like the one that it came from."""
-    named = [parameter for parameter in network.parameters() if isinstance(parameter, NamedParameter)]
-    state = {parameter.name: parameter.in_torch_layout() for parameter in named}
-    try:
-        unknown = module.load_state_dict(state, strict=False).unexpected_keys
-    except RuntimeError as error:
-        raise InputError(f"The weights do not fit ({error}). Pass a module like the one trained.") from error
-    if unknown:
-        raise InputError(f"This module has no {unknown[0]}. Pass a module like the one trained.")
+    values = {p.origin.name: p.origin.restore(p.value) for p in network.parameters() if p.origin}
+    tensors = tensors_of(module)
+    for name, value in (values | network.buffers).items():
+        if name not in tensors:
+            raise InputError(f"This module has no {name}. Pass a module like the one trained.")
+        if nn.parameter.is_lazy(tensors[name]):
+            tensors[name].materialize(value.shape)  # type: ignore[attr-defined]
+        if tensors[name].shape != value.shape:
+            raise InputError(f"The weights of {name} do not fit. Pass a module like the one trained.")
+        tensors[name].data.copy_(torch.tensor(value))

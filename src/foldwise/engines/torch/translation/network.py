@@ -1,0 +1,254 @@
+"""A module as a `Network`: its traces, run on symbols."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from foldwise.data.features import parts_of
+from foldwise.engines.protocol import Obstacles, Untranslatable
+from foldwise.engines.torch.calls import main_tensor
+from foldwise.engines.torch.environment import CPU
+from foldwise.engines.torch.model import Learner, arguments_for, tensors_of
+from foldwise.engines.torch.translation.layers import LAYERS, without_dropout
+from foldwise.engines.torch.translation.operations import MOVES, ON_BOOLEANS, OPERATIONS, moved, require
+from foldwise.engines.torch.translation.tracing import Constant, Step, Trace, Traced, name_of, replaced, trace
+from foldwise.engines.torch.translation.weights import TranslatedNetwork
+from foldwise.engines.verification import outline
+from foldwise.graph import functions as fn
+from foldwise.graph import network as net
+from foldwise.graph.builder import Builder, MixesRows, Symbol
+from foldwise.graph.shapes import ShapeError
+
+HANDLERS = OPERATIONS | LAYERS
+_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
+_SHAPED_LIKE = Tensor.view_as, Tensor.reshape_as, Tensor.expand_as
+
+
+class NetworkTranslator:
+    """Translates the modules of one model's fits. One that runs like the last needs only its own weights."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Any, net.Network] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NetworkTranslator, ()  # Not all of torch's functions can be pickled.
+
+    def __call__(self, learner: Learner) -> TranslatedNetwork:
+        """The module's network, with any final softmax or sigmoid. Or raise Untranslatable."""
+        weights, training, scoring = _weights_of(learner), _trace(learner, 2, True), _trace(learner, 2, False)
+        facts = training, scoring, {name: vars(p) | {"value": None} for name, p in weights.items()}
+        if (last := self._last) is None or last[0] != facts:
+            network = _network(training, weights)
+            _check_always_same(learner, network, training, scoring, weights)
+            self._last = last = facts, network
+        network = last[1].with_values(
+            lambda p: p.origin.take(weights[p.origin.name].value) if p.origin else p.value
+        )
+        whole = {
+            name: buffer.numpy().copy()
+            for name, buffer in learner.module.named_buffers()
+            if name not in weights
+        }
+        offered = arguments_for(learner.job)
+        return TranslatedNetwork(
+            network.input_shape, network.layers, False, offered, whole, sources=network.sources
+        )
+
+
+def _weights_of(learner: Learner) -> dict[str, net.Parameter]:
+    groups = learner.optimizer.param_groups
+    decays = {p: float(group.get("weight_decay", 0)) for group in groups for p in group["params"]}
+    trained = learner.trainable & set(learner.used)  # The optimiser skips a weight without a gradient.
+    return {
+        name: net.Parameter(
+            tensor.detach().numpy(),
+            decay=decays.get(tensor, 0.0) * (tensor in trained),
+            trainable=tensor in trained,
+        )
+        for name, tensor in tensors_of(learner.module).items()
+        if tensor.is_floating_point()
+    }
+
+
+def _trace(learner: Learner, rows: int, training: bool) -> Trace:
+    job, convention = learner.job, learner.convention
+    batch = convention.tensors(job.data.inputs.take(np.resize(job.fit.train, rows)), CPU)
+    learner.set_training(training)
+    return trace(
+        lambda: main_tensor(convention.call(learner.module, batch)),
+        parts_of(batch),
+        tensors_of(learner.module),
+    )
+
+
+def _check_always_same(
+    learner: Learner, network: net.Network, training: Trace, scoring: Trace, weights: dict[str, net.Parameter]
+) -> None:
+    """Raise Untranslatable unless only dropout and BatchNorm depend on the mode, and nothing on the batch."""
+    as_scoring = training._replace(steps=tuple(map(_in_evaluation, training.steps)))
+    if as_scoring != scoring and not _are_same(_network(as_scoring, weights), _network(scoring, weights)):
+        raise Untranslatable("the module's layers depend on its mode")
+    full = min(learner.batch_size, len(learner.job.fit.train))
+    is_same = all(
+        _calls(_trace(learner, max(full, 2), mode)) == _calls(small)
+        for mode, small in ((True, training), (False, scoring))
+    )
+    if not (is_same and _are_same(network, _network(_trace(learner, 3, True), weights))):
+        raise Untranslatable("the module's layers depend on the size of the batch")
+
+
+def _are_same(first: net.Network, second: net.Network) -> bool:
+    pairs = zip(first.parameters(), second.parameters(), strict=True)
+    return outline(first) == outline(second) and all(a.value.tobytes() == b.value.tobytes() for a, b in pairs)
+
+
+def _in_evaluation(step: Step) -> Step:
+    arguments, options = without_dropout(step.function, step.arguments, step.options)
+    options = options | {"training": False} if step.function is F.batch_norm else options
+    return step._replace(arguments=arguments, options=options)
+
+
+def _calls(trace: Trace) -> list[Any]:
+    """A trace without all that may rightly depend on the number of rows."""
+
+    def kept(value: Any) -> Any:
+        return (
+            value.key
+            if isinstance(value, Traced)
+            else value
+            if isinstance(value, float | bool | str)
+            else None
+        )
+
+    return [(step.function, replaced((step.arguments, step.options), kept)) for step in trace.steps]
+
+
+def _network(trace: Trace, weights: dict[str, net.Parameter]) -> net.Network:
+    builder = Builder(trace.inputs[0].shape[0], [given.shape[1:] for given in trace.inputs])
+    output = run(trace, builder, builder.inputs, weights)
+    try:
+        return builder.network(output)
+    except MixesRows:
+        raise Untranslatable("the module's output mixes the rows of a batch") from None
+
+
+def run(
+    trace: Trace,
+    builder: Builder,
+    inputs: Sequence[Symbol],
+    weights: dict[str, net.Parameter],
+    handlers: dict[Any, Any] = HANDLERS,
+) -> Any:
+    """What a trace gives for these symbols. Raises Untranslatable with every step that cannot be run."""
+    symbols: dict[int | str, Any] = {given.key: x for given, x in zip(trace.inputs, inputs, strict=True)}
+
+    def symbol_of(value: Any) -> Any:
+        if isinstance(value, Constant):
+            return builder.constant(value.array)
+        if not isinstance(value, Traced):
+            return value
+        if isinstance(value.key, str) and value.key not in symbols:
+            if value.dtype != torch.float32:
+                raise Untranslatable(f"the module has {value.dtype} weights")
+            symbols[value.key] = builder.weight(value.key, weights[value.key])
+        if symbols.get(value.key) is None:  # An earlier obstacle is named already.
+            raise Untranslatable(*["the module uses the indices of a maximum"] * (value.key in symbols))
+        return symbols[value.key]
+
+    with Obstacles() as obstacles:
+        for step in trace.steps:
+            with obstacles.noted():
+                results = _run_step(step, symbol_of, handlers)
+                symbols |= {traced.key: result for traced, result in zip(step.results, results, strict=True)}
+        return symbol_of(trace.output)
+
+
+def _run_step(step: Step, symbol_of: Callable[[Any], Any], handlers: dict[Any, Any]) -> list[Any]:
+    function, name = step.function, name_of(step.function)
+    if function not in handlers and function not in MOVES:
+        raise Untranslatable(f"the module uses {name}")
+    try:
+        if function in MOVES and not _has_traced_index(step):
+            results = moved(function, *_for_moving(step, symbol_of))
+        else:
+            require(
+                function in handlers and (function not in ON_BOOLEANS or step.results[0].dtype == torch.bool)
+            )
+            arguments, options = replaced(_with_boolean_masks(step), symbol_of)
+            results = handlers[function](*arguments, **options)
+            results = list(results) if isinstance(results, tuple | list) else [results]
+            results = [
+                x and _cast(x, step, traced.dtype) for x, traced in zip(results, step.results, strict=False)
+            ]
+        require(len(results) == len(step.results))
+        require(
+            all(x is None or x.shape == traced.shape for x, traced in zip(results, step.results, strict=True))
+        )
+    except MixesRows:
+        raise Untranslatable(f"the module's {name} mixes the rows of a batch") from None
+    except (TypeError, ShapeError) as error:
+        raise Untranslatable(f"the module uses {name} with other options") from error
+    return results if step.has_gradient else [x and fn.unary(x, "stop_gradient") for x in results]
+
+
+def _tensors_in(value: Any) -> list[Traced | Constant]:
+    found: list[Traced | Constant] = []
+    replaced(value, lambda item: found.append(item) if isinstance(item, Traced | Constant) else None)
+    return found
+
+
+def _has_traced_index(step: Step) -> bool:
+    others = (
+        step.arguments[1:2] if step.function is Tensor.__setitem__ else (step.arguments[1:], step.options)
+    )
+    return step.function not in _SHAPED_LIKE and any(isinstance(x, Traced) for x in _tensors_in(others))
+
+
+def _for_moving(step: Step, symbol_of: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments and options, with symbols for the data and arrays for the rest."""
+
+    def array_of(value: Any) -> Any:
+        return (
+            value.array
+            if isinstance(value, Constant)
+            else np.empty(value.shape)
+            if isinstance(value, Traced)
+            else value
+        )
+
+    require(step.arguments)
+    data = (0, 2) if step.function is Tensor.__setitem__ else (0,)
+    if len(data) > 1:  # Assignment casts its values.
+        require(step.results[0].dtype == torch.float32)
+    arguments = [
+        replaced(value, symbol_of if i in data else array_of) for i, value in enumerate(step.arguments)
+    ]
+    return arguments, replaced(step.options, array_of)
+
+
+def _with_boolean_masks(step: Step) -> tuple[Any, Any]:
+    """The step's arguments and options. Symbols have no type, so attention's boolean mask is renamed."""
+    arguments, options = step.arguments, step.options
+    if step.function is F.scaled_dot_product_attention:
+        mask = arguments[3] if len(arguments) > 3 else options.get("attn_mask")
+        return arguments, options | ({"allowed": mask} if mask and _is_boolean(mask) else {})
+    if step.function in (F.multi_head_attention_forward, Tensor.__getitem__):
+        require(not any(map(_is_boolean, _tensors_in((arguments, options)))))
+    return arguments, options
+
+
+def _is_boolean(tensor: Traced | Constant) -> bool:
+    return tensor.dtype in (torch.bool, np.dtype(bool).str)
+
+
+def _cast(x: Symbol, step: Step, dtype: torch.dtype) -> Symbol:
+    """The result as its type would hold it. Every symbol is a float."""
+    if dtype == torch.bool:
+        return x if name_of(step.function) in _COMPARISONS else fn.compare("!=", x, 0)
+    given = step.arguments[0] if step.arguments else None
+    is_from_float = isinstance(given, Traced) and given.dtype == torch.float32
+    return fn.unary(x, "truncate") if is_from_float and dtype != torch.float32 else x

@@ -1,0 +1,21 @@
+"""A pytest plugin that ends each of the kernels' buffers at a page that nothing may touch."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+from foldwise.engines.compiled.memory import Memory
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _guarded_block(memory, room):
+    size = -(-4 * room // mmap.PAGESIZE) * mmap.PAGESIZE
+    floats = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.float32)
+    if _libc.mprotect(ctypes.c_void_p(floats.ctypes.data + size), mmap.PAGESIZE, 0):
+        raise OSError(ctypes.get_errno(), "mprotect failed")
+    return floats[size // 4 - room : size // 4]
+
+
+Memory._new_block = _guarded_block
