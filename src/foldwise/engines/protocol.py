@@ -1,6 +1,7 @@
 """What an engine is given, and what it gives back."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -39,6 +40,12 @@ class Job:
     data: FitData
     label: str = field(default="", kw_only=True)
     """A relative path that tells the fit's experiment from the others of the same call."""
+
+    def own_path(self, path: str, is_folder: bool = False) -> str:
+        """Where this fit writes what the user sent to `path`: in a folder named after it and its label."""
+        parent, file = (path, "") if is_folder else os.path.split(path)
+        folder = f"{self.label}/repeat-{self.fit.repeat}-fold-{self.fit.fold}".lstrip("/")
+        return "/".join(filter(None, [parent.rstrip("/") or parent, folder, file]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,13 @@
 """A network and its training in a few words."""
 
 from foldwise.graph import network as net
+from foldwise.graph.policies import Plateau, RateRule, Stopping
 from foldwise.graph.shapes import values_of
 from foldwise.graph.training import ModelSpec
 
 _PREFIXES = {net.Dense: "", net.Conv: "conv", net.Depthwise: "depthwise", net.Embedding: "embedding"}
 _LOSSES = {"softmax": "cross-entropy", "sigmoid": "binary cross-entropy", "huber": "Huber loss"}
+_RATE_POLICIES = {Plateau: "a lower rate on plateaus", RateRule: "a rate for each epoch"}
 
 
 def describe_network(network: net.Network) -> str:
@@ -44,7 +46,8 @@ def describe_training(spec: ModelSpec) -> str:
     for label, field in ("L1", "l1"), ("L2", "l2"), ("weight decay", "decay"):
         if strength := max(getattr(parameter, field) for parameter in spec.network.parameters()):
             words.append(f"{label} {strength:.3g}")
-    patience = training.stopping.patience if training.stopping else None
+    words += [_RATE_POLICIES[type(policy)] for policy in training.policies if type(policy) in _RATE_POLICIES]
+    patience = min((max(p.patience, 1) for p in training.policies if isinstance(p, Stopping)), default=None)
     return ", ".join([*words, describe_duration(training.epochs, training.batch_size, patience)])
 
 

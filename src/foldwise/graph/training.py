@@ -1,12 +1,13 @@
 """How a network is trained, as plain data. Each switch marks a point on which frameworks differ."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from foldwise.graph.network import Network
+from foldwise.graph.policies import STOPPING_SHARE, Checkpoint, Figure, Log, Policy, Stopping
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Optimizer:
     """Whether Adam adds ε before correcting the bias of v, and RMSprop before taking the root."""
     decoupled_decay: bool = True
     """Whether decay shrinks w by r·decay·w directly (AdamW) or adds decay·w to g."""
+    group_rates: tuple[float, ...] = ()
+    """The rates of the parameters' groups from 1 on. A group without one takes `learning_rate`."""
 
     @property
     def is_plain_sgd(self) -> bool:
@@ -57,19 +60,10 @@ class Optimizer:
 
 
 Schedule = Callable[[np.ndarray, int, int], np.ndarray]
-"""(steps counted from 0, steps per epoch, epochs) → the factor on the learning rate at each step."""
+"""(steps counted from 0, steps per epoch, epochs) → the factor on the learning rate at each step.
 
-
-@dataclass(frozen=True)
-class Stopping:
-    """Stop once `patience` epochs in a row have failed to beat the best by more than `min_gain`."""
-
-    patience: int
-    watch: Literal["stop_loss", "stop_accuracy", "loss"] = "stop_loss"
-    min_gain: float = 0.0
-    restore_best: bool = True
-    share: float = 0.15
-    """The part of the training rows that is set aside to decide on."""
+It may give a column for each group of parameters.
+"""
 
 
 @dataclass(frozen=True)
@@ -81,10 +75,31 @@ class Training:
     epochs: int
     batch_size: int
     schedule: Schedule | None = None
-    stopping: Stopping | None = None
+    policies: tuple[Policy, ...] = ()
     shuffle: bool = True
     join_last_row: bool = False
     """Whether a last batch of one row, which has no variance to normalise by, joins the batch before."""
+    stopping_share: float = 0.0
+    """The part of the training rows that is set aside for the policies to decide on."""
+    momentum_schedule: Schedule | None = None
+    """It gives the momentum itself, not a factor."""
+
+    def with_patience(self, patience: int | None) -> "Training":
+        """The same training with the usual early stopping, whose choice of weights overrules any other."""
+        if not patience:
+            return self
+        return replace(self, policies=(*self.policies, Stopping(patience)), stopping_share=STOPPING_SHARE)
+
+    @property
+    def measured_rows(self) -> set[str]:
+        """The rows whose outputs a policy needs: of "train" and "stop"."""
+        figures: list[Figure | None] = []
+        for policy in self.policies:
+            if monitor := getattr(policy, "monitor", None):
+                figures.append(monitor.figure)
+            if isinstance(policy, Checkpoint | Log):
+                figures += policy.figures.values()
+        return {figure.rows for figure in figures if figure and callable(figure.measure)}
 
     def batches(self, rows: int) -> int:
         """Steps per epoch."""

@@ -12,7 +12,7 @@ from foldwise.errors import InputError, require_choice, require_count, require_n
 from foldwise.graph import network as net
 from foldwise.graph.schedules import SCHEDULES
 from foldwise.graph.shapes import Shape, same_window, shape_after
-from foldwise.graph.training import Loss, ModelSpec, Stopping, Training
+from foldwise.graph.training import Loss, ModelSpec, Training
 from foldwise.models.defaults import OPTIMIZERS, Choices, Problem, plain_choices, tuned_choices
 
 MOST_WEIGHTS = 500_000_000
@@ -103,9 +103,8 @@ class BuiltIn:
             choices.epochs,
             choices.batch_size,
             SCHEDULES[choices.schedule],
-            Stopping(choices.patience) if choices.patience else None,
             join_last_row=self.batch_norm,
-        )
+        ).with_patience(choices.patience)
         return ModelSpec(self._network(problem, _LayerMaker(self, choices, rng)), training)
 
     def _network(self, problem: Problem, maker: "_LayerMaker") -> net.Network:

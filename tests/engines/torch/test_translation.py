@@ -115,23 +115,22 @@ def warm_up_then_decay(optimizer):
 
 
 @pytest.mark.parametrize(
-    ("scheduler", "step", "engine"),
+    ("scheduler", "step"),
     [
-        (partial(schedulers.StepLR, step_size=2, gamma=0.3), "epoch", "compiled"),
-        (partial(schedulers.CosineAnnealingLR, T_max=4), "epoch", "compiled"),
-        (lambda optimizer: schedulers.LambdaLR(optimizer, lambda step: step / 10), "batch", "compiled"),
-        (warm_up_then_decay, "batch", "compiled"),
+        (partial(schedulers.StepLR, step_size=2, gamma=0.3), "epoch"),
+        (partial(schedulers.CosineAnnealingLR, T_max=4), "epoch"),
+        (lambda optimizer: schedulers.LambdaLR(optimizer, lambda step: step / 10), "batch"),
+        (warm_up_then_decay, "batch"),
         (
             lambda optimizer: schedulers.OneCycleLR(optimizer, 0.1, 24, cycle_momentum=False),
             "batch",
-            "compiled",
         ),
-        (lambda optimizer: schedulers.OneCycleLR(optimizer, 0.1, 24), "batch", "torch"),
+        (lambda optimizer: schedulers.OneCycleLR(optimizer, 0.1, 24), "batch"),
     ],
 )
-def test_schedulers(loop, scheduler, step, engine):
+def test_schedulers(loop, scheduler, step):
     model = fw.Torch(small(), nn.CrossEntropyLoss(), partial(SGD, momentum=0.9), scheduler, step)
-    loop.assert_agrees(model, *loop.rows(5), engine)
+    loop.assert_agrees(model, *loop.rows(5), "compiled")
 
 
 def test_groups_of_parameters_and_frozen_layers(loop):
@@ -226,13 +225,8 @@ OBSTACLES = {
     "dampening": lambda: fw.Torch(small(), optimizer=partial(SGD, momentum=0.9, dampening=0.5)),
     "centered": lambda: fw.Torch(small(), optimizer=partial(optim.RMSprop, centered=True)),
     "Adagrad": lambda: fw.Torch(small(), optimizer="adagrad"),
-    "different learning rates": lambda: fw.Torch(
-        small(),
-        optimizer=lambda module: SGD([{"params": module[i].parameters(), "lr": 1 / (9 + i)} for i in (0, 2)]),
-    ),
     "option weight": lambda: fw.Torch(small(), nn.CrossEntropyLoss(torch.tensor([1.0, 2, 3]))),
     "option reduction": lambda: fw.Torch(small(), nn.CrossEntropyLoss(reduction="sum")),
-    "ReduceLROnPlateau": lambda: fw.Torch(small(), scheduler=schedulers.ReduceLROnPlateau),
 }
 
 

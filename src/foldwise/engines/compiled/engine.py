@@ -1,5 +1,6 @@
 """The compiled engine and its predictor, which drive the kernels through a workspace."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ import numpy as np
 from foldwise.data.features import as_array, as_matrix
 from foldwise.data.preprocessing.inputs import Inputs, SharedRows
 from foldwise.data.task import Task
+from foldwise.engines.compiled.policies import Supervisor
 from foldwise.engines.history import check_losses, check_weights
 from foldwise.engines.outputs import (
     OutputKind,
@@ -25,6 +27,7 @@ from foldwise.engines.seeding import call_with, seeded
 from foldwise.errors import InputError
 from foldwise.graph.description import describe_network, describe_training
 from foldwise.graph.network import Network
+from foldwise.graph.policies import Plateau, Stopping
 from foldwise.graph.training import ModelSpec
 
 SECONDS_BETWEEN_REPORTS = 0.2
@@ -74,8 +77,7 @@ class CompiledEngine:
             raise Untranslatable("its loss clips the probability of each class of a soft label")
         workspaces()  # Here, where Ctrl-C can stop a compilation, and not on a training thread.
         self.model_bytes = sum(parameter.value.nbytes for parameter in spec.network.parameters())
-        stopping = spec.training.stopping
-        self.stopping_share = stopping.share if stopping and stopping.watch != "loss" else 0.0
+        self.stopping_share = spec.training.stopping_share
         self.model_info = ModelInfo(
             "compiled",
             f"{name} {describe_network(spec.network)}",
@@ -88,11 +90,13 @@ class CompiledEngine:
 
     def identity(self) -> dict[str, Any]:
         network, training = self._example.network, self._example.training
+        deciding = tuple(p for p in training.policies if isinstance(p, Stopping | Plateau))
         return {
             "layers": network.with_values(lambda parameter: np.array(parameter.value.shape)).nodes(),
             "initial weights": [parameter.value for parameter in network.parameters()],
-            "training settings": replace(training, schedule=None),
+            "training settings": replace(training, schedule=None, momentum_schedule=None, policies=deciding),
             "schedule": training.schedule,
+            "momentum schedule": training.momentum_schedule,
         }
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
@@ -110,20 +114,20 @@ class CompiledEngine:
         _, untrained_loss = workspace.outputs(spread_out, watcher.halt)
 
         epochs = FIRST_CALL_WORK / (len(fit.train) * sum(p.value.size for p in network.parameters()))
-        while not workspace.finished:
-            if self._augment:
-                epochs, done = 1, len(workspace.history)
-                _augment_rows(self._augment, job, inputs.source.matrix, training.batch_size, done)
-            started, epochs = time.perf_counter(), max(1, int(epochs))
-            workspace.train(epochs, watcher.halt)
-            epochs *= SECONDS_BETWEEN_REPORTS / (time.perf_counter() - started)
-            watcher.stop_if_halted()
-            check_losses(fit, workspace.history[:, 0], untrained_loss, workspace.finished)
-            watcher.epochs_done(fit, workspace.history)
+        with contextlib.closing(Supervisor(training, workspace, job)) as supervisor:
+            while not workspace.finished:
+                if self._augment:
+                    epochs, done = 1, len(workspace.history)
+                    _augment_rows(self._augment, job, inputs.source.matrix, training.batch_size, done)
+                started, epochs = time.perf_counter(), max(1, int(epochs))
+                supervisor.train(epochs, watcher.halt)
+                epochs *= SECONDS_BETWEEN_REPORTS / (time.perf_counter() - started)
+                watcher.stop_if_halted()
+                check_losses(fit, workspace.history[:, 0], untrained_loss, workspace.finished)
+                watcher.epochs_done(fit, workspace.history)
 
-        outputs, kept_epoch = workspace.test_outputs, None
-        if training.stopping and training.stopping.restore_best:
-            kept_epoch = workspace.restore_best()
+        outputs = workspace.test_outputs
+        if (kept_epoch := supervisor.restore_best()) is not None:
             outputs, _ = workspace.outputs(fit.test, watcher.halt)
             watcher.stop_if_halted()
         trained = workspace.trained_network()

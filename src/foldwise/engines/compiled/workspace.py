@@ -15,11 +15,14 @@ from foldwise.engines.compiled.kernels.vectors import address_of, padded
 from foldwise.engines.compiled.layout import Layout
 from foldwise.engines.protocol import HISTORY
 from foldwise.graph.network import Network
+from foldwise.graph.policies import Checkpoint, Snapshot, Stopping
 from foldwise.graph.training import Loss, Training
 from foldwise.splits import Fit
 
 SCORING_BATCH = 32
-_NO_RATES = np.empty(0)
+SNAPSHOT_ROOM = 1 << 18
+"""In floats. A network too large for it runs one epoch in each call, which then takes long enough."""
+_NO_RATES = np.empty((0, 2))
 
 
 def _require(holds: object, problem: str) -> None:
@@ -46,7 +49,9 @@ class Workspace:
         self._setup["loss"]["capacity"] = layout.capacity
         self._arrays = fit_records.Weights.array(
             [
-                fit_records.Weights.row(address=address, size=rows * pitch, l1=p.l1, l2=p.l2, decay=p.decay)
+                fit_records.Weights.row(
+                    address=address, size=rows * pitch, l1=p.l1, l2=p.l2, decay=p.decay, group=p.group
+                )
                 for p, address, rows, pitch in layout.trainable
             ]
         )
@@ -122,31 +127,50 @@ class TrainingWorkspace(Workspace):
             network, inputs, batch_size + training.join_last_row, training.optimizer.is_plain_sgd
         )
         self._arrays["decay"] *= decays
-        layout, setup, stopping = self._layout, self._setup[0], training.stopping
+        layout, setup, optimizer = self._layout, self._setup[0], training.optimizer
         self._training = training
         self._rows = [self._checked_rows(rows) for rows in (fit.train, fit.stop, fit.test)]
         self._history = np.full((training.epochs, len(HISTORY)), np.nan)
-        self._best = layout.allocate(layout.state_size if stopping else 0)
         self._progress = setup["progress"]
-        self.test_outputs = np.empty((len(fit.test), layout.output.channels), np.float32)
+        self._outputs = {}
+        for name, rows in zip(("train", "stop", "test"), self._rows, strict=True):
+            if name == "test" or name in training.measured_rows:
+                self._outputs[name] = np.empty((len(rows), layout.output.channels), np.float32)
+                setup[f"{name}_outputs"] = address_of(self._outputs[name])
+        self.test_outputs = self._outputs["test"]
+        groups = [placed.parameter.group for placed in layout.trainable]
+        _require(min(groups, default=0) >= 0, "A parameter's group is negative")
+        self.rates = np.full(1 + max(len(optimizer.group_rates), *groups, 0), optimizer.learning_rate, float)
+        """Each group's learning rate, before the schedule. It may be changed between calls."""
+        self.rates[1 : 1 + len(optimizer.group_rates)] = optimizer.group_rates
         self.steps_per_epoch = training.batches(len(fit.train))
 
         self._attach_loss(
             training.loss, targets(layout.output.channels) if callable(targets) else targets, weights
         )
-        options: dict = dict(vars(training.optimizer), in_backward_pass=layout.steps_itself)
-        del options["learning_rate"]
+        options: dict = dict(vars(optimizer), in_backward_pass=layout.steps_itself)
+        del options["learning_rate"], options["group_rates"]
         setup["optimizer"] = fit_records.Optimizer.row(
             kind=fit_records.OptimizerKind[options.pop("name")], **options
         )
-        setup["state"] = address_of(layout.state), layout.state_size, address_of(self._best)
-        setup["progress"] = fit_records.Progress.row(random=fit.seed, best_score=math.inf)
+        self._reserve_snapshots()
+        setup["progress"] = fit_records.Progress.row(random=fit.seed)
         setup["batch_size"], setup["batches"] = batch_size, self.steps_per_epoch
         setup["shuffle"] = training.shuffle
-        if stopping:
-            setup["patience"], setup["min_gain"] = stopping.patience, stopping.min_gain
-            setup["watched"] = HISTORY.index(stopping.watch)
-            setup["direction"] = -1 if stopping.watch == "stop_accuracy" else 1
+
+    def _reserve_snapshots(self) -> None:
+        layout, policies = self._layout, self._training.policies
+        size = layout.state_size * any(isinstance(p, Stopping) and p.restore_best for p in policies)
+        if any(isinstance(policy, Checkpoint) for policy in policies):
+            size = len(layout.state)
+        count = min(SNAPSHOT_ROOM // size, self._training.epochs - 1) if size else 0
+        self._snapshots, self._first_epoch = layout.allocate(count * size).reshape(count, size), 0
+        self._setup["state"][0] = (
+            address_of(layout.state),
+            layout.state_size,
+            address_of(self._snapshots),
+            size,
+        )
 
     def _attach_loss(self, loss: Loss, targets: np.ndarray, weights: np.ndarray | None) -> None:
         layout, setup = self._layout, self._setup[0]
@@ -179,20 +203,55 @@ class TrainingWorkspace(Workspace):
         """Whether the epochs have run out, or training has stopped early."""
         return bool(self._progress["finished"]) or len(self.history) == self._training.epochs
 
-    def train(self, epochs: int, halt: np.ndarray) -> None:
-        """Train for up to this many more epochs."""
-        training, done, per_epoch = self._training, len(self.history), self.steps_per_epoch
-        epochs = min(epochs, training.epochs - done)
-        rates = np.full((epochs, per_epoch), training.optimizer.learning_rate, float)
-        if training.schedule:
-            steps = done * per_epoch + np.arange(rates.size)
-            rates *= training.schedule(steps, per_epoch, training.epochs).reshape(rates.shape)
-        train_epochs(*self._tables(), *self._rows, rates, self._history, address_of(self.test_outputs), halt)
+    def finish(self) -> None:
+        """Train no further."""
+        self._progress["finished"] = True
 
-    def restore_best(self) -> int:
-        """Go back to the best epoch's weights, and return its number."""
-        self._layout.state[: len(self._best)] = self._best
-        return int(self._progress["best_epoch"])
+    def train(self, epochs: int, halt: np.ndarray) -> None:
+        """Train for up to this many more epochs: fewer if there is no room for their snapshots."""
+        training, done, per_epoch = self._training, len(self.history), self.steps_per_epoch
+        epochs, self._first_epoch = min(epochs, training.epochs - done), done
+        if self._snapshots.shape[1]:
+            epochs = min(epochs, len(self._snapshots) + 1)
+        table = np.empty((epochs * per_epoch, 1 + len(self.rates)))
+        table[:, 0], table[:, 1:] = training.optimizer.momentum, self.rates
+        steps = np.arange(done * per_epoch, (done + epochs) * per_epoch)
+        if training.schedule:
+            table[:, 1:] *= training.schedule(steps, per_epoch, training.epochs).reshape(len(steps), -1)
+        if training.momentum_schedule:
+            table[:, 0] = training.momentum_schedule(steps, per_epoch, training.epochs)
+        train_epochs(*self._tables(), *self._rows, table.reshape(epochs, per_epoch, -1), self._history, halt)
+
+    def latest_outputs(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """The latest epoch's outputs for the "train" or "stop" rows, with their targets and weights."""
+        rows = self._rows[name == "stop"]
+        return (
+            self._outputs[name],
+            self._targets[rows],
+            None if self._weights is None else self._weights[rows],
+        )
+
+    def state_after(self, epoch: int) -> np.ndarray | None:
+        """A view of the state after an epoch of the latest call, if a policy keeps weights."""
+        if not (size := self._snapshots.shape[1]):
+            return None
+        is_latest = epoch + 1 == self._progress["epochs"]
+        return self._layout.state[:size] if is_latest else self._snapshots[epoch - self._first_epoch]
+
+    def restore(self, state: np.ndarray) -> None:
+        """Go back to the weights in a copy of what `state_after` gave."""
+        size = self._layout.state_size
+        self._layout.state[:size] = state[:size]
+
+    def snapshot(self, state: np.ndarray, epochs: int, rate: float) -> Snapshot:
+        """The parameters and the optimiser's slots in a copy of what `state_after` gave."""
+        size = self._layout.state_size
+        present, arrays = self._layout.state[:size].copy(), []
+        for block in 0, 2, 3:  # The slots are laid out like the weights.
+            self.restore(state[block * size :])
+            arrays.append([parameter.value for parameter in self.trained_network().parameters()])
+        self.restore(present)
+        return Snapshot(arrays[0], arrays[1], arrays[2], epochs * self.steps_per_epoch, rate)
 
     def trained_network(self) -> Network:
         """The network with its present weights."""

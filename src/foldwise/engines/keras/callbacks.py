@@ -23,7 +23,7 @@ def check_callbacks(callbacks: Sequence[Any], model: Any) -> None:
         if not isinstance(callback, keras.callbacks.Callback):
             raise InputError(f"callbacks must be Keras callbacks, not {type(callback).__name__}.")
         try:
-            _fresh(callback)
+            fresh_copy(callback)
         except Exception as error:
             raise InputError(
                 f"Each fit needs its own copy of the callback {type(callback).__name__}, but copying it "
@@ -51,18 +51,23 @@ def wants_validation(callback: Any) -> bool:
     return monitor.startswith("val_") and getattr(callback, "save_best_only", True)
 
 
+def notes_on_callbacks(callbacks: Sequence[Any], share: float) -> list[str]:
+    """What the result says of callbacks, for which this share of the training rows is set aside."""
+    note = f"callbacks see {share:.0%} of the training rows, set aside, as validation data"
+    return [note] if callbacks and share else []
+
+
 def callbacks_for(job: Job, callbacks: Sequence[Any]) -> list[Any]:
     """Copies for one fit, whose files go to a folder named after the experiment and the fit."""
-    folder = f"{job.label}/repeat-{job.fit.repeat}-fold-{job.fit.fold}".lstrip("/")
-    copies = list(map(_fresh, callbacks))
+    copies = list(map(fresh_copy, callbacks))
     for callback in copies:
         for name in _FILES + _FOLDERS:
             if isinstance(path := vars(callback).get(name), str | os.PathLike):
                 old = os.fspath(path)
-                parent, file = os.path.split(old) if name in _FILES else (old, "")
-                if "://" not in old and "{" not in parent:
-                    Path(parent, folder).mkdir(parents=True, exist_ok=True)
-                new = "/".join(filter(None, [parent.rstrip("/") or parent, folder, file]))
+                new = job.own_path(old, is_folder=name in _FOLDERS)
+                folder = new if name in _FOLDERS else new.rpartition("/")[0]
+                if "://" not in old and "{" not in folder:
+                    Path(folder).mkdir(parents=True, exist_ok=True)
                 _redirect(callback, old, new)
                 setattr(callback, name, new if isinstance(path, str) else Path(new))
         if isinstance(callback, keras.callbacks.BackupAndRestore):
@@ -84,7 +89,7 @@ def _remove_backup(callback: Any) -> None:
             internals.remove(path)
 
 
-def _fresh(callback: Any) -> Any:
+def fresh_copy(callback: Any) -> Any:
     """A copy without the model and the best figure that a callback holds from an earlier use."""
     if (model := getattr(callback, "_model", None)) is None:
         return copy.deepcopy(callback)

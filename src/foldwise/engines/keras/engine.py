@@ -12,7 +12,7 @@ from foldwise.engines.history import check_weights
 from foldwise.engines.keras import identity, internals
 from foldwise.engines.keras.adaptation import adapted_to, notes_on
 from foldwise.engines.keras.batches import DEFAULT_BATCH_SIZE, Feed, arrays_of, dtypes_of
-from foldwise.engines.keras.callbacks import wants_validation
+from foldwise.engines.keras.callbacks import notes_on_callbacks, wants_validation
 from foldwise.engines.keras.copying import Replica, Template, Values, make_template
 from foldwise.engines.keras.environment import Environment, shortens_training
 from foldwise.engines.keras.fit_loop import FitLoop
@@ -34,7 +34,7 @@ from foldwise.engines.protocol import Job, ModelInfo, Settings, Trained, Watcher
 from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
 from foldwise.graph.description import describe_duration
-from foldwise.graph.training import Stopping
+from foldwise.graph.policies import STOPPING_SHARE
 
 NOISE_SCALE = 5.0
 
@@ -71,14 +71,11 @@ class KerasEngine:
             self._adapted = adapted_to(sample, model, settings)[1]
 
         is_validated = settings.patience or any(map(wants_validation, settings.callbacks))
-        self.stopping_share = Stopping.share if is_validated else 0.0
+        self.stopping_share = STOPPING_SHARE if is_validated else 0.0
         self.concurrency = self._concurrency(model)
         confidence: Any = "probabilities" if contract.gives_probabilities else "decision values"
         notes = [f"on the {keras.backend.backend()} backend", *notes_on(self._adapted)]
-        if settings.callbacks and is_validated:
-            notes.append(
-                f"callbacks see {Stopping.share:.0%} of the training rows, set aside, as validation data"
-            )
+        notes += notes_on_callbacks(settings.callbacks, self.stopping_share)
         duration = describe_duration(settings.epochs, self._batch_size, settings.patience)
         self.model_info = ModelInfo(
             "keras",

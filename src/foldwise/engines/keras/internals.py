@@ -88,6 +88,16 @@ def compiled_metrics(model: Any) -> list[Any]:
     return [getattr(model._compile_metrics, f"_user_{kind}metrics", None) for kind in ("", "weighted_")]
 
 
+def wrapped_function(metric: Any) -> tuple[Any, dict[str, Any]] | None:
+    """The function whose mean the metric takes, and its keywords, if it is of that kind."""
+    return (metric._fn, dict(metric._fn_kwargs)) if hasattr(metric, "_fn") else None
+
+
+def rises(metric: Any) -> bool | None:
+    """Whether a higher value of the metric is better, or None if it does not say."""
+    return metric._direction == "up" if hasattr(metric, "_direction") else None
+
+
 def add_weighted_metric(model: Any, metric: Any) -> None:
     """Compile in one more metric. The configuration that a checkpoint saves stays the user's."""
     plain, weighted = compiled_metrics(model)

@@ -34,7 +34,8 @@ from foldwise.engines.sklearn.verification import verify
 from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
 from foldwise.graph import network as net
-from foldwise.graph.training import Loss, ModelSpec, Optimizer, Stopping, Training
+from foldwise.graph.policies import Figure, Monitor, Stopping
+from foldwise.graph.training import Loss, ModelSpec, Optimizer, Training
 
 _ACTIVATIONS: dict[str, net.ActivationName | None] = {
     "identity": None,
@@ -152,7 +153,10 @@ def translate(model: Any, job: Job) -> ModelSpec:
     is_scaled = model.solver == "sgd" and model.learning_rate == "invscaling"
     schedule = InverseScaling(model.power_t, len(job.fit.train)) if is_scaled else None
     optimizer, stopping = _optimizer(model), _stopping(model, job)
-    training = Training(loss, optimizer, model.max_iter, batch_size, schedule, stopping, model.shuffle)
+    policies, share = (stopping,) if stopping else (), model.validation_fraction * model.early_stopping
+    training = Training(
+        loss, optimizer, model.max_iter, batch_size, schedule, policies, model.shuffle, stopping_share=share
+    )
     return ModelSpec(_network(model, shape[0], outputs), training)
 
 
@@ -190,14 +194,14 @@ def _stopping(model: Any, job: Job) -> Stopping | None:
     if not model.early_stopping:
         if job.data.weights is not None:
             raise Untranslatable("its stopping rule averages weighted losses in a way of its own")
-        return Stopping(patience, "loss", gain, restore_best=False)
+        return Stopping(patience, Monitor(Figure("loss", "train"), min_gain=gain), restore_best=False)
     if target.task.is_discrete:
-        return Stopping(patience, "stop_accuracy", gain, share=model.validation_fraction)
+        return Stopping(patience, Monitor(Figure("accuracy"), maximize=True, min_gain=gain))
     # It watches R², which is 1 − 2·loss/variance on the stopping rows.
     rows = job.fit.stop if len(job.fit.stop) else job.fit.train
     weights = None if job.data.weights is None else job.data.weights[rows]
     variance = float(np.cov(target.values[rows, 0], aweights=weights, ddof=0))
-    return Stopping(patience, "stop_loss", gain * variance / 2, share=model.validation_fraction)
+    return Stopping(patience, Monitor(min_gain=gain * variance / 2))
 
 
 @dataclass(frozen=True)

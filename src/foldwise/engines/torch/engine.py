@@ -23,7 +23,7 @@ from foldwise.engines.torch.model import Learner, as_torch, is_instance, tensors
 from foldwise.engines.torch.pretrained import check_untrained
 from foldwise.engines.torch.stacking import count_stackable, train_stack
 from foldwise.errors import InputError
-from foldwise.graph.training import Stopping
+from foldwise.graph.policies import STOPPING_SHARE
 
 
 class TorchEngine:
@@ -44,7 +44,7 @@ class TorchEngine:
             self.model_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
             training = describe_training(learner, settings.patience)
             self.fits_at_once = 1 if settings.augment else count_stackable(learner)
-        self.stopping_share = Stopping.share if settings.patience or learner.schedule.monitor else 0.0
+        self.stopping_share = STOPPING_SHARE if settings.patience or learner.schedule.monitor else 0.0
         self._global_hooks = len(global_hooks())
         self.concurrency: Literal["threads", "processes", "none"] = (
             "processes" if self._device == CPU and not self._global_hooks else "none"

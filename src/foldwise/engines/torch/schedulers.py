@@ -83,7 +83,7 @@ def _choose_step(scheduler: Any, asked: set[str], epochs: int, steps: int) -> Li
     if asked - {"epochs"}:
         if "epochs" not in asked or length != epochs or steps == 1:
             return "batch"
-    elif any(map(_counts_batches, _members(scheduler))):
+    elif any(map(_counts_batches, members(scheduler))):
         if length == epochs:
             return "epoch"
         if not asked or length > epochs:
@@ -100,10 +100,11 @@ def _choose_step(scheduler: Any, asked: set[str], epochs: int, steps: int) -> Li
     )
 
 
-def _members(scheduler: Any) -> Iterator[Any]:
+def members(scheduler: Any) -> Iterator[Any]:
+    """The scheduler, and those that it is made of."""
     yield scheduler
     for inner in getattr(scheduler, "_schedulers", ()):
-        yield from _members(inner)
+        yield from members(inner)
 
 
 def _counts_batches(scheduler: Any) -> bool:

@@ -17,6 +17,7 @@ class Weights(Record):
     l1: float
     l2: float
     decay: float
+    group: int
 
 
 class State(Record):
@@ -24,7 +25,9 @@ class State(Record):
 
     address: Address
     size: int
-    best: Address
+    snapshots: Address
+    """Room for what the block, and perhaps the optimiser's slots, hold after each epoch of a call."""
+    snapshot_size: int
 
 
 class Source(Record):
@@ -68,7 +71,7 @@ class Loss(Record):
 
 
 class Optimizer(Record):
-    """The settings of `graph.training.Optimizer`, less the rate, which is given for each step."""
+    """The settings of `graph.training.Optimizer`, less the rates. Each step sets the momentum."""
 
     kind: int
     momentum: float
@@ -88,9 +91,6 @@ class Progress(Record):
     steps: int
     epochs: int
     random: int
-    best_score: float
-    best_epoch: int
-    waited: int
     finished: bool
 
 
@@ -106,11 +106,8 @@ class Setup(Record):
     batch_size: int
     batches: int
     shuffle: bool
-    patience: int
-    """Zero for no early stopping."""
-    watched: int
-    """The column of the history that decides on stopping."""
-    direction: float
-    """1 if that figure should fall, −1 if it should rise."""
-    min_gain: float
+    train_outputs: Address
+    """Where each epoch leaves its outputs for those rows, or zero."""
+    stop_outputs: Address
+    test_outputs: Address
     progress: Progress

@@ -29,7 +29,8 @@ def _run_batches(
 ) -> tuple[float, float]:
     """Go through `rows` once, and return the mean loss and accuracy.
 
-    With `rates`, one for each batch, it trains. With an address for `outputs`, it writes them there.
+    With `rates` it trains: each batch has a row of the momentum and then each group's learning rate.
+    With an address for `outputs`, it writes them there.
     """
     loss, progress, output, training = setup.loss, setup.progress, setup.output, len(rates) > 0
     size = setup.batch_size if training else loss.capacity
@@ -55,7 +56,7 @@ def _run_batches(
             continue
         weight = fetch_targets(setup.source, loss, batch)
         divisor = weight if loss.divide_by_weights else float(len(batch))
-        share = (-rates[index] if training and in_backward_pass else 1.0) / (divisor if divisor else 1.0)
+        share = (-rates[index, 1] if training and in_backward_pass else 1.0) / (divisor if divisor else 1.0)
         summed, right = score(loss, output, len(batch), share, training)
         losses, rights, weights = losses + summed, rights + right, weights + weight
         if training and divisor:
@@ -71,18 +72,6 @@ def _run_batches(
     return mean + (0.0 if training or loss.divide_penalty else penalty(arrays)), rights / weights
 
 
-@kernel
-def _update_stopping(setup: Setup, figures: np.ndarray) -> None:
-    """Keep the best weights so far, and finish when patience has run out."""
-    progress = setup.progress
-    score = figures[setup.watched] * setup.direction
-    progress.waited = 0 if score < progress.best_score - setup.min_gain else progress.waited + 1
-    if score < progress.best_score:
-        progress.best_score, progress.best_epoch = score, progress.epochs
-        copy_vectors(setup.state.best, setup.state.address, setup.state.size)
-    progress.finished = progress.waited >= setup.patience
-
-
 def _train(
     setups: np.ndarray,
     layers: np.ndarray,
@@ -92,26 +81,29 @@ def _train(
     test: np.ndarray,
     rates: np.ndarray,
     history: np.ndarray,
-    test_outputs: Address,
     halt: np.ndarray,
 ) -> None:
-    """Train for an epoch per row of `rates`, and fill those epochs' rows of `history`."""
+    """Train for an epoch per table in `rates`, and fill those epochs' rows of `history`."""
     setup, mode = setups[0], swap_float_mode(FLUSH_SUBNORMALS)
     for epoch in range(len(rates)):
         figures, no_rates = history[setup.progress.epochs], rates[epoch][:0]
         if setup.shuffle:
             shuffle(train, setup.progress)
-        figures[0], figures[1] = _run_batches(setup, layers, arrays, train, rates[epoch], 0, halt)
-        figures[2], figures[3] = _run_batches(setup, layers, arrays, test, no_rates, test_outputs, halt)
+        figures[0], figures[1] = _run_batches(
+            setup, layers, arrays, train, rates[epoch], setup.train_outputs, halt
+        )
+        figures[2], figures[3] = _run_batches(setup, layers, arrays, test, no_rates, setup.test_outputs, halt)
         if len(stop):
-            figures[4], figures[5] = _run_batches(setup, layers, arrays, stop, no_rates, 0, halt)
+            figures[4], figures[5] = _run_batches(
+                setup, layers, arrays, stop, no_rates, setup.stop_outputs, halt
+            )
         setup.progress.epochs += 1
-        if setup.patience:
-            _update_stopping(setup, figures)
         if not math.isfinite(figures[0]) or halt[0]:
             setup.progress.finished = True
-        if setup.progress.finished:
             break
+        if epoch < len(rates) - 1:  # The last epoch's state stays where it is.
+            size = setup.state.snapshot_size
+            copy_vectors(setup.state.snapshots + epoch * size, setup.state.address, size)
     swap_float_mode(mode)
 
 
@@ -133,5 +125,6 @@ def _evaluate(
 
 _NETWORK = [numba.from_dtype(record.dtype)[::1] for record in (Setup, Layer, Weights)]
 _ROWS, _TABLE, _FLAG = numba.int64[::1], numba.float64[:, ::1], numba.boolean[::1]
-train_epochs = entry_point(_train, *_NETWORK, _ROWS, _ROWS, _ROWS, _TABLE, _TABLE, numba.int64, _FLAG)
-evaluate = entry_point(_evaluate, *_NETWORK, _ROWS, numba.float64[::1], numba.int64, _FLAG)
+_RATES = numba.float64[:, :, ::1]
+train_epochs = entry_point(_train, *_NETWORK, _ROWS, _ROWS, _ROWS, _RATES, _TABLE, _FLAG)
+evaluate = entry_point(_evaluate, *_NETWORK, _ROWS, _TABLE, numba.int64, _FLAG)

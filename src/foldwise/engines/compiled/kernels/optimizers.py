@@ -69,20 +69,25 @@ def _adam(array: Weights, gap: int, rate: float, keep: float, optimizer: Optimiz
 
 @kernel
 def update(
-    optimizer: Optimizer, arrays: np.ndarray, gap: int, rate: float, step: int, penalty_scale: float
+    optimizer: Optimizer, arrays: np.ndarray, gap: int, rates: np.ndarray, step: int, penalty_scale: float
 ) -> None:
-    """Take step number `step`, counted from 1, with the penalties multiplied by `penalty_scale`."""
-    adam_rate, epsilon = rate, optimizer.epsilon
+    """Take step number `step`, counted from 1, with the penalties multiplied by `penalty_scale`.
+
+    `rates` has the momentum, and then each group's learning rate.
+    """
+    optimizer.momentum = rates[0]
+    correction, epsilon = 1.0, optimizer.epsilon
     if optimizer.kind == OptimizerKind.adam:
         root = math.sqrt(1 - optimizer.square_momentum**step)
-        adam_rate *= root / (1 - optimizer.momentum**step)
+        correction = root / (1 - optimizer.momentum**step)
         epsilon *= 1.0 if optimizer.early_epsilon else root
     for array in arrays:
+        rate = rates[1 + array.group]
         keep, coupled = (1 - rate * array.decay, 0.0) if optimizer.decoupled_decay else (1.0, array.decay)
         if array.l1 or array.l2 or coupled:
             _add_to_gradient(array, gap, array.l1 * penalty_scale, 2 * array.l2 * penalty_scale + coupled)
         if optimizer.kind == OptimizerKind.adam:
-            _adam(array, gap, adam_rate, keep, optimizer, epsilon)
+            _adam(array, gap, rate * correction, keep, optimizer, epsilon)
         elif optimizer.kind == OptimizerKind.rmsprop or optimizer.momentum:
             _momentum(array, gap, rate, keep, optimizer)
         else:

@@ -9,29 +9,27 @@ import numpy as np
 from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.compiled.engine import CompiledPredictor
 from foldwise.engines.keras.adaptation import adapted_to, notes_on
-from foldwise.engines.keras.batches import DEFAULT_BATCH_SIZE
+from foldwise.engines.keras.callbacks import notes_on_callbacks
 from foldwise.engines.keras.copying import make_template
 from foldwise.engines.keras.environment import Environment, shortens_training
-from foldwise.engines.keras.losses import contract_for, known_loss
 from foldwise.engines.keras.model import ModelFactory, model_for, shares_weights
 from foldwise.engines.keras.translation.layers import Translation
-from foldwise.engines.keras.translation.training import translate_loss, translate_optimizer, weight_decay
-from foldwise.engines.keras.translation.verification import TranslatedModel, verify
+from foldwise.engines.keras.translation.spec import TranslatedModel, join
+from foldwise.engines.keras.translation.training import translate_training, weight_decay
+from foldwise.engines.keras.translation.verification import verify
 from foldwise.engines.outputs import Ending, compiled_output_kind
 from foldwise.engines.pretrained import refuse_if_trained
-from foldwise.engines.protocol import Engine, Job, Prediction, Settings, Untranslatable
+from foldwise.engines.protocol import Engine, Job, Obstacles, Prediction, Settings, Untranslatable
 from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
 from foldwise.graph import network as net
-from foldwise.graph.training import ModelSpec, Stopping, Training
+from foldwise.graph.training import ModelSpec
 
 _SIGMOID = net.Activation("sigmoid")
 
 
 def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
     """The compiled engine for this model, or raise Untranslatable."""
-    if settings.callbacks:
-        raise Untranslatable("callbacks need Keras")
     if shortens_training():
         raise Untranslatable("keras.config limits the epochs or steps")
     environment = Environment.of(settings)
@@ -50,36 +48,26 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     make_spec = _SpecFactory(translated.spec, sample.fit.seed, make_model, bool(kinds))
     name = f"Keras {type(model).__name__}"
     engine = CompiledEngine(make_spec, sample, name, shares_weights(source, model), settings.augment)
-    engine.model_info = replace(engine.model_info, notes=(*engine.model_info.notes, *notes_on(kinds)))
+    notes = [*notes_on(kinds), *notes_on_callbacks(settings.callbacks, engine.stopping_share)]
+    engine.model_info = replace(engine.model_info, notes=(*engine.model_info.notes, *notes))
     return engine
 
 
 def translate(model: Any, job: Job, settings: Settings) -> TranslatedModel:
     """The model's network and training, or raise Untranslatable."""
-    assert settings.epochs is not None
-    target, given_shape = job.data.target, job.data.inputs.shape
-    translation = Translation(model, partial(weight_decay, model.optimizer))
-    network = translation.network
-    if not isinstance(given_shape, tuple):
-        raise Untranslatable("X holds several inputs")
+    target = job.data.target
+    with Obstacles() as obstacles:
+        with obstacles.noted():
+            translation = Translation(model, partial(weight_decay, model.optimizer))
+            network, shape = translation.network, translation.output_shape
+            if shape != list(network.parameters())[-1].value.shape[-1:]:
+                raise Untranslatable(f"its output, of shape {shape}, is not one layer's units")
+        if not isinstance(job.data.inputs.shape, tuple):
+            obstacles.add("X holds several inputs")
+        training = translate_training(model, target.task, settings)
     ending: Ending = "sigmoid" if network.layers[-1] == _SIGMOID else "scores"
     ending = "softmax" if translation.ends_in_softmax else ending
-    if translation.output_shape != list(network.parameters())[-1].value.shape[-1:]:
-        raise Untranslatable(f"its output, of shape {translation.output_shape}, is not one layer's units")
-    loss = translate_loss(model, target.task)
-    contract = contract_for(model, translation.output_shape, ending, target)
-    if target.task.is_discrete and not getattr(known_loss(model), "from_logits", False):
-        if ending != loss.name:
-            raise Untranslatable(f"its {ending} does not pair with its loss")
-        if ending == "sigmoid":  # It belongs to the loss.
-            network = replace(network, layers=network.layers[:-1])
-    elif ending == "softmax":
-        raise Untranslatable("it ends in a softmax but has no cross-entropy")
-    optimizer, schedule = translate_optimizer(model.optimizer)
-    stopping = None if settings.patience is None else Stopping(settings.patience)
-    batch_size = settings.batch_size or DEFAULT_BATCH_SIZE
-    training = Training(loss, optimizer, settings.epochs, batch_size, schedule, stopping, settings.shuffle)
-    return TranslatedModel(model, ModelSpec(network, training), translation.variables, contract)
+    return join(model, network, translation.variables, ending, shape, training, target, settings)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Keras's losses, optimisers and schedules as the compiled engine's."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, Literal
 
@@ -11,11 +12,13 @@ from keras.optimizers import schedules
 
 from foldwise.data.task import Task
 from foldwise.engines.keras import internals
+from foldwise.engines.keras.batches import DEFAULT_BATCH_SIZE
 from foldwise.engines.keras.copying import value_of
 from foldwise.engines.keras.losses import known_loss
+from foldwise.engines.keras.translation.callbacks import check_callbacks
 from foldwise.engines.keras.translation.chain import require_defaults
-from foldwise.engines.protocol import Untranslatable
-from foldwise.graph.training import Loss, Optimizer, Schedule
+from foldwise.engines.protocol import Obstacles, Settings, Untranslatable
+from foldwise.graph.training import Loss, Optimizer, Schedule, Training
 
 _LOSSES: dict[str, Literal["softmax", "sigmoid", "squared", "absolute", "huber"]] = {
     "sparse_categorical_crossentropy": "softmax",
@@ -33,6 +36,24 @@ _OPTIMIZERS = {
     optimizers.AdamW: _ADAM,
     optimizers.RMSprop: {"rho", "momentum", "epsilon"},
 }
+
+
+def translate_training(model: Any, task: Task, settings: Settings) -> Training:
+    """What of the model's training does not depend on its network, or raise Untranslatable."""
+    assert settings.epochs is not None
+    with Obstacles() as obstacles:
+        with obstacles.noted():
+            loss = translate_loss(model, task)
+        with obstacles.noted():
+            optimizer = translate_optimizer(model.optimizer)
+        with obstacles.noted():
+            held = internals.learning_rate(model.optimizer)
+            rate, schedule = (
+                (float(value_of(held)), None) if hasattr(held, "assign") else translate_schedule(held)
+            )
+        check_callbacks(settings.callbacks, model.optimizer)
+    optimizer, batch_size = replace(optimizer, learning_rate=rate), settings.batch_size or DEFAULT_BATCH_SIZE
+    return Training(loss, optimizer, settings.epochs, batch_size, schedule, shuffle=settings.shuffle)
 
 
 def translate_loss(model: Any, task: Task) -> Loss:
@@ -69,8 +90,8 @@ def translate_loss(model: Any, task: Task) -> Loss:
     )
 
 
-def translate_optimizer(optimizer: Any) -> tuple[Optimizer, Schedule | None]:
-    """The optimiser and its schedule, or raise Untranslatable."""
+def translate_optimizer(optimizer: Any) -> Optimizer:
+    """The optimiser with a rate of 1, or raise Untranslatable."""
     kind = type(optimizer)
     # On the torch backend, each optimiser makes itself an instance of that backend's own class.
     if kind.__module__.startswith(f"{internals.PACKAGE}.backend.torch."):
@@ -82,17 +103,15 @@ def translate_optimizer(optimizer: Any) -> tuple[Optimizer, Schedule | None]:
     for name in _OPTIMIZERS[kind]:
         if not isinstance(getattr(optimizer, name), int | float):
             raise Untranslatable(f"its optimiser's {name} is not a plain number")
-    held = internals.learning_rate(optimizer)
-    rate, schedule = (float(value_of(held)), None) if hasattr(held, "assign") else translate_schedule(held)
     if kind is optimizers.SGD:
         momentum = optimizer.momentum
         nesterov = bool(optimizer.nesterov and momentum)
-        return Optimizer("sgd", rate, momentum, nesterov=nesterov, rate_in_momentum=True), schedule
+        return Optimizer("sgd", 1.0, momentum, nesterov=nesterov, rate_in_momentum=True)
     if kind is optimizers.RMSprop:
         settings = optimizer.momentum, optimizer.rho, optimizer.epsilon
-        return Optimizer("rmsprop", rate, *settings, rate_in_momentum=True, early_epsilon=True), schedule
+        return Optimizer("rmsprop", 1.0, *settings, rate_in_momentum=True, early_epsilon=True)
     settings = optimizer.beta_1, optimizer.beta_2, optimizer.epsilon
-    return Optimizer("adam", rate, *settings, early_epsilon=True), schedule
+    return Optimizer("adam", 1.0, *settings, early_epsilon=True)
 
 
 def weight_decay(optimizer: Any, variable: Any) -> float:

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -14,12 +13,11 @@ from foldwise.engines.keras.batches import arrays_of
 from foldwise.engines.keras.copying import copy_of
 from foldwise.engines.keras.environment import Environment
 from foldwise.engines.keras.graph import calls_of, graph_of
-from foldwise.engines.keras.losses import Contract, loss_of
+from foldwise.engines.keras.losses import loss_of
+from foldwise.engines.keras.translation.spec import TranslatedModel
 from foldwise.engines.outputs import interpret
 from foldwise.engines.protocol import Job
 from foldwise.engines.verification import Step, Values
-from foldwise.graph.network import Parameter
-from foldwise.graph.training import ModelSpec
 
 _VERIFIED: set[Hashable] = set()
 """The outlines that have passed in this process. A check takes longer than a small run."""
@@ -33,17 +31,6 @@ _QUICK_COMPILATION = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
-
-
-@dataclass(frozen=True, eq=False)
-class TranslatedModel:
-    """A Keras model with its translation."""
-
-    model: Any
-    spec: ModelSpec
-    variables: dict[Parameter, Any]
-    """The variable that each parameter came from."""
-    contract: Contract
 
 
 def verify(translated: TranslatedModel, job: Job) -> None:

@@ -20,7 +20,7 @@ from foldwise.engines.torch.identity import attributes_of, describe_training
 from foldwise.engines.torch.model import Learner, is_instance
 from foldwise.engines.torch.pretrained import check_untrained
 from foldwise.engines.torch.translation.network import NetworkTranslator
-from foldwise.engines.torch.translation.training import check_optimizer, translate_training
+from foldwise.engines.torch.translation.training import translate_training
 from foldwise.engines.torch.translation.verification import verify
 from foldwise.errors import InputError
 from foldwise.graph import network as net
@@ -99,7 +99,6 @@ def _translate(learner: Learner, settings: Settings, translate_network: NetworkT
             network = _up_to_the_loss(translate_network(learner), learner)
             if python_state(learner.module) != state:
                 obstacles.add("the module changes or draws on state outside its tensors")
-        check_optimizer(learner.optimizer)
         training = translate_training(learner, settings.patience, settings.shuffle)
     return ModelSpec(network, training)
 

@@ -62,12 +62,14 @@ class NetworkTranslator:
 def _weights_of(learner: Learner) -> dict[str, net.Parameter]:
     groups = learner.optimizer.param_groups
     decays = {p: float(group.get("weight_decay", 0)) for group in groups for p in group["params"]}
+    places = {p: place for place, group in enumerate(groups) for p in group["params"]}
     trained = learner.trainable & set(learner.used)  # The optimiser skips a weight without a gradient.
     return {
         name: net.Parameter(
             tensor.detach().numpy(),
             decay=decays.get(tensor, 0.0) * (tensor in trained),
             trainable=tensor in trained,
+            group=places.get(tensor, 0),
         )
         for name, tensor in tensors_of(learner.module).items()
         if tensor.is_floating_point()

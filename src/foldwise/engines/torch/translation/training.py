@@ -2,16 +2,19 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from torch import nn, optim
 from torch.optim import lr_scheduler
 
-from foldwise.engines.protocol import Untranslatable
+from foldwise.engines.protocol import Obstacles, Untranslatable
 from foldwise.engines.torch.losses import ProbabilityLoss
 from foldwise.engines.torch.model import Learner
-from foldwise.graph.training import Loss, Optimizer, Stopping, Training
+from foldwise.engines.torch.schedulers import members
+from foldwise.graph.policies import STOPPING_SHARE, Figure, Monitor, Plateau
+from foldwise.graph.training import Loss, Optimizer, Training
 
 _DEFAULT_LOSS_OPTIONS = {"weight": None, "pos_weight": None, "reduction": "mean", "ignore_index": -100}
 _TRANSLATED = {"momentum", "nesterov", "betas", "alpha", "eps", "decoupled_weight_decay"}
@@ -21,20 +24,30 @@ _SET_BY_SCHEDULERS = {"initial_lr", "max_lr", "min_lr", "max_momentum", "base_mo
 
 def translate_training(learner: Learner, patience: int | None, shuffle: bool) -> Training:
     """The learner's training as data, or Untranslatable. This runs its scheduler to the end."""
-    loss, options = _translate_loss(learner), _options(learner.optimizer)
-    rate = float(learner.optimizer.param_groups[0].get("initial_lr") or _rate(learner.optimizer))
-    if learner.optimizer.state:
-        raise Untranslatable("the optimiser has already taken steps")
-    return Training(
+    with Obstacles() as obstacles:
+        with obstacles.noted():
+            loss = _translate_loss(learner)
+        with obstacles.noted():
+            _check_optimizer(learner.optimizer)
+            options = _options(learner.optimizer)
+            if learner.optimizer.state:
+                raise Untranslatable("the optimiser has already taken steps")
+        _check_scheduler(learner.schedule.scheduler)
+    training = Training(
         replace(loss, scale=loss.scale * learner.weight_scale()),
-        _translate_optimizer(type(learner.optimizer), rate, options),
+        _translate_optimizer(type(learner.optimizer), _rates(learner.optimizer), options),
         learner.epochs,
         learner.batch_size,
-        _record_schedule(learner, rate, options),
-        Stopping(patience) if patience else None,
-        shuffle,
-        learner.has_batch_norm,
+        shuffle=shuffle,
+        join_last_row=learner.has_batch_norm,
     )
+    if learner.schedule.monitor:
+        training = replace(
+            training, policies=(_plateau(learner.schedule.scheduler),), stopping_share=STOPPING_SHARE
+        )
+    elif learner.schedule.scheduler is not None:
+        training = _with_schedule(training, learner)
+    return training.with_patience(patience)
 
 
 def _translate_loss(learner: Learner) -> Loss:
@@ -60,14 +73,14 @@ def _translate_loss(learner: Learner) -> Loss:
     raise Untranslatable(f"it does not know the loss {name} for {learner.objective.task}")
 
 
-def check_optimizer(optimizer: optim.Optimizer) -> None:
+def _check_optimizer(optimizer: optim.Optimizer) -> None:
     """Raise Untranslatable unless the optimiser is a known one."""
     if type(optimizer) not in (optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop):
         raise Untranslatable(f"it does not know the optimiser {type(optimizer).__name__}")
 
 
 def _options(optimizer: optim.Optimizer) -> dict[str, Any]:
-    """The settings that all the optimiser's groups share, and the weight decay of each."""
+    """The settings that all the optimiser's groups share."""
     groups = optimizer.param_groups
     for name, value in (item for group in groups for item in group.items()):
         if name not in _TRANSLATED | _HARMLESS | _SET_BY_SCHEDULERS and value:
@@ -75,26 +88,38 @@ def _options(optimizer: optim.Optimizer) -> dict[str, Any]:
     first, *others = ({name: group[name] for name in _TRANSLATED & set(group)} for group in groups)
     if any(other != first for other in others):
         raise Untranslatable("the optimiser's groups have different settings")
-    return first | {"decays": [group["weight_decay"] for group in groups]}
+    return first
 
 
-def _rate(optimizer: optim.Optimizer) -> float:
-    rates = {float(group["lr"]) for group in optimizer.param_groups}
-    if len(rates) > 1:
-        raise Untranslatable("the optimiser's groups have different learning rates")
-    return rates.pop()
+def _rates(optimizer: optim.Optimizer) -> list[float]:
+    return [float(group["lr"]) for group in optimizer.param_groups]
 
 
-def _translate_optimizer(kind: type, rate: float, options: dict[str, Any]) -> Optimizer:
+def _translate_optimizer(kind: type, rates: list[float], options: dict[str, Any]) -> Optimizer:
+    make = partial(Optimizer, learning_rate=rates[0], group_rates=tuple(rates[1:]), decoupled_decay=False)
     if kind is optim.SGD:
-        momentum, nesterov = options["momentum"], options["nesterov"]
-        return Optimizer("sgd", rate, momentum, nesterov=nesterov, decoupled_decay=False)
+        return make("sgd", momentum=options["momentum"], nesterov=options["nesterov"])
     if kind is optim.RMSprop:
-        moments = options["momentum"], options["alpha"]
-        return Optimizer("rmsprop", rate, *moments, options["eps"], decoupled_decay=False)
+        return make(
+            "rmsprop", momentum=options["momentum"], square_momentum=options["alpha"], epsilon=options["eps"]
+        )
     beta1, beta2 = map(float, options["betas"])
     is_decoupled = options.get("decoupled_weight_decay", kind is optim.AdamW)
-    return Optimizer("adam", rate, beta1, beta2, options["eps"], decoupled_decay=is_decoupled)
+    return make(
+        "adam", momentum=beta1, square_momentum=beta2, epsilon=options["eps"], decoupled_decay=is_decoupled
+    )
+
+
+def _plateau(scheduler: Any) -> Plateau:
+    if scheduler.last_epoch:
+        raise Untranslatable("the scheduler has already taken steps")
+    is_max, is_relative = scheduler.mode == "max", scheduler.threshold_mode == "rel"
+    monitor = Monitor(Figure("accuracy" if is_max else "loss"), is_max, scheduler.threshold, is_relative)
+    floors = tuple(map(float, scheduler.min_lrs))
+    # It waits one epoch longer than its setting says.
+    return Plateau(
+        scheduler.patience + 1, monitor, scheduler.factor, scheduler.cooldown, floors, scheduler.eps
+    )
 
 
 class _RecordedSchedule:
@@ -104,36 +129,48 @@ class _RecordedSchedule:
         self.factors, self.by_batch = factors, by_batch
 
     def __call__(self, steps: np.ndarray, steps_per_epoch: int, epochs: int) -> np.ndarray:
-        return self.factors.take(steps if self.by_batch else steps // steps_per_epoch, mode="clip")
+        return self.factors.take(steps if self.by_batch else steps // steps_per_epoch, 0, mode="clip")
 
 
-def _record_schedule(learner: Learner, rate: float, options: dict[str, Any]) -> _RecordedSchedule | None:
-    """Step the scheduler through a whole fit, and keep its rates as factors of `rate`."""
+def _with_schedule(training: Training, learner: Learner) -> Training:
+    """Step the scheduler through a whole fit, and keep its rates, as factors of 1, and its momenta."""
     scheduler, optimizer, by_batch = learner.schedule.scheduler, learner.optimizer, learner.schedule.by_batch
-    rates = [_rate(optimizer)]
-    if scheduler is None and rates == [rate]:
-        return None
-    if scheduler is not None:
-        _check_scheduler(scheduler)
-        with warnings.catch_warnings(action="ignore"):  # That the optimiser has not stepped.
-            for _ in range(learner.epochs * (learner.steps_per_epoch if by_batch else 1) - 1):
-                try:
-                    scheduler.step()
-                except ValueError as error:
-                    raise Untranslatable(f"the scheduler fails: {error}") from error
-                rates.append(_rate(optimizer))
-                if _options(optimizer) != options:
-                    raise Untranslatable("the scheduler changes more than the learning rate")
-    if not rate:
-        raise Untranslatable("the schedule starts from a learning rate of zero")
-    return _RecordedSchedule(np.array(rates) / rate, by_batch)
+    others = _other_settings(optimizer)
+    rates, momenta = [_rates(optimizer)], [training.optimizer.momentum]
+    with warnings.catch_warnings(action="ignore"):  # That the optimiser has not stepped.
+        for _ in range(learner.epochs * (learner.steps_per_epoch if by_batch else 1) - 1):
+            try:
+                scheduler.step()
+            except ValueError as error:
+                raise Untranslatable(f"the scheduler fails: {error}") from error
+            rates.append(_rates(optimizer))
+            momenta.append(_momentum(optimizer))
+    if _other_settings(optimizer) != others:
+        raise Untranslatable("the scheduler changes more than the learning rate and the momentum")
+    if training.optimizer.name != "adam" and any(momenta) and not all(momenta):
+        raise Untranslatable("the scheduler takes the momentum to zero, where torch suspends it")
+    ones = replace(training.optimizer, learning_rate=1.0, group_rates=(1.0,) * (len(rates[0]) - 1))
+    return replace(
+        training,
+        optimizer=ones,
+        schedule=_RecordedSchedule(np.array(rates), by_batch),
+        momentum_schedule=_RecordedSchedule(np.array(momenta), by_batch) if len(set(momenta)) > 1 else None,
+    )
+
+
+def _other_settings(optimizer: optim.Optimizer) -> list[Any]:
+    names = sorted(_TRANSLATED - {"momentum", "betas"} | {"weight_decay"})
+    return [(*map(g.get, names), g.get("betas", ())[1:]) for g in optimizer.param_groups]
+
+
+def _momentum(optimizer: optim.Optimizer) -> float:
+    momenta = {float(g["betas"][0] if "betas" in g else g["momentum"]) for g in optimizer.param_groups}
+    if len(momenta) > 1:
+        raise Untranslatable("the optimiser's groups have different settings")
+    return momenta.pop()
 
 
 def _check_scheduler(scheduler: Any) -> None:
-    name = type(scheduler).__name__
-    if isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
-        raise Untranslatable(f"{name} depends on how training goes")
-    if type(scheduler).__module__ != lr_scheduler.__name__:
-        raise Untranslatable(f"it does not know the scheduler {name}")
-    for inner in getattr(scheduler, "_schedulers", ()):
-        _check_scheduler(inner)
+    for each in members(scheduler) if scheduler is not None else ():
+        if type(each).__module__ != lr_scheduler.__name__:
+            raise Untranslatable(f"it does not know the scheduler {type(each).__name__}")
