@@ -16,6 +16,8 @@ from foldwise.graph.builder import MixesRows, Symbol, names_of
 from foldwise.graph.shapes import ShapeError
 
 Number = Symbol | float
+MOST_DEPTHWISE_COPIES = 4
+"""With more outputs for each channel, a product of matrices is quicker than a pass for each."""
 GROUPED_CHANNELS = 16
 """Groups of a convolution are joined until they have this many outputs, which fill a vector."""
 
@@ -255,10 +257,16 @@ def conv(x: Symbol, weights: Symbol, bias: Symbol | None, window: net.Window, gr
     """A convolution with weights of (pixels..., inputs of a group, outputs)."""
     names = weights.names.reshape(*window.size, *weights.shape[-2:])
     inputs, outputs = names.shape[2], names.shape[3] // groups
+    if groups == 1 and window == net.Window((1, 1)):
+        return dense(x, weights.like(names[0, 0]), bias)
     if groups == 1:
         return _per_image(x, net.Conv(_weights(weights.like(names)), _weights(bias), window))
-    if inputs == outputs == 1:
-        return _per_image(x, net.Depthwise(_weights(weights.like(names[:, :, 0])), _weights(bias), window))
+    if inputs == 1 and outputs <= MOST_DEPTHWISE_COPIES:
+        copies = []
+        for own in (slice(i, None, outputs) for i in range(outputs)):
+            layer = net.Depthwise(_weights(weights.like(names[:, :, 0, own])), _weights(bias, own), window)
+            copies.append(_per_image(x, layer).names)
+        return x.like(np.stack(copies, -1).reshape(*copies[0].shape[:-1], -1))
     parts, together = [], max(1, GROUPED_CHANNELS // outputs)
     for first in range(0, groups, together):
         count = min(together, groups - first)

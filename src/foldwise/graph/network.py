@@ -341,8 +341,8 @@ class Network:
                 return "sigmoid"
         return "scores"
 
-    def without_ending(self) -> Self:
-        """The network up to its last layer, which must have one source."""
+    def without_last_layer(self) -> Self:
+        """The network up to its last layer, which must read the one before."""
         return replace(self, layers=self.layers[:-1], sources=self.sources[:-1])
 
     @property

@@ -58,6 +58,8 @@ class Layout(Memory):
         self._views: dict[net.Parameter, np.ndarray] = {}
         self._tensors: dict[net.Operand, list[Tensor]] = {}
         """Each operand in the layouts that it has been needed in."""
+        self._pitches: dict[Address, int] = {}
+        """The widest rows that each buffer has room to be transposed in."""
         self._picks: dict[net.Operand, _Picks] = {}
         self._uses = Counter(network.operands())
         self._network = network = _pool_before_relu(network, self._uses)
@@ -128,8 +130,10 @@ class Layout(Memory):
 
     def _backed(self, x: Tensor, per_sample: bool, has_gradient: bool) -> Tensor:
         """A tensor like `x` in new memory, with room for a transpose to read on to a whole block."""
-        size = (self.capacity + LANES) * x.stride if per_sample else x.stride + LANES * x.pitch
-        return Tensor(self.reserve(size), self.reserve(size) if has_gradient else 0, *x[2:7])
+        size = (self.capacity if per_sample else 1) * x.stride + LANES * x.pitch
+        x = Tensor(self.reserve(size), self.reserve(size) if has_gradient else 0, *x[2:7])
+        self._pitches[x.address] = x.pitch
+        return x
 
     def _read(self, operand: net.Operand, packed: bool | None) -> Tensor:
         """The operand with its pixels packed, or each starting a vector, or for None in either way."""
@@ -142,25 +146,23 @@ class Layout(Memory):
         return known[-1]
 
     def _gather(self, picks: _Picks, packed: bool | None, per_sample: bool) -> Tensor:
-        shape, indices = Shape.of(picks.indices.shape), picks.indices.ravel()
         sources = [self._read(source, None) for source in picks.sources]
-        offsets = [x.offsets() for x in sources]
-        is_whole = len(sources) == 1 and len(offsets[0]) == len(indices) and indices.min() >= 0
-        if is_whole and self._is_per_sample(picks.sources[0]) == per_sample:
-            x, places = sources[0], offsets[0][indices]
-            pitch = int(places[shape.channels] if shape.pixels > 1 else x.stride)
-            view = Tensor(x.address, x.gradient, *shape, pitch, x.stride)
-            fits = (
-                view.is_laid_out(packed)
-                if packed is not None
-                else view.is_laid_out(True) or view.is_laid_out(False)
-            )
+        if len(sources) == 1 and self._is_per_sample(picks.sources[0]) == per_sample:
+            view, x = sources[0].viewed(picks.indices), sources[0]
+            layouts = (True, False) if packed is None else (packed,)
             # A transpose reads on beyond shared weights, where zeros lie only for their own pitch.
-            has_room = per_sample or (pitch == x.pitch and shape.pixels > 1)
-            if fits and has_room and np.array_equal(view.offsets(), places):
+            if (
+                view
+                and any(map(view.is_laid_out, layouts))
+                and (per_sample or view.pitch == x.pitch != x.stride)
+            ):
                 return view
-        y = self._backed(Tensor.of(shape, bool(packed)), per_sample, any(x.gradient for x in sources))
-        to, start = y.offsets(), 0
+        return self._copy(picks, sources, bool(packed), per_sample)
+
+    def _copy(self, picks: _Picks, sources: list[Tensor], packed: bool, per_sample: bool) -> Tensor:
+        shape, indices = Shape.of(picks.indices.shape), picks.indices.ravel()
+        y = self._backed(Tensor.of(shape, packed), per_sample, any(x.gradient for x in sources))
+        to, offsets, start = y.offsets(), [x.offsets() for x in sources], 0
         for source, x, places in zip(picks.sources, sources, offsets, strict=True):
             taken = np.flatnonzero((indices >= start) & (indices < start + len(places)))
             if len(taken):
@@ -187,6 +189,9 @@ class Layout(Memory):
         packed = None if isinstance(layer, net.Activation | net.Dropout) else isinstance(layer, net.Conv)
         x, *others = (self._read(source, packed) for source in sources)
         step: dict[str, Any] = {"input": x}
+        if isinstance(layer, net.Product) and others[0].pitch > self._pitches.get(others[0].address, 0):
+            picks = _Picks(sources[1:], _in_order(others[0].shape))
+            others = [self._copy(picks, others, False, per_sample)]
         if isinstance(layer, net.Recurrent) and layer.has_mask:
             step["mask"] = others.pop()
         if others:

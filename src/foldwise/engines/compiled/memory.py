@@ -73,6 +73,15 @@ class Tensor(NamedTuple):
             return pixels == 1 or self.pitch == self.channels
         return self.pitch % LANES == 0 and self.stride == pixels * self.pitch
 
+    def viewed(self, indices: np.ndarray) -> "Tensor | None":
+        """The same memory in the shape of `indices`, if those take all its values in order, evenly spaced."""
+        shape, places = Shape.of(indices.shape), self.offsets()
+        if not np.array_equal(indices.ravel(), np.arange(len(places))):
+            return None
+        pitch = int(places[shape.channels]) if shape.pixels > 1 else self.stride
+        view = Tensor(self.address, self.gradient, *shape, pitch, self.stride)
+        return view if np.array_equal(view.offsets(), places) else None
+
     def offsets(self) -> np.ndarray:
         """Where each value of a sample lies."""
         return (np.arange(self.height * self.width)[:, None] * self.pitch + np.arange(self.channels)).ravel()

@@ -87,7 +87,8 @@ def relu_forward(layer: Layer, rows: int) -> None:
     """y = max(y, 0) in place. The slope can be read off y, so none is noted."""
     y = layer.output.address
     for i in range(0, rows * layer.output.stride, LANES):
-        store(y + i, maximum(load(y + i), 0.0))
+        # Adding zero keeps LLVM from using a masked store, which is slow on AMD's processors.
+        store(y + i, maximum(load(y + i), 0.0) + 0.0)
 
 
 @kernel
@@ -95,4 +96,4 @@ def relu_backward(layer: Layer, rows: int) -> None:
     """Zero the gradient in place wherever y is zero."""
     y, dy = layer.output.address, layer.output.gradient
     for i in range(0, rows * layer.output.stride, LANES):
-        store(dy + i, where(load(y + i) > 0.0, load(dy + i), 0.0))
+        store(dy + i, where(load(y + i) > 0.0, load(dy + i), 0.0) + 0.0)

@@ -9,7 +9,6 @@ from foldwise.engines.compiled.kernels.records import Layer
 from foldwise.engines.compiled.kernels.vectors import (
     LANES,
     Address,
-    lane_numbers,
     load,
     load_int,
     load_one,
@@ -17,11 +16,10 @@ from foldwise.engines.compiled.kernels.vectors import (
     store,
     store_one,
     total,
-    where,
 )
 
 SHORT = 4
-"""Up to this many values are moved one by one."""
+"""Up to this many values are added one by one."""
 
 
 @inlined
@@ -47,12 +45,11 @@ def gather_forward(layer: Layer, rows: int) -> None:
         for at in range(first, last, 4):
             to, start, count, step = _run_at(at)
             out, source = y + to, x + start
-            if step == 1 and count >= LANES:
+            if step == 1:
                 copy_exactly(out, source, count)
-            elif count > SHORT and 0 <= step <= 1:
-                values = load(source) if step else splat(load_one(source))
+            elif step == 0 and count >= LANES:
                 for i in range(0, count, LANES):
-                    store(out + i, where(lane_numbers() < count - i, values, load(out + i)))
+                    store(out + min(i, count - LANES), load_one(source))
             else:
                 for i in range(count):
                     store_one(out + i, load_one(source + i * step))

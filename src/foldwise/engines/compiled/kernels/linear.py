@@ -83,13 +83,31 @@ def _framed_line(layer: Layer, y: int) -> Address:
     )
 
 
+@inlined
+def _parts(layer: Layer) -> tuple[int, int]:
+    """How many parts a sample's patches come in, and how many are in each."""
+    is_in_lines = layer.window.height == 1 and layer.window.tap_across == 1
+    y = layer.output
+    return (y.height, y.width) if is_in_lines else (1, y.height * y.width)
+
+
 @kernel
-def _cut_patches(layer: Layer, image: Address) -> Matrix:
+def _patches(layer: Layer, image: Address, part: int) -> Matrix:
+    """A part of a sample's patches, as rows. Those of a window one line high overlap in the frame."""
+    x, window = layer.input, layer.window
+    if part == 0:
+        clear_vectors(layer.frame, layer.frame_size)
+        for y in range(x.height):
+            copy_exactly(_framed_line(layer, y), image + y * x.width * x.channels, x.width * x.channels)
+    if window.height == 1 and window.tap_across == 1:
+        return Matrix(layer.frame + part * window.down * layer.frame_stride, window.across * x.channels, 1)
+    return _cut_patches(layer)
+
+
+@inlined
+def _cut_patches(layer: Layer) -> Matrix:
     """Copy each patch into a row. A copy overruns to a whole vector, and the next one mends that."""
     x, window, frame_stride = layer.input, layer.window, layer.frame_stride
-    clear_vectors(layer.frame, layer.frame_size)
-    for y in range(x.height):
-        copy_exactly(_framed_line(layer, y), image + y * x.width * x.channels, x.width * x.channels)
     (pieces, length, gap), step = _pieces(layer), window.across * x.channels
     out, lines, down = layer.memo, window.height, window.tap_down * frame_stride
     for out_y in range(layer.output.height):
@@ -135,24 +153,27 @@ def _paste_patches(layer: Layer, patches: Matrix, image: Address) -> None:
 @kernel
 def conv_forward(layer: Layer, rows: int) -> None:
     """y = patches·W + b, one sample at a time."""
-    x, y = layer.input, layer.output
+    x, y, (parts, count) = layer.input, layer.output, _parts(layer)
     for row in range(rows):
-        patches = _cut_patches(layer, x.address + row * x.stride)
-        _apply(layer, patches, y.address + row * y.stride, y.height * y.width)
+        for part in range(parts):
+            patches = _patches(layer, x.address + row * x.stride, part)
+            _apply(layer, patches, y.address + row * y.stride + part * count * y.pitch, count)
 
 
 @kernel
 def conv_backward(layer: Layer, rows: int) -> None:
     """As for a dense layer, summed over each sample's patches."""
-    x, y = layer.input, layer.output
+    x, y, (parts, count) = layer.input, layer.output, _parts(layer)
     if x.gradient:
         _flip_weights(layer)
     for row in range(rows):
         # Cutting one sample's patches again is quicker than fetching a whole batch's from memory.
-        patches = _cut_patches(layer, x.address + row * x.stride)
-        dy = Matrix(y.gradient + row * y.stride, y.pitch, 1)
-        _weight_gradients(layer, patches, dy, y.height * y.width, row > 0)
+        for part in range(parts):
+            patches = _patches(layer, x.address + row * x.stride, part)
+            dy = Matrix(y.gradient + row * y.stride + part * count * y.pitch, y.pitch, 1)
+            _weight_gradients(layer, patches, dy, count, row > 0 or part > 0)
         if x.gradient:
             patches = Matrix(layer.memo, layer.flipped_stride, 1)
+            dy = Matrix(y.gradient + row * y.stride, y.pitch, 1)
             _input_gradient(layer, patches, dy, y.height * y.width, False)
             _paste_patches(layer, patches, x.gradient + row * x.stride)

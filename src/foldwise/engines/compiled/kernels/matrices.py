@@ -22,6 +22,8 @@ from foldwise.engines.compiled.kernels.vectors import (
     Vector,
     broadcast,
     call_llvm,
+    copy_eight,
+    copy_four,
     lane_numbers,
     load,
     load_one,
@@ -217,6 +219,12 @@ def copy_exactly(out: Address, source: Address, count: int) -> None:
     if count >= LANES:
         copy_vectors(out, source, count - LANES)
         store(out + count - LANES, load(source + count - LANES))
+    elif count >= 8:
+        copy_eight(out, source)
+        copy_eight(out + count - 8, source + count - 8)
+    elif count >= 4:
+        copy_four(out, source)
+        copy_four(out + count - 4, source + count - 4)
     else:
         for i in range(count):
             store_one(out + i, load_one(source + i))

@@ -138,6 +138,20 @@ def store_one(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None
     builder.store(value, pointer(builder, address))
 
 
+def _mover(count: int) -> Callable[..., None]:
+    @primitive(types.void, types.int64, types.int64)
+    def move(builder: ir.IRBuilder, out: ir.Value, source: ir.Value) -> None:
+        part = ir.VectorType(FLOAT, count)
+        builder.store(
+            builder.load(pointer(builder, source, part), align=4), pointer(builder, out, part), align=4
+        )
+
+    return move
+
+
+copy_eight, copy_four = _mover(8), _mover(4)
+
+
 @primitive(types.int32, types.int64)
 def load_int(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
     """The int32 at an address."""

@@ -10,15 +10,15 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 from foldwise.data.features import as_array, map_parts
 from foldwise.engines.compiled import CompiledEngine
+from foldwise.engines.compiled.pretrained import refuse_trained_network
 from foldwise.engines.protocol import Engine, Job, Obstacles, Settings, Untranslatable
 from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.batches import augmented
 from foldwise.engines.torch.calls import CallingConvention
 from foldwise.engines.torch.environment import CPU, choose_device, isolated
-from foldwise.engines.torch.hidden_state import find_hidden_state, find_hook, python_state
+from foldwise.engines.torch.hidden_state import find_hidden_state, find_hook
 from foldwise.engines.torch.identity import attributes_of, describe_training
 from foldwise.engines.torch.model import Learner, is_instance
-from foldwise.engines.torch.pretrained import check_untrained
 from foldwise.engines.torch.translation.network import NetworkTranslator
 from foldwise.engines.torch.translation.training import translate_training
 from foldwise.engines.torch.translation.verification import verify
@@ -38,7 +38,8 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
         except InputError as error:
             raise Untranslatable("the module does not run on the CPU") from error
         spec = _translate(learner, settings, translate_network)
-        check_untrained(learner, settings)
+        if not settings.pretrained:
+            refuse_trained_network(spec, sample)
         verify(learner, spec, verified)
     engine = CompiledEngine(
         _Translator(source, settings, translate_network, verified),
@@ -95,10 +96,7 @@ def _translate(learner: Learner, settings: Settings, translate_network: NetworkT
     with Obstacles() as obstacles:
         obstacles.add(*_unseen_effects(learner))
         with obstacles.noted():
-            state = python_state(learner.module)
             network = _up_to_the_loss(translate_network(learner), learner)
-            if python_state(learner.module) != state:
-                obstacles.add("the module changes or draws on state outside its tensors")
         training = translate_training(learner, settings.patience, settings.shuffle)
     return ModelSpec(network, training)
 
@@ -110,7 +108,7 @@ def _up_to_the_loss(network: net.Network, learner: Learner) -> net.Network:
         return network
     if network.ending != ending:
         raise Untranslatable("the module has layers after its last sigmoid, or an unclear last layer")
-    return network.without_ending()
+    return network.without_last_layer()
 
 
 def _unseen_effects(learner: Learner) -> Iterator[str]:

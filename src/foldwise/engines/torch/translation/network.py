@@ -12,6 +12,7 @@ from foldwise.data.features import parts_of
 from foldwise.engines.protocol import Obstacles, Untranslatable
 from foldwise.engines.torch.calls import main_tensor
 from foldwise.engines.torch.environment import CPU
+from foldwise.engines.torch.hidden_state import python_state
 from foldwise.engines.torch.model import Learner, arguments_for, tensors_of
 from foldwise.engines.torch.translation.layers import LAYERS, without_dropout
 from foldwise.engines.torch.translation.operations import MOVES, ON_BOOLEANS, OPERATIONS, moved, require
@@ -94,13 +95,15 @@ def _check_always_same(
     as_scoring = training._replace(steps=tuple(map(_in_evaluation, training.steps)))
     if as_scoring != scoring and not _are_same(_network(as_scoring, weights), _network(scoring, weights)):
         raise Untranslatable("the module's layers depend on its mode")
-    full = min(learner.batch_size, len(learner.job.fit.train))
+    full, state = min(learner.batch_size, len(learner.job.fit.train)), python_state(learner.module)
     is_same = all(
         _calls(_trace(learner, max(full, 2), mode)) == _calls(small)
         for mode, small in ((True, training), (False, scoring))
     )
     if not (is_same and _are_same(network, _network(_trace(learner, 3, True), weights))):
         raise Untranslatable("the module's layers depend on the size of the batch")
+    if python_state(learner.module) != state:
+        raise Untranslatable("the module changes or draws on state outside its tensors")
 
 
 def _are_same(first: net.Network, second: net.Network) -> bool:
