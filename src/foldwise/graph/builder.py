@@ -244,10 +244,6 @@ class Builder:
         # The input's pixels are packed, and as one long pixel they need no copy.
         return (size,) if block.operand == 0 and block.shape[-1] < 16 else block.shape, positions
 
-    def is_one_value(self, names: np.ndarray) -> bool:
-        """Whether the elements all come from one layer, or from the input."""
-        return (block := self._block_of(names)) is not None and isinstance(block.operand, int)
-
     def channels_near(self, name: int) -> int:
         """The number of channels of the value or weight that an element belongs to."""
         block = self._block_of(np.array([name]))

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from foldwise.graph import network as net
-from foldwise.graph.builder import MixesRows, Symbol, names_of
+from foldwise.graph.builder import FIRST_ELEMENT, MixesRows, Symbol, names_of
 from foldwise.graph.shapes import ShapeError
 
 Number = Symbol | float
@@ -116,13 +116,17 @@ def _last(x: Symbol, axes: Sequence[int]) -> tuple[Symbol, Callable[[Symbol], Sy
     return moved.like(moved.names.reshape(*lead, -1)), undo
 
 
+def _stored_order(channels: np.ndarray) -> np.ndarray:
+    """The order in which channels lie. A layer that takes them so, with its weights to match, saves a copy."""
+    return channels.argsort(kind="stable") if channels.min() >= FIRST_ELEMENT else np.arange(len(channels))
+
+
 def _per_line(x: Symbol, make: Callable[[np.ndarray], net.Layer]) -> Symbol:
     """Apply a layer to each line along the last axis. `make` is told the order of its channels."""
     if x.axis == x.ndim - 1:
         raise MixesRows
     builder, lines = x.builder, x.names.reshape(-1, x.shape[-1])
-    # Taking lines and channels in the order in which they lie saves a copy.
-    order = lines[0].argsort(kind="stable") if builder.is_one_value(lines[0]) else np.arange(x.shape[-1])
+    order = _stored_order(lines[0])
     rank, layer = lines[:, 0].argsort(kind="stable"), make(order)
     source = builder.operand(lines[rank][:, order], x.axis is not None, any_pixels=True)
     names = builder.add(layer, source).reshape(len(lines), -1)[rank.argsort()]
@@ -242,15 +246,25 @@ def window(
     return net.Window(pair(size, 1), pair(stride, 1), pair(before, 0), pair(after, 0), pair(dilation, 1))
 
 
-def _per_image(x: Symbol, layer: net.Layer) -> Symbol:
+def _per_image(x: Symbol, make: Callable[[np.ndarray], net.Layer]) -> Symbol:
     """Apply a layer to (batch, length, channels) or (batch, height, width, channels)."""
     if x.axis not in (0, None):
         raise MixesRows
     if x.ndim not in (3, 4):
         raise ShapeError("Its rows are neither sequences nor images.")
-    builder, images = x.builder, [x.names] if x.ndim == 3 else x.names
-    results = [builder.add(layer, builder.operand(image, x.axis is not None)) for image in images]
-    return x.like(results[0] if x.ndim == 3 else np.stack(results))
+    order = _stored_order(x.names[(0,) * (x.ndim - 1)])
+    builder, layer, images = x.builder, make(order), x.names[None] if x.ndim == 3 else x.names
+    names = np.stack(
+        [builder.add(layer, builder.operand(each[..., order], x.axis is not None)) for each in images]
+    )
+    names = names if isinstance(layer, net.Conv) else names[..., order.argsort()]
+    return x.like(names[0] if x.ndim == 3 else names)
+
+
+def _depthwise(x: Symbol, weights: Symbol, bias: Symbol | None, window: net.Window) -> Symbol:
+    return _per_image(
+        x, lambda order: net.Depthwise(_weights(weights, (..., order)), _weights(bias, order), window)
+    )
 
 
 def conv(x: Symbol, weights: Symbol, bias: Symbol | None, window: net.Window, groups: int = 1) -> Symbol:
@@ -260,12 +274,13 @@ def conv(x: Symbol, weights: Symbol, bias: Symbol | None, window: net.Window, gr
     if groups == 1 and window == net.Window((1, 1)):
         return dense(x, weights.like(names[0, 0]), bias)
     if groups == 1:
-        return _per_image(x, net.Conv(_weights(weights.like(names)), _weights(bias), window))
+        return _per_image(
+            x, lambda order: net.Conv(_weights(weights.like(names[:, :, order])), _weights(bias), window)
+        )
     if inputs == 1 and outputs <= MOST_DEPTHWISE_COPIES:
         copies = []
         for own in (slice(i, None, outputs) for i in range(outputs)):
-            layer = net.Depthwise(_weights(weights.like(names[:, :, 0, own])), _weights(bias, own), window)
-            copies.append(_per_image(x, layer).names)
+            copies.append(_depthwise(x, weights.like(names[:, :, 0, own]), bias and bias[own], window).names)
         return x.like(np.stack(copies, -1).reshape(*copies[0].shape[:-1], -1))
     parts, together = [], max(1, GROUPED_CHANNELS // outputs)
     for first in range(0, groups, together):
@@ -283,7 +298,7 @@ def pool(x: Symbol, kind: Literal["max", "average"], window: net.Window) -> Symb
     """Padding takes no part in a maximum or an average."""
     if any(max(window.pad_before[i], window.pad_after[i]) >= window.size[i] for i in (0, 1)):
         raise ShapeError("A window could hold nothing but padding.")
-    return _per_image(x, net.Pool(kind, window))
+    return _per_image(x, lambda _: net.Pool(kind, window))
 
 
 def adaptive_pool(x: Symbol, kind: Literal["max", "average"], sizes: Sequence[int]) -> Symbol:
