@@ -41,6 +41,10 @@ def describe_training(spec: ModelSpec) -> str:
     ]
     if optimizer.momentum and optimizer.name != "adam":
         words.append(f"{'Nesterov ' * optimizer.nesterov}momentum {optimizer.momentum:g}")
+    if optimizer.clips:
+        words.append("clipped gradients")
+    if any(parameter.constraint for parameter in spec.network.parameters()):
+        words.append("constrained weights")
     if training.schedule:
         words.append(f"{getattr(training.schedule, '__name__', 'custom').replace('_', ' ')} schedule")
     for label, field in ("L1", "l1"), ("L2", "l2"), ("weight decay", "decay"):

@@ -52,11 +52,24 @@ class Optimizer:
     """Whether decay shrinks w by r·decay·w directly (AdamW) or adds decay·w to g."""
     group_rates: tuple[float, ...] = ()
     """The rates of the parameters' groups from 1 on. A group without one takes `learning_rate`."""
+    clip_value: float = 0.0
+    """The largest element of a gradient, which includes the penalties but not the decay. Zero is no limit."""
+    clip_each_norm: float = 0.0
+    """The largest norm of each parameter's gradient, after that."""
+    clip_norm: float = 0.0
+    """The largest norm of all the gradients together, after that."""
+    clip_epsilon: float = 0.0
+    """What is added to a norm before the limit is divided by it."""
+
+    @property
+    def clips(self) -> bool:
+        """Whether gradients have any limit."""
+        return bool(self.clip_value or self.clip_each_norm or self.clip_norm)
 
     @property
     def is_plain_sgd(self) -> bool:
         """Whether a step is nothing but the gradient times the rate."""
-        return self.name == "sgd" and not self.momentum
+        return self.name == "sgd" and not self.momentum and not self.clips
 
 
 Schedule = Callable[[np.ndarray, int, int], np.ndarray]

@@ -1,6 +1,8 @@
 """A torch module together with how to train it."""
 
+import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Literal
 
 from foldwise.errors import InputError, require_choice
@@ -21,6 +23,8 @@ class Torch:
             `steps_per_epoch` and `total_steps` if it declares them.
         scheduler_step: Whether the scheduler steps after each "epoch" or each "batch". By default whichever
             its class and lengths call for.
+        clip_norm: The largest norm of all the gradients together, as in `clip_grad_norm_`.
+        clip_value: The largest size of a gradient's elements, as in `clip_grad_value_`. It applies first.
     """
 
     module: Any
@@ -28,12 +32,19 @@ class Torch:
     optimizer: Any = None
     scheduler: Any = None
     scheduler_step: Literal["epoch", "batch"] | None = None
+    clip_norm: float | None = None
+    clip_value: float | None = None
 
     def __post_init__(self) -> None:
         if self.scheduler_step is not None:
             require_choice("scheduler_step", self.scheduler_step, ("epoch", "batch"))
         if self.scheduler is None and self.scheduler_step == "batch":
             raise InputError("scheduler_step needs a scheduler. Pass one, or leave scheduler_step out.")
+        for name in "clip_norm", "clip_value":
+            limit = getattr(self, name)
+            is_number = isinstance(limit, Real) and not isinstance(limit, bool)
+            if limit is not None and not (is_number and 0 < limit < math.inf):
+                raise InputError(f"{name} must be a positive number, such as 1.0, not {limit!r}.")
         for name, value in ("module", self.module), ("loss", self.loss):
             if not (callable(value) or (name == "loss" and value is None)):
                 raise InputError(f"{name} must be a torch module or a function, not {value!r}.")

@@ -192,7 +192,7 @@ def twice(layer):
 TURNED_BACK = {
     "Doubled layer": lambda: with_layers(Doubled(5)),
     "LayerNormalization layer": lambda: with_layers(layers.LayerNormalization()),
-    "kernel_constraint": lambda: with_layers(layers.Dense(5, kernel_constraint="non_neg")),
+    "constraint on": lambda: with_layers(layers.Dense(5, kernel_constraint=keras.constraints.Constraint())),
     "activity regulariser": lambda: with_layers(layers.Dense(5, activity_regularizer="l2")),
     "other than L1 and L2": lambda: with_layers(layers.Dense(5, kernel_regularizer="orthogonal_regularizer")),
     "weights of exactly 0": lambda: with_layers(layers.Dense(5, bias_regularizer="l1")),
@@ -208,7 +208,6 @@ TURNED_BACK = {
     "own train_step": lambda: patched(with_layers(), "train_step"),
     "own call": lambda: patched(with_layers(layers.Dense(5)), "call", lambda model: model.layers[0]),
     "amsgrad": lambda: compiled_with(optimizer=optimizers.Adam(amsgrad=True)),
-    "clipnorm": lambda: compiled_with(optimizer=optimizers.SGD(clipnorm=1.0)),
     "use_ema": lambda: compiled_with(optimizer=optimizers.AdamW(use_ema=True)),
     "centered": lambda: compiled_with(optimizer=optimizers.RMSprop(centered=True)),
     "accumulation": lambda: compiled_with(optimizer=optimizers.Adam(gradient_accumulation_steps=2)),

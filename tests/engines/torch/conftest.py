@@ -33,6 +33,10 @@ def train_plainly(model: fw.Torch, X, y, weights=None):
             optimizer.zero_grad()
             loss = loss_of(rows)
             loss.backward()
+            if model.clip_value:
+                torch.nn.utils.clip_grad_value_(module.parameters(), model.clip_value)
+            if model.clip_norm:
+                torch.nn.utils.clip_grad_norm_(module.parameters(), model.clip_norm)
             optimizer.step()
             total += loss.item() * len(rows)
             if model.scheduler_step == "batch":

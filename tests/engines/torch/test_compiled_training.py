@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from torch import nn, optim
 from torch.optim import lr_scheduler as schedulers
 
@@ -54,3 +55,60 @@ def test_the_rate_falls_on_plateaus_as_in_torch(loop, options):
     loop.assert_same_weights(ours.fold_model(0), theirs.fold_model(0))
     steady = loop.run(fw.Torch(model.module, optimizer=model.optimizer), *rows, epochs=14, patience=14)
     assert not np.allclose(steady.history["loss"], ours.history["loss"], rtol=1e-3)
+
+
+@pytest.mark.parametrize("engine", ["compiled", "torch"])
+@pytest.mark.parametrize(
+    "limits", [{"clip_norm": 0.4}, {"clip_value": 0.03}, {"clip_norm": 0.2, "clip_value": 0.05}]
+)
+@pytest.mark.parametrize("optimizer", [partial(optim.SGD, lr=0.3), grouped(optim.Adam, eps=0.01)])
+def test_gradients_are_clipped_before_the_decay(loop, optimizer, limits, engine):
+    model = fw.Torch(small(), nn.CrossEntropyLoss(), optimizer, **limits)
+    loop.assert_agrees(model, *loop.rows(5), engine, choice="auto" if engine == "compiled" else "framework")
+
+
+def test_sparse_gradients_are_clipped_as_dense_ones_are(loop):
+    def trained(sparse):
+        torch.manual_seed(0)
+        module = nn.Sequential(nn.Embedding(4, 2, sparse=sparse), nn.Flatten(), nn.Linear(10, 3))
+        model = fw.Torch(module, optimizer=partial(optim.SGD, lr=0.5), clip_norm=0.1, clip_value=0.02)
+        return loop.run(model, codes, np.arange(60) % 3, engine="framework").fold_model(0)
+
+    codes = np.random.default_rng(0).integers(4, size=(60, 5))
+    loop.assert_same_weights(trained(True), trained(False))
+
+
+@pytest.mark.parametrize("limit", [0, -1.0, "1", True, float("nan")])
+def test_a_limit_must_be_a_positive_number(limit):
+    with pytest.raises(fw.InputError, match="clip_norm must be a positive number"):
+        fw.Torch(small(), clip_norm=limit)
+
+
+class Branching(nn.Module):
+    """Odd widths, and layers whose padding could leak into a norm."""
+
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.norm, self.conv = (
+            nn.GRU(3, 5, batch_first=True),
+            nn.LayerNorm(5),
+            nn.Conv1d(4, 4, 2, groups=4),
+        )
+        self.gate, self.head = nn.Parameter(torch.randn(5)), nn.Linear(13, 3)
+
+    def forward(self, x):
+        last = self.norm(self.rnn(x)[0][:, -1].sigmoid() * self.gate.exp()).softmax(1)
+        return self.head(torch.cat([last + self.gate, self.conv(x).flatten(1).sigmoid()], 1))
+
+
+def test_the_norm_of_a_graph_counts_each_weight_once(loop):
+    model = fw.Torch(Branching(), nn.CrossEntropyLoss(), partial(optim.SGD, lr=1.0), clip_norm=0.05)
+    loop.assert_agrees(model, *loop.rows(4, 3), "compiled")
+
+
+@pytest.mark.parametrize("engine", ["compiled", "framework"])
+def test_fits_with_another_limit_are_not_reused(loop, engine, tmp_path):
+    module = small()
+    loop.run(fw.Torch(module, clip_norm=1.0), *loop.rows(5), engine=engine, out=tmp_path)
+    with pytest.raises(fw.InputError, match="clip_norm"):
+        loop.run(fw.Torch(module, clip_norm=2.0), *loop.rows(5), engine=engine, out=tmp_path)

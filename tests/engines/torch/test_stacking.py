@@ -51,6 +51,11 @@ def test_unequal_folds_stop_early_each_in_its_own_epoch(both_ways, blobs):
     assert result.history.groupby("fold").size().nunique() > 1
 
 
+def test_each_fit_of_a_stack_is_clipped_by_its_own_norm(both_ways, blobs):
+    _, sizes = both_ways(fw.Torch(dense, optimizer="sgd", clip_norm=0.3, clip_value=0.1), *blobs)
+    assert sizes == [4]
+
+
 def test_fits_with_other_numbers_of_steps_form_other_stacks(both_ways, slope):
     X, y = slope
     folds = [(np.arange(rows), np.arange(rows, rows + 20 + rows % 7)) for rows in (33, 60, 30, 55, 100)]

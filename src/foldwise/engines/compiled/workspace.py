@@ -12,7 +12,7 @@ from foldwise.data.preprocessing.inputs import Inputs
 from foldwise.engines.compiled.kernels import fit_records
 from foldwise.engines.compiled.kernels.loop import evaluate, train_epochs
 from foldwise.engines.compiled.kernels.vectors import address_of, padded
-from foldwise.engines.compiled.layout import Layout
+from foldwise.engines.compiled.layout import Layout, Placement
 from foldwise.engines.protocol import HISTORY
 from foldwise.graph.network import Network
 from foldwise.graph.policies import Checkpoint, Snapshot, Stopping
@@ -34,6 +34,24 @@ def _are_indices(values: np.ndarray, length: int) -> bool:
     return values.size == 0 or bool(values.min() >= 0 and values.max() < length)
 
 
+def _weights_record(placed: Placement) -> tuple:
+    parameter, constraint = placed.parameter, placed.parameter.constraint
+    fields = {name: getattr(parameter, name) for name in ("l1", "l2", "decay", "group")}
+    if constraint:
+        shape, options = parameter.value.shape, dict(vars(constraint))
+        axes = sorted(set(options.pop("axes")) - {-1})
+        end = axes[-1] + 1 if axes else -1
+        start = end - len(axes)
+        _require(
+            axes == list(range(start, end)) and -len(shape) <= start <= end < 0,
+            f"A norm cannot run over the axes {constraint.axes} of {shape}",
+        )
+        options |= {"span": math.prod(shape[start:end]), "step": math.prod(shape[end:-1])}
+        options |= {"kind": fit_records.ConstraintKind[constraint.kind], "across": -1 in constraint.axes}
+        fields["constraint"] = fit_records.Constraint.row(pitch=placed.pitch, **options)
+    return fit_records.Weights.row(address=placed.address, size=placed.rows * placed.pitch, **fields)
+
+
 class Workspace:
     """A network laid out in memory with its inputs: enough to predict."""
 
@@ -47,14 +65,7 @@ class Workspace:
             [fit_records.Setup.row(input=layout.input, output=layout.output)]
         )
         self._setup["loss"]["capacity"] = layout.capacity
-        self._arrays = fit_records.Weights.array(
-            [
-                fit_records.Weights.row(
-                    address=address, size=rows * pitch, l1=p.l1, l2=p.l2, decay=p.decay, group=p.group
-                )
-                for p, address, rows, pitch in layout.trainable
-            ]
-        )
+        self._arrays = fit_records.Weights.array(list(map(_weights_record, layout.trainable)))
         self._attach(inputs)
 
     def outputs(self, rows: np.ndarray, halt: np.ndarray) -> tuple[np.ndarray, float]:

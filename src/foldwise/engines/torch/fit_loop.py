@@ -27,6 +27,7 @@ def train_fit(learner: Learner, settings: Settings, watcher: Watcher) -> Trained
     """Train the learner for all its epochs, or until it stops early."""
     module, convention, fit = learner.module, learner.convention, learner.job.fit
     data, rng = DeviceRows([learner]), np.random.default_rng([fit.seed, 1])
+    trained = [parameter for parameter in learner.parameters if parameter in learner.trainable]
     _speed_up(learner)
 
     def forward(objective: Objective, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -40,6 +41,7 @@ def train_fit(learner: Learner, settings: Settings, watcher: Watcher) -> Trained
             parameter.grad = None
         loss, outputs = forward(learner.objective, batch)
         loss.backward()
+        learner.clipping.apply(trained)
         return loss, outputs
 
     def scored(rows: np.ndarray) -> tuple[np.ndarray, Tensor]:

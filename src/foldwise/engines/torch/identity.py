@@ -31,6 +31,8 @@ def describe_training(learner: Learner, patience: int | None) -> str:
     rates = "/".join(dict.fromkeys(f"{float(group.get('initial_lr', group['lr'])):g}" for group in groups))
     optimizer, scheduler = type(learner.optimizer).__name__, learner.schedule.scheduler
     words = [learner.objective.name, f"{optimizer} at {rates}" if rates else optimizer]
+    limits = learner.clipping._asdict().items()
+    words += [f"gradients clipped to a {name} of {limit:g}" for name, limit in limits if limit]
     if scheduler is not None:
         words.append(f"{type(scheduler).__name__} each {'batch' if learner.schedule.by_batch else 'epoch'}")
     return ", ".join([*words, describe_duration(learner.epochs, learner.batch_size, patience)])
@@ -51,7 +53,7 @@ def training_fingerprint(learner: Learner) -> str:
     module, schedule = learner.module, learner.schedule
     modes = [part in learner.kept_in_eval for part in module.modules()]
     facts = [learner.objective.loss, learner.optimizer, schedule.scheduler, schedule.by_batch, modes]
-    return fingerprint(facts, [*learner.parameters, *module.buffers()])
+    return fingerprint([*facts, *learner.clipping], [*learner.parameters, *module.buffers()])
 
 
 def parts(value: Any) -> Any:

@@ -15,6 +15,7 @@ from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.seeding import call_with
 from foldwise.engines.source import ModelSource, builder_arguments
 from foldwise.engines.torch.calls import find_convention, float_type
+from foldwise.engines.torch.clipping import Clipping
 from foldwise.engines.torch.copying import private_copy
 from foldwise.engines.torch.environment import CPU, isolated
 from foldwise.engines.torch.losses import Objective, as_loss, loss_predicts, parameters_behind, rows_unlike
@@ -71,6 +72,7 @@ class Learner:
                 rows = np.resize(job.fit.train, rows_unlike(self.objective.width))
                 self.objective.find_form(self.run(rows), job.data.target)
         self.optimizer = make_optimizer(model, self.parameters)
+        self.clipping = Clipping(float(model.clip_value or 0), float(model.clip_norm or 0))
         self.trainable = {p for p in parameters_in(self.optimizer) if p.requires_grad}
 
         self.has_batch_norm = any(isinstance(part, _BatchNorm) for part in self.module.modules())

@@ -148,8 +148,9 @@ class Stack:
 
     def step(self, gradients: Sequence[Tensor | None]) -> None:
         """Step the optimiser and the scheduler with these gradients."""
+        clipped = iter(self.leader.clipping.of_stack([each for each in gradients if each is not None]))
         for parameter, gradient in zip(self._trained, gradients, strict=True):
-            parameter.grad = gradient
+            parameter.grad = None if gradient is None else next(clipped)
         self.leader.optimizer.step()
         self.leader.schedule.after_batch()
 

@@ -7,6 +7,24 @@ from foldwise.engines.compiled.kernels.vectors import Address
 
 LossKind = IntEnum("LossKind", "softmax sigmoid squared absolute huber")
 OptimizerKind = IntEnum("OptimizerKind", "sgd adam rmsprop")
+ConstraintKind = IntEnum("ConstraintKind", "non_negative norm")
+
+
+class Constraint(Record):
+    """A `graph.network.Constraint` on rows of `pitch` floats. Its kind is zero for none."""
+
+    kind: int
+    low: float
+    high: float
+    rate: float
+    epsilon: float
+    pitch: int
+    span: int
+    """How many rows a norm runs over."""
+    step: int
+    """How many rows apart those are."""
+    across: bool
+    """Whether it also runs along them."""
 
 
 class Weights(Record):
@@ -18,6 +36,7 @@ class Weights(Record):
     l2: float
     decay: float
     group: int
+    constraint: Constraint
 
 
 class State(Record):
@@ -81,6 +100,10 @@ class Optimizer(Record):
     rate_in_momentum: bool
     early_epsilon: bool
     decoupled_decay: bool
+    clip_value: float
+    clip_each_norm: float
+    clip_norm: float
+    clip_epsilon: float
     in_backward_pass: bool
     """Plain SGD needs no pass of its own: gradients times −rate are summed straight into the weights."""
 

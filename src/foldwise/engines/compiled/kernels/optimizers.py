@@ -1,13 +1,13 @@
-"""Weight penalties and optimiser steps. `graph.training.Optimizer` gives the formulas."""
+"""Penalties, clipping, steps and constraints. `graph.training.Optimizer` gives the formulas."""
 
 import math
 
 import numpy as np
 
-from foldwise.engines.compiled.kernels.fit_records import Optimizer, OptimizerKind, Weights
+from foldwise.engines.compiled.kernels.fit_records import ConstraintKind, Optimizer, OptimizerKind, Weights
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
-from foldwise.engines.compiled.kernels.maths import sign
-from foldwise.engines.compiled.kernels.vectors import LANES, absolute, load, splat, sqrt, store, total
+from foldwise.engines.compiled.kernels.maths import clamp, maximum, sign
+from foldwise.engines.compiled.kernels.vectors import LANES, absolute, load, splat, sqrt, store, total, where
 
 
 @kernel
@@ -28,6 +28,61 @@ def _add_to_gradient(array: Weights, gap: int, l1: float, linear: float) -> None
     for at in range(array.address, array.address + array.size, LANES):
         weight = load(at)
         store(at + gap, load(at + gap) + sign(weight) * l1 + weight * linear)
+
+
+@kernel
+def _scale_gradient(array: Weights, gap: int, factor: float) -> None:
+    if factor < 1:
+        for at in range(array.address + gap, array.address + gap + array.size, LANES):
+            store(at, load(at) * factor)
+
+
+@kernel
+def _clip(optimizer: Optimizer, arrays: np.ndarray, gap: int, penalty_scale: float) -> None:
+    """Add the penalties to the gradients, and bring those within their limits."""
+    limit, everything = optimizer.clip_value, 0.0
+    for array in arrays:
+        if array.l1 or array.l2:
+            _add_to_gradient(array, gap, array.l1 * penalty_scale, 2 * array.l2 * penalty_scale)
+        squares = splat(0.0)
+        for at in range(array.address + gap, array.address + gap + array.size, LANES):
+            gradient = load(at)
+            if limit:
+                gradient = clamp(gradient, -limit, limit)
+                store(at, gradient)
+            squares += gradient * gradient
+        norm = math.sqrt(total(squares) * 1.0)
+        if optimizer.clip_each_norm:
+            _scale_gradient(array, gap, optimizer.clip_each_norm / (norm + optimizer.clip_epsilon))
+            norm = min(norm, optimizer.clip_each_norm)
+        everything += norm * norm
+    if optimizer.clip_norm:
+        for array in arrays:
+            _scale_gradient(
+                array, gap, optimizer.clip_norm / (math.sqrt(everything) + optimizer.clip_epsilon)
+            )
+
+
+@kernel
+def _constrain(array: Weights) -> None:
+    rule = array.constraint
+    if rule.kind == ConstraintKind.non_negative:
+        for at in range(array.address, array.address + array.size, LANES):
+            store(at, maximum(load(at), splat(0.0)))
+        return
+    jump, width = rule.step * rule.pitch, rule.pitch if rule.across else LANES
+    for block in range(array.address, array.address + array.size, rule.span * jump):
+        for first in range(block, block + jump, width):
+            squares = splat(0.0)
+            for row in range(first, first + rule.span * jump, jump):
+                for at in range(row, row + width, LANES):
+                    squares += load(at) * load(at)
+            norm = sqrt(splat(total(squares)) if rule.across else squares)
+            wanted = clamp(norm, rule.low, rule.high) * rule.rate + norm * (1 - rule.rate)
+            factor = where(norm == 0.0, 0.0, wanted / (norm + rule.epsilon))
+            for row in range(first, first + rule.span * jump, jump):
+                for at in range(row, row + width, LANES):
+                    store(at, load(at) * factor)
 
 
 @inlined
@@ -81,10 +136,13 @@ def update(
         root = math.sqrt(1 - optimizer.square_momentum**step)
         correction = root / (1 - optimizer.momentum**step)
         epsilon *= 1.0 if optimizer.early_epsilon else root
+    if optimizer.clip_value or optimizer.clip_each_norm or optimizer.clip_norm:
+        _clip(optimizer, arrays, gap, penalty_scale)
+        penalty_scale = 0.0
     for array in arrays:
         rate = rates[1 + array.group]
         keep, coupled = (1 - rate * array.decay, 0.0) if optimizer.decoupled_decay else (1.0, array.decay)
-        if array.l1 or array.l2 or coupled:
+        if coupled or (penalty_scale and (array.l1 or array.l2)):
             _add_to_gradient(array, gap, array.l1 * penalty_scale, 2 * array.l2 * penalty_scale + coupled)
         if optimizer.kind == OptimizerKind.adam:
             _adam(array, gap, rate * correction, keep, optimizer, epsilon)
@@ -92,3 +150,5 @@ def update(
             _momentum(array, gap, rate, keep, optimizer)
         else:
             _plain_sgd(array, gap, rate, keep)
+        if array.constraint.kind:
+            _constrain(array)

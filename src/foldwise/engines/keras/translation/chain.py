@@ -58,7 +58,7 @@ def require_defaults(thing: Any, understood: Collection[str], what: str) -> None
     if method := overridden(thing):
         raise Untranslatable(f"{what} has its own {method}")
     for name, default in _defaults(thing.__init__.__func__).items():
-        if name in understood or name == "name" or name.endswith("_initializer"):
+        if name in understood or name == "name" or name.endswith(("_initializer", "_constraint")):
             continue
         value = getattr(thing, name, default)
         is_neutral = name == "dilation_rate" and set(keras.tree.flatten(value)) == {1}

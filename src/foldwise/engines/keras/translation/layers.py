@@ -10,6 +10,7 @@ from keras import activations, layers, regularizers
 from foldwise.engines.keras.copying import value_of
 from foldwise.engines.keras.graph import graph_of, overridden
 from foldwise.engines.keras.translation.chain import chain_of, require_defaults, require_plain
+from foldwise.engines.keras.translation.training import translate_constraint
 from foldwise.engines.protocol import Untranslatable
 from foldwise.graph import network as net
 from foldwise.graph.shapes import Shape, ShapeError, same_window, shape_after
@@ -77,8 +78,9 @@ class Translation:
 
     def _parameter(self, variable: Any) -> net.Parameter:
         penalty, is_trainable = variable.regularizer, id(variable) in self._trainable
-        if variable.constraint is not None or variable.overwrite_with_gradient:
-            raise Untranslatable(f"its weight {variable.path!r} has a constraint")
+        if variable.overwrite_with_gradient:
+            raise Untranslatable(f"its weight {variable.path!r} is overwritten with its gradient")
+        constraint = translate_constraint(variable) if is_trainable else None
         if penalty is not None and (type(penalty) not in _REGULARIZERS or overridden(penalty)):
             raise Untranslatable(f"its weight {variable.path!r} has a regulariser other than L1 and L2")
         l1, l2 = (float(getattr(penalty, name, 0.0)) * is_trainable for name in ("l1", "l2"))
@@ -88,7 +90,9 @@ class Translation:
             # The kernels, like the other backends, take that slope to be 0.
             raise Untranslatable(f"{variable.path!r} has L1 on weights of exactly 0, where JAX's slope is 1")
         # A sequence is an image of height one.
-        parameter = net.Parameter(value[None] if value.ndim == 3 else value, l1, l2, decay, is_trainable)
+        parameter = net.Parameter(
+            value[None] if value.ndim == 3 else value, l1, l2, decay, is_trainable, constraint=constraint
+        )
         self.variables[parameter] = variable
         return parameter
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import keras
 import numpy as np
-from keras import optimizers
+from keras import constraints, optimizers
 from keras.optimizers import schedules
 
 from foldwise.data.task import Task
@@ -18,6 +18,7 @@ from foldwise.engines.keras.losses import known_loss
 from foldwise.engines.keras.translation.callbacks import check_callbacks
 from foldwise.engines.keras.translation.chain import require_defaults
 from foldwise.engines.protocol import Obstacles, Settings, Untranslatable
+from foldwise.graph.network import Constraint
 from foldwise.graph.training import Loss, Optimizer, Schedule, Training
 
 _LOSSES: dict[str, Literal["softmax", "sigmoid", "squared", "absolute", "huber"]] = {
@@ -30,6 +31,7 @@ _LOSSES: dict[str, Literal["softmax", "sigmoid", "squared", "absolute", "huber"]
 }
 _REDUCTIONS = ("sum_over_batch_size", "mean", "mean_with_sample_weight")
 _ADAM = {"beta_1", "beta_2", "epsilon"}
+_CLIPPING = {"clipvalue": "clip_value", "clipnorm": "clip_each_norm", "global_clipnorm": "clip_norm"}
 _OPTIMIZERS = {
     optimizers.SGD: {"momentum", "nesterov"},
     optimizers.Adam: _ADAM,
@@ -98,11 +100,18 @@ def translate_optimizer(optimizer: Any) -> Optimizer:
         kind = getattr(optimizers, kind.__name__, kind)
     if kind not in _OPTIMIZERS:
         raise Untranslatable(f"its optimiser is {kind.__name__}")
-    understood = _OPTIMIZERS[kind] | {"learning_rate", "weight_decay"}
+    understood = _OPTIMIZERS[kind] | {"learning_rate", "weight_decay", *_CLIPPING}
     require_defaults(optimizer, understood, "its optimiser")
     for name in _OPTIMIZERS[kind]:
         if not isinstance(getattr(optimizer, name), int | float):
             raise Untranslatable(f"its optimiser's {name} is not a plain number")
+    limits: dict = {ours: max(float(getattr(optimizer, name) or 0), 0) for name, ours in _CLIPPING.items()}
+    if sum(map(bool, limits.values())) > 1:
+        raise Untranslatable("its optimiser clips in several ways")
+    return replace(_update_rule(optimizer, kind), **limits)
+
+
+def _update_rule(optimizer: Any, kind: type) -> Optimizer:
     if kind is optimizers.SGD:
         momentum = optimizer.momentum
         nesterov = bool(optimizer.nesterov and momentum)
@@ -120,6 +129,27 @@ def weight_decay(optimizer: Any, variable: Any) -> float:
     if internals.is_excluded_from_decay(optimizer, variable) or (pattern and pattern.search(variable.name)):
         return 0.0
     return float(optimizer.weight_decay or 0)
+
+
+def translate_constraint(variable: Any) -> Constraint | None:
+    """What the optimiser does to a trainable variable after each step, or raise Untranslatable."""
+    if (rule := variable.constraint) is None:
+        return None
+    if type(rule) is constraints.NonNeg:
+        return Constraint("non_negative")
+    what = f"the constraint on {variable.path!r}"
+    if type(rule) not in (constraints.MaxNorm, constraints.UnitNorm, constraints.MinMaxNorm):
+        raise Untranslatable(f"{what} is not one of Keras's own")
+    require_defaults(rule, {"axis", "min_value", "max_value", "rate"}, what)
+    rank = len(variable.shape)
+    given = range(rank) if rule.axis is None else keras.tree.flatten(rule.axis)
+    axes = sorted({axis - rank if axis >= 0 else axis for axis in given})
+    leading = [axis for axis in axes if axis != -1]
+    if not all(-rank <= axis < rank for axis in given) or (np.diff(leading) != 1).any():
+        raise Untranslatable(f"{what} runs over the axes {rule.axis}")
+    high = float(getattr(rule, "max_value", 1))
+    low = float(getattr(rule, "min_value", type(rule) is constraints.UnitNorm))
+    return Constraint("norm", tuple(axes), low, high, float(getattr(rule, "rate", 1)), keras.config.epsilon())
 
 
 def translate_schedule(schedule: Any) -> tuple[float, Schedule]:

@@ -10,6 +10,7 @@ from torch import nn, optim
 from torch.optim import lr_scheduler
 
 from foldwise.engines.protocol import Obstacles, Untranslatable
+from foldwise.engines.torch.clipping import NORM_EPSILON
 from foldwise.engines.torch.losses import ProbabilityLoss
 from foldwise.engines.torch.model import Learner
 from foldwise.engines.torch.schedulers import members
@@ -33,9 +34,11 @@ def translate_training(learner: Learner, patience: int | None, shuffle: bool) ->
             if learner.optimizer.state:
                 raise Untranslatable("the optimiser has already taken steps")
         _check_scheduler(learner.schedule.scheduler)
+    optimizer = _translate_optimizer(type(learner.optimizer), _rates(learner.optimizer), options)
+    value, norm = learner.clipping
     training = Training(
         replace(loss, scale=loss.scale * learner.weight_scale()),
-        _translate_optimizer(type(learner.optimizer), _rates(learner.optimizer), options),
+        replace(optimizer, clip_value=value, clip_norm=norm, clip_epsilon=NORM_EPSILON),
         learner.epochs,
         learner.batch_size,
         shuffle=shuffle,
