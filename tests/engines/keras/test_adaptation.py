@@ -44,14 +44,17 @@ BEGINNINGS = {
     "over all axes": (lambda X: [adapted(layers.Normalization(axis=None), X)], "compiled"),
     "in a frozen body": (lambda X: [frozen(adapted(layers.Normalization(), X), layers.Dense(4))], "compiled"),
     "behind a frozen body": (behind_frozen_dense, "compiled"),
-    "behind a layer": (lambda X: [layers.Rescaling(0.01), adapted(layers.Normalization(), X / 100)], "keras"),
+    "behind a layer": (
+        lambda X: [layers.Rescaling(0.01), adapted(layers.Normalization(), X / 100)],
+        "compiled",
+    ),
     "along a middle axis": (
         lambda X: [
             layers.Reshape((5, 1)),
             adapted(layers.Normalization(axis=1), X[..., None]),
             layers.Flatten(),
         ],
-        "keras",
+        "compiled",
     ),
     "bins": (
         lambda X: [adapted(layers.Discretization(num_bins=4), X), layers.Embedding(4, 2), layers.Flatten()],

@@ -190,7 +190,9 @@ def test_on_every_backend_preprocessing_layers_train_as_in_a_tutorial(blobs, res
     if not rescaled:
         scaling.adapt(X[:100])
     model = chain(scaling, layers.Dense(1, "sigmoid"), loss="binary_crossentropy", metrics=["accuracy"])
-    result = run_in_order(model, X, y, 100, class_weight={0: 1.0, 1: 3.0})
+    result = run_in_order(
+        model, X, y, 100, class_weight={0: 1.0, 1: 3.0}, engine="framework" if rescaled else "auto"
+    )
     assert result.engine == engine
     with pytest.raises(fw.InputError, match=r"rows of shape \(4,\)"):
         run(model, X[:, :4], y)

@@ -56,7 +56,7 @@ def is_cached(result):
     ("build", "engine"),
     [
         (lambda: nested(backbone(layers.Dropout(0.5 * KEEPS_TRAINING_ARGUMENT)), training=False), "compiled"),
-        (lambda: flat(backbone(), layers.LayerNormalization()), "keras"),
+        (lambda: flat(backbone(), layers.LayerNormalization(), layers.Activation("sparse_plus")), "keras"),
     ],
 )
 def test_the_result_equals_the_uncached_one(build, engine, images):

@@ -160,11 +160,6 @@ def test_schedules_give_the_rates_that_keras_gives(schedule):
     np.testing.assert_allclose(rate * factors(np.arange(30), 10, 3), expected, rtol=1e-5)
 
 
-class Doubled(layers.Dense):
-    def call(self, inputs):
-        return 2 * super().call(inputs)
-
-
 def with_layers(*hidden):
     return chain(*hidden, layers.Dense(3, "softmax"))
 
@@ -185,25 +180,13 @@ def patched(model, name, of=lambda model: model):
     return model
 
 
-def twice(layer):
-    return lambda x: layer(layer(x))
-
-
 TURNED_BACK = {
-    "Doubled layer": lambda: with_layers(Doubled(5)),
-    "LayerNormalization layer": lambda: with_layers(layers.LayerNormalization()),
+    "GaussianNoise layer": lambda: with_layers(layers.GaussianNoise(0.1)),
     "constraint on": lambda: with_layers(layers.Dense(5, kernel_constraint=keras.constraints.Constraint())),
     "activity regulariser": lambda: with_layers(layers.Dense(5, activity_regularizer="l2")),
     "other than L1 and L2": lambda: with_layers(layers.Dense(5, kernel_regularizer="orthogonal_regularizer")),
     "weights of exactly 0": lambda: with_layers(layers.Dense(5, bias_regularizer="l1")),
     "mixed_float16": lambda: with_layers(layers.Dense(5, dtype="mixed_float16")),
-    "activation relu6": lambda: with_layers(layers.Dense(5, "relu6")),
-    "max_value": lambda: with_layers(layers.ReLU(max_value=1.0)),
-    "noise_shape": lambda: with_layers(layers.Dropout(0.5, noise_shape=(None, 1))),
-    "softmax before": lambda: with_layers(layers.Dense(5, "softmax")),
-    "more than once": lambda: functional(twice(layers.Dense(5))),
-    "branch": lambda: functional(lambda x: layers.Add()([x, layers.Dense(5)(x)])),
-    "outside a layer": lambda: functional(lambda x: 2 * x),
     "called with training": lambda: functional(lambda x: layers.Dropout(0.5)(x, training=True)),
     "own train_step": lambda: patched(with_layers(), "train_step"),
     "own call": lambda: patched(with_layers(layers.Dense(5)), "call", lambda model: model.layers[0]),
@@ -230,8 +213,8 @@ def test_what_is_not_on_the_allow_list_is_turned_back(reason, blobs):
 
 def test_a_function_that_later_builds_something_else_is_an_error(blobs):
     calls = itertools.count()
-    with pytest.raises(fw.InputError, match=r"fold \d does not, because it has a Doubled layer"):
-        run(lambda: with_layers(layers.Dense(5) if next(calls) < 3 else Doubled(5)), *blobs)
+    with pytest.raises(fw.InputError, match=r"fold \d does not, because it has a GaussianNoise layer"):
+        run(lambda: with_layers(layers.Dense(5) if next(calls) < 3 else layers.GaussianNoise(0.1)), *blobs)
 
 
 def test_an_unbuilt_model_with_dropout_is_translated_and_left_unbuilt(blobs):

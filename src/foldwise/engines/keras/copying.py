@@ -69,10 +69,7 @@ class Template:
     def instantiate(self, values: Values) -> Replica:
         """A new copy whose variables hold these values."""
         reader = _Reader(self)
-        root = reader.load()
-        while (state := reader.load()) is not None:
-            owner, attributes = state
-            vars(owner).update(attributes)
+        root = reader.read()
         variables = list(filter(_is_variable, reader.linked))
         for variable, value in zip(variables, values, strict=True):
             # A copy, because torch would train the array itself.
@@ -123,6 +120,14 @@ def copy_of(root: Any, detached: Sequence[Any] = ()) -> Any:
     return template.instantiate(values).model
 
 
+def skeleton_of(root: Any) -> tuple[Any, list[tuple[Any, Any]], list[Any]]:
+    """A copy whose variables hold no values, its Keras objects after their originals, and what is shared."""
+    writer = _written(root, None, file := io.BytesIO())
+    _refuse_ties_to_original(writer)
+    reader = _Reader(Template(file.getvalue(), tuple(writer.shared), ()))
+    return reader.read(), list(zip(writer.linked, reader.linked, strict=True)), writer.shared
+
+
 def value_of(variable: Any) -> np.ndarray:
     """A snapshot of a variable. JAX's arrays never change, so theirs costs no memory."""
     return np.asarray(variable.value) if keras.backend.backend() == "jax" else np.array(variable.numpy())
@@ -138,15 +143,17 @@ def part_reached(things: Sequence[Any], model: Any) -> Any | None:
     return next((part for part in reached if id(part) in parts and isinstance(part, stateful)), None)
 
 
-def _written(root: Any, detached: Sequence[Any], file: io.BytesIO) -> "_Writer":
+def _written(root: Any, detached: Sequence[Any] | None, file: io.BytesIO) -> "_Writer":
+    """With None, all layers are detached."""
     writer = _Writer(file)
     writer.dump(root)
-    cut_off = set(map(id, detached))
+    cut_off = set(map(id, detached or ()))
     layers = [part for part in keras.tree.flatten(root) if isinstance(part, keras.Layer)]
     weights = [weight for layer in layers for weight in layer.weights]
     for part in writer.linked:  # It grows on the way. Recursion would overflow on a deep network.
         attributes = _attributes_of(part, weights)
-        writer.dump((part, attributes | {"_inbound_nodes": []} if id(part) in cut_off else attributes))
+        is_cut_off = isinstance(part, keras.Operation) if detached is None else id(part) in cut_off
+        writer.dump((part, attributes | {"_inbound_nodes": []} if is_cut_off else attributes))
     writer.dump(None)
     return writer
 
@@ -288,6 +295,14 @@ class _Reader(pickle.Unpickler):
         super().__init__(io.BytesIO(template.structure))
         self.linked: list[Any] = []
         self._shared = template.shared
+
+    def read(self) -> Any:
+        """The root, with the attributes of all linked objects filled in."""
+        root = self.load()
+        while (state := self.load()) is not None:
+            owner, attributes = state
+            vars(owner).update(attributes)
+        return root
 
     def persistent_load(self, name: tuple[int | None, int]) -> Any:
         index, shared = name[0], self._shared[name[1]]

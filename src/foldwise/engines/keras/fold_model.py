@@ -3,7 +3,6 @@
 from typing import Any
 
 import keras
-import numpy as np
 
 from foldwise.engines.compiled.engine import CompiledPredictor
 from foldwise.engines.frozen import BodyAndHead
@@ -15,9 +14,10 @@ from foldwise.engines.keras.frozen import FrozenBody, cuts_of
 from foldwise.engines.keras.graph import calls_of
 from foldwise.engines.keras.model import with_weights
 from foldwise.engines.keras.predictor import KerasPredictor
-from foldwise.engines.keras.translation.layers import Translation
+from foldwise.engines.keras.translation.network import as_tensor, translate_network, variables_of
 from foldwise.engines.protocol import Predictor
 from foldwise.errors import InputError
+from foldwise.graph.network import Network
 
 
 def export(model: Any, trained: Predictor) -> Any:
@@ -26,7 +26,7 @@ def export(model: Any, trained: Predictor) -> Any:
         if isinstance(trained, KerasPredictor):
             return finalize_statistics(copy_of(trained.runner.template.instantiate(trained.values).model))
         if isinstance(trained, CompiledPredictor):
-            return _from_network(with_weights(copy_of(model), trained.network.input_shape), trained)
+            return _from_network(with_weights(copy_of(model), trained.network.input_shape), trained.network)
         assert isinstance(trained, BodyAndHead) and isinstance(trained.body, FrozenBody)
         whole = with_weights(copy_of(model), trained.body.input_shape)
         body = trained.body.runner.template.instantiate(trained.body.values).model
@@ -42,19 +42,39 @@ def export(model: Any, trained: Predictor) -> Any:
         return whole
 
 
-def _from_network(model: Any, trained: CompiledPredictor) -> Any:
-    translation = Translation(model)
-    ours, theirs = list(translation.network.parameters()), list(trained.network.parameters())
-    if [p.value.shape for p in ours] != [p.value.shape for p in theirs]:
+def _from_network(model: Any, network: Network) -> Any:
+    if not any(parameter.origin for parameter in network.parameters()):
+        network = _with_origins(network, model)
+    try:
+        variables = variables_of(network, model)
+    except (IndexError, ValueError) as error:
+        raise _other_architecture() from error
+    if set(map(id, model.trainable_weights)) - set(map(id, variables.values())):
         raise _other_architecture()
-    for parameter, learned in zip(ours, theirs, strict=True):
-        if (variable := translation.variables.get(parameter)) is not None:
-            # A Normalization over all axes has one figure where the network has one for each channel.
-            variable.assign(np.resize(learned.value, variable.shape))
+    for parameter, variable in variables.items():
+        assert parameter.origin
+        is_one_statistic = not parameter.trainable and not _sizes(variable.shape)  # It serves all channels.
+        if _sizes(variable.shape) != _sizes(parameter.origin.shape) and not is_one_statistic:
+            raise _other_architecture()
+        variable.assign(as_tensor(parameter, parameter.value, variable.shape))
     for layer in internals.all_layers(model):
         if isinstance(layer, keras.layers.Normalization) and is_adapted(layer):
             layer.finalize_state()
     return model
+
+
+def _with_origins(stored: Network, model: Any) -> Network:
+    """A chain that was stored without origins has its parameters in the order of the model's translation."""
+    network = translate_network(model, stored.input_shape, ["float32"]).network
+    ours, theirs = network.parameters(), stored.parameters()
+    if [_sizes(p.value.shape) for p in ours] != [_sizes(p.value.shape) for p in theirs]:
+        raise _other_architecture()
+    learned = dict(zip(ours, theirs, strict=True))
+    return network.with_values(lambda parameter: learned[parameter].value.reshape(parameter.value.shape))
+
+
+def _sizes(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size > 1]
 
 
 def _fill(layer: Any, source: Any) -> None:

@@ -27,13 +27,24 @@ def calls_of(graph: Any) -> list[Any]:
 def keywords_of(call: Any) -> dict[str, Any]:
     """A call's keywords that take effect. In older Keras, the model's `training` replaces a call's own."""
     keywords = dict(call.arguments.kwargs)
-    if keywords.get("training") is not None and not _keeps_training_argument():
+    if keywords.get("training") is not None and not keeps_training_argument():
         del keywords["training"]
     return keywords
 
 
+def keeps_training_argument() -> bool:
+    """Whether a layer in a graph gets the `training` that it was called with, and not the model's."""
+    return not _training_seen()[0]
+
+
+def training_outlasts_call() -> bool:
+    """Whether the `training` that one layer is called with also holds for the layers after it."""
+    return not _training_seen()[-1]
+
+
 @functools.cache
-def _keeps_training_argument() -> bool:
+def _training_seen() -> list[bool | None]:
+    """What layers get while a model trains: one that is told not to, and the one after such a layer."""
     seen = []
 
     class Probe(keras.Layer):
@@ -41,10 +52,18 @@ def _keeps_training_argument() -> bool:
             seen.append(training)
             return inputs
 
-    start = keras.Input((1,), name="start")
-    model = keras.Model(start, Probe(name="probe")(start, training=False), name="model")
-    model(np.zeros((1, 1), np.float32), training=True)
-    return not seen[-1]
+    class Pair(keras.Layer):
+        def call(self, inputs: Any, training: bool | None = None) -> Any:
+            return second(first(inputs, training=False))
+
+    start, first, second = keras.Input((1,), name="start"), Probe(name="first"), Probe(name="second")
+    models = keras.Model(start, first(start, training=False), name="model"), Pair(name="pair")
+    for model in models:
+        model(np.zeros((1, 1), np.float32))
+    seen.clear()
+    for model in models:
+        model(np.zeros((1, 1), np.float32), training=True)
+    return seen
 
 
 def is_stock(thing: Any) -> bool:

@@ -66,11 +66,21 @@ has_given_vocabulary = attrgetter("_has_input_vocabulary")
 compile_arguments = attrgetter("_compile_config.config")
 compiled_loss = attrgetter("_compile_loss")
 step_counter = attrgetter("_iterations")
+call_signature = attrgetter("_call_signature")
+input_structure = attrgetter("_inputs_struct")
+output_structure = attrgetter("_outputs_struct")
 
 
 def all_layers(layer: Any, include_self: bool = True) -> list[Any]:
     """The layers in a layer or model, at any depth."""
     return layer._flatten_layers(include_self=include_self)
+
+
+def attention_parts(layer: Any) -> dict[str, Any]:
+    """A MultiHeadAttention's layers and settings. Older Keras has no gate or window."""
+    names = "query_dense key_dense value_dense output_dense dropout_layer dropout attention_axes"
+    parts = {name: getattr(layer, f"_{name}") for name in names.split()}
+    return parts | {name: getattr(layer, f"_{name}", None) for name in ("use_gate", "sliding_window")}
 
 
 def has_mask(tensor: Any) -> bool:

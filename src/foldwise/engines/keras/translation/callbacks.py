@@ -13,8 +13,8 @@ from keras import callbacks as stock
 from foldwise.engines.keras import internals
 from foldwise.engines.keras.callbacks import fresh_copy
 from foldwise.engines.keras.losses import Contract
-from foldwise.engines.keras.translation.chain import require_defaults
 from foldwise.engines.keras.translation.metrics import compiled_metrics, translate_metric
+from foldwise.engines.keras.translation.options import require_defaults
 from foldwise.engines.outputs import Ending
 from foldwise.engines.protocol import Obstacles, Untranslatable
 from foldwise.graph.policies import Checkpoint, Figure, Log, Monitor, Plateau, Policy, RateRule, Stopping

@@ -18,6 +18,7 @@ import numpy as np
 from foldwise.engines.keras import internals
 from foldwise.engines.keras.copying import Template, Values, make_template, value_of
 from foldwise.engines.keras.environment import Environment
+from foldwise.engines.keras.translation.network import as_tensor
 from foldwise.graph.network import Network, Parameter
 from foldwise.graph.policies import Snapshot
 
@@ -41,11 +42,11 @@ class CheckpointWriter:
         self._weights_only, self._environment = weights_only, Environment()
         places = {id(weight): place for place, weight in enumerate(model.weights)}
         self._parameters = {
-            places[id(variables[parameter])]: index
+            places[id(variables[parameter])]: (index, parameter)
             for index, parameter in enumerate(network.parameters())
             if parameter in variables
         }
-        """For the model's weights, by their places: the places of their parameters."""
+        """For the model's weights, by their places: their parameters, and the places of those."""
 
     def __call__(self, path: str, snapshot: Snapshot) -> None:
         suffix = ".weights.h5" if self._weights_only else Path(path).suffix
@@ -55,9 +56,11 @@ class CheckpointWriter:
                 _recent_forms.append(form := _Form(self._template, self._initial, suffix))
         values = list(self._initial) + [np.zeros(())] * (len(form.shapes) - len(self._initial))
         for place, field, weight, sign in form.sources:
-            if (index := self._parameters.get(weight)) is not None:
-                # A Normalization over all axes has one figure where the network has one for each channel.
-                values[place] = sign * np.resize(getattr(snapshot, field)[index], form.shapes[place])
+            if weight in self._parameters:
+                index, parameter = self._parameters[weight]
+                values[place] = sign * as_tensor(
+                    parameter, getattr(snapshot, field)[index], form.shapes[place]
+                )
         values[form.steps] = np.array(snapshot.steps)
         if form.rate is not None:
             values[form.rate] = np.array(snapshot.rate)

@@ -1,222 +1,330 @@
-"""Keras layers as the compiled engine's layers."""
+"""Keras's own layers, on symbols. Each reader takes the tracer, the layer and the arguments of its call."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
-from keras import activations, layers, regularizers
+from keras import layers
 
-from foldwise.engines.keras.copying import value_of
-from foldwise.engines.keras.graph import graph_of, overridden
-from foldwise.engines.keras.translation.chain import chain_of, require_defaults, require_plain
-from foldwise.engines.keras.translation.training import translate_constraint
-from foldwise.engines.protocol import Untranslatable
+from foldwise.engines.keras.translation import operations, sequences
+from foldwise.engines.keras.translation.operations import axes_of, move
+from foldwise.graph import functions as F
 from foldwise.graph import network as net
-from foldwise.graph.shapes import Shape, ShapeError, same_window, shape_after
+from foldwise.graph.builder import Symbol
+from foldwise.graph.shapes import Shape, ShapeError, same_window
 
-_ACTIVATIONS = {
-    activations.relu: net.Activation("relu"),
-    activations.leaky_relu: net.Activation("leaky_relu", 0.2),
-    activations.elu: net.Activation("elu", 1.0),
-    activations.selu: net.Activation("selu"),
-    activations.gelu: net.Activation("gelu"),
-    activations.silu: net.Activation("silu"),
-    activations.mish: net.Activation("mish"),
-    activations.tanh: net.Activation("tanh"),
-    activations.sigmoid: net.Activation("sigmoid"),
-    activations.softplus: net.Activation("softplus"),
+if TYPE_CHECKING:
+    from foldwise.engines.keras.translation.tracing import Tracer
+
+Reader = Callable[..., Any]
+
+
+def _dense(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    return t.activate(layer.activation, F.dense(inputs, t.weight(layer._kernel), t.symbol(layer.bias)))
+
+
+def _einsum_dense(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    kernel, bias = t.weight(layer._kernel), t.symbol(layer.bias)
+    given, own, wanted = layer.equation.replace("->", ",").split(",")
+    depth = len(set(given) & set(own))
+    inner, outer = kernel.shape[:depth], kernel.shape[depth:]
+    is_dense = depth and given[-depth:] == own[:depth] and wanted == given[:-depth] + own[depth:]
+    if is_dense and (bias is None or bias.shape == outer):
+        x = inputs.reshape(*inputs.shape[:-depth], -1)
+        y = F.dense(x, kernel.reshape(math.prod(inner), -1), bias and bias.reshape(-1))
+        return t.activate(layer.activation, y.reshape(*x.shape[:-1], *outer))
+    return t.activate(layer.activation, F.einsum(layer.equation, inputs, kernel, bias=bias))
+
+
+def _embedding(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    return operations.lookup(inputs, t.weight(layer._embeddings))
+
+
+def _channels_last(reader: Reader) -> Reader:
+    """A reader that also takes a layer whose channels come first."""
+
+    def read(t: "Tracer", layer: Any, inputs: Symbol, **kwargs: Any) -> Symbol:
+        if getattr(layer, "data_format", None) != "channels_first":
+            return reader(t, layer, inputs, **kwargs)
+        y = reader(t, layer, inputs.moveaxis(1, -1), **kwargs)
+        return y.moveaxis(-1, 1)
+
+    return read
+
+
+def _window(x: Symbol, layer: Any, size: Sequence[int]) -> net.Window:
+    window = F.window(size, layer.strides, dilation=getattr(layer, "dilation_rate", (1,)))
+    if layer.padding == "same":
+        return same_window(window.size, window.stride, Shape.of(x.shape[1:]), window.dilation)
+    before = (size[0] - 1) * window.dilation[1] * (layer.padding == "causal")
+    return replace(window, pad_before=(0, before))
+
+
+def _conv(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+    window = _window(x, layer, layer.kernel_size)
+    return F.conv(x, t.weight(layer._kernel), t.symbol(layer.bias), window, layer.groups)
+
+
+def _depthwise(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+    """With a pointwise convolution after it, if the layer is separable."""
+    is_separable, bias = hasattr(layer, "pointwise_kernel"), t.symbol(layer.bias)
+    kernel = t.weight(layer.depthwise_kernel if is_separable else layer.kernel)
+    kernel, window = kernel.reshape(*layer.kernel_size, 1, -1), _window(x, layer, layer.kernel_size)
+    y = F.conv(x, kernel, None if is_separable else bias, window, x.shape[-1])
+    return F.dense(y, t.weight(layer.pointwise_kernel).reshape(y.shape[-1], -1), bias) if is_separable else y
+
+
+def _activated(reader: Reader) -> Reader:
+    return lambda t, layer, inputs: t.activate(layer.activation, _channels_last(reader)(t, layer, inputs))
+
+
+@_channels_last
+def _pool(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+    window = _window(x, layer, layer.pool_size)
+    if layer.pool_mode == "average" and any(window.pad_after) and keras.backend.backend() == "torch":
+        raise ShapeError("The torch backend pads in a way of its own.")
+    return F.pool(x, layer.pool_mode, window)
+
+
+@_channels_last
+def _global_pool(t: "Tracer", layer: Any, x: Symbol, mask: Symbol | None = None) -> Symbol:
+    if mask is None:
+        window = F.window(x.shape[1:-1], (1,))
+        y = F.pool(x, "max" if "Max" in type(layer).__name__ else "average", window)
+    else:
+        mask = t.cast(mask, "bool")[..., None]
+        y = F.reduce(F.binary("mask", x, mask), "sum", [1], True) / F.reduce(mask, "sum", [1], True)
+    return y if layer.keepdims else y.reshape(x.shape[0], -1)
+
+
+def _dropout(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    if not layer.rate or not t.trains(layer):
+        return inputs
+    if type(layer) is layers.Dropout:
+        shared = [axis for axis, size in enumerate(layer.noise_shape or ()) if size == 1]
+        if layer.noise_shape is not None and len(layer.noise_shape) != inputs.ndim:
+            raise ShapeError("The noise_shape has another rank than the input.")
+    else:
+        is_first = getattr(layer, "data_format", None) == "channels_first"
+        shared = list(range(1 + is_first, inputs.ndim - 1 + is_first))
+    return F.dropout(inputs, layer.rate, shared)
+
+
+def _batch_norm(t: "Tracer", layer: Any, inputs: Symbol, *, mask: Symbol | None = None) -> Symbol:
+    learns = layer.trainable and t.trains(layer)
+    if learns and mask is not None:
+        raise ShapeError("A mask leaves steps out of the statistics.")
+    weights = map(t.symbol, (layer.gamma, layer.beta, layer.moving_mean, layer.moving_variance))
+    options = {"momentum": layer.momentum, "epsilon": layer.epsilon, "frozen": not learns}
+    return F.batch_norm(inputs.moveaxis(layer.axis, -1), *weights, **options).moveaxis(-1, layer.axis)
+
+
+def _normalization(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    """Along the last axis or none, this is a batch normalisation that never learns."""
+    by_channel = axes_of(inputs, layer.axis) in ([], [inputs.ndim - 1]) and not layer.invert
+    mean, variance = (np.float32(keras.ops.convert_to_numpy(x)) for x in (layer.mean, layer.variance))
+    if by_channel:
+        mean, variance = (np.broadcast_to(np.ravel(x), inputs.shape[-1]).copy() for x in (mean, variance))
+    floor, deviation = keras.config.epsilon(), np.sqrt(variance, dtype=float)
+    if layer.input_mean is None:
+        center, spread = t.weight(layer.adapt_mean, mean), t.weight(layer.adapt_variance, variance)
+    else:
+        center, spread = t.builder.constant(mean), t.builder.constant(variance)
+    if not by_channel:
+        spread = F.clip(F.unary(spread, "sqrt"), floor, None)
+        return inputs * spread + center if layer.invert else (inputs - center) / spread
+    # Keras puts a floor under the deviation where batch normalisation adds to the variance.
+    scale = t.builder.constant(np.hypot(deviation, floor) / np.maximum(deviation, floor))
+    return F.batch_norm(inputs, scale, None, center, spread, momentum=1.0, epsilon=floor**2, frozen=True)
+
+
+def _layer_norm(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    if layer.rms_scaling:
+        raise ShapeError("It sets rms_scaling.")
+    scale, shift = t.symbol(layer.gamma), t.symbol(layer.beta)
+    return F.layer_norm(inputs, axes_of(inputs, layer.axis), scale, shift, layer.epsilon)
+
+
+def _group_norm(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    return F.group_norm(inputs, layer.groups, t.symbol(layer.gamma), t.symbol(layer.beta), layer.epsilon)
+
+
+def _rms_norm(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+    return operations.rms_norm(x, t.weight(layer.scale), axis=layer.axis, epsilon=layer.epsilon)
+
+
+def _rescaling(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    scale, offset = (t.symbol(np.asarray(value, np.float32)) for value in (layer.scale, layer.offset))
+    if not isinstance(scale, Symbol) and not isinstance(offset, Symbol):
+        return t.typed(inputs.affine(scale, offset), "float32")
+    if keras.config.image_data_format() == "channels_first":
+        raise ShapeError("It scales each channel, and those come first.")
+    return inputs * scale + offset
+
+
+def _prelu(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    positive = F.activation(inputs, "relu")
+    return positive - t.weight(layer.alpha) * F.activation(-inputs, "relu")
+
+
+def _softmax(t: "Tracer", layer: Any, inputs: Symbol, mask: Symbol | None = None) -> Symbol:
+    axes = axes_of(inputs, layer.axis)
+    y = sequences.masked_softmax(inputs, mask and F.compare(">", mask, 0.5), axes)
+    return t.noted("softmax", inputs, y) if mask is None and axes == [inputs.ndim - 1] else y
+
+
+def _masking(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    mask = F.reduce(F.compare("!=", inputs, float(layer.mask_value)), "max", [-1])
+    y = F.binary("mask", inputs, mask[..., None])
+    t.masks[y] = t.typed(mask, "bool")
+    return y
+
+
+def _merge(t: "Tracer", layer: Any, inputs: list[Symbol]) -> Symbol:
+    rank, kind, masks = max(x.ndim for x in inputs), type(layer), [t.masks.get(x) for x in inputs]
+    parts = [move(np.expand_dims, x, tuple(range(1, 1 + rank - x.ndim))) for x in inputs]
+    if all(t.dtype(x) != "float32" for x in inputs):
+        raise ShapeError("None of the inputs holds floats.")
+    # An input that gains an axis loses its mask.
+    masks = [mask if x.ndim == rank else None for x, mask in zip(inputs, masks, strict=True)]
+    if any(masks) and kind in (layers.Maximum, layers.Minimum):
+        raise ShapeError("An input has a mask.")
+    if any(masks) and kind is layers.Multiply:
+        parts = [F.where(m[..., None], x, 1) if m else x for x, m in zip(parts, masks, strict=True)]
+        parts += [functools.reduce(operations.maximum, masks)[..., None]] if all(masks) else []
+    y = functools.reduce(_MERGES[kind], parts)
+    return y / len(parts) if kind is layers.Average else y
+
+
+def _dot(t: "Tracer", layer: Any, inputs: list[Symbol]) -> Symbol:
+    terms, parts = [], []
+    for x, axis, labels in zip(inputs, np.broadcast_to(layer.axes, 2), ("bcdefg", "bijklm"), strict=True):
+        terms.append(labels[: x.ndim].replace(labels[axis % x.ndim], "z"))
+        parts.append(operations.normalize(x, int(axis)) if layer.normalize else x)
+    y = F.einsum(f"{','.join(terms)}->{(terms[0] + terms[1][1:]).replace('z', '')}", *parts)
+    return y[:, None] if y.ndim == 1 else y
+
+
+def _concatenate(t: "Tracer", layer: Any, inputs: list[Symbol]) -> Symbol:
+    return F.concatenate(inputs, layer.axis)
+
+
+def _reshape(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    return inputs.reshape(inputs.shape[0], *layer.target_shape)
+
+
+@_channels_last
+def _flatten(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+    return x.reshape(x.shape[0], -1)
+
+
+def _permute(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    return inputs.transpose((0, *layer.dims))
+
+
+def _repeat(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+    return move(np.repeat, inputs[:, None], layer.n, 1)
+
+
+@_channels_last
+def _pad(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+    return F.pad(x, [*np.reshape(layer.padding, (-1, 2)), (0, 0)])
+
+
+@_channels_last
+def _crop(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+    return x[:, *(slice(before, -after or None) for before, after in np.reshape(layer.cropping, (-1, 2)))]
+
+
+@_channels_last
+def _upsample(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+    for axis, factor in enumerate(np.ravel(layer.size), 1):
+        x = move(np.repeat, x, factor, axis)
+    return x
+
+
+_MERGES: dict[type, Callable[[Any, Any], Any]] = {
+    layers.Add: operator.add,
+    layers.Average: operator.add,
+    layers.Subtract: operator.sub,
+    layers.Multiply: operator.mul,
+    layers.Maximum: operations.maximum,
+    layers.Minimum: operations.minimum,
 }
-_REGULARIZERS = (regularizers.L1, regularizers.L2, regularizers.L1L2)
-_WEIGHTED = {"activation", "use_bias", "kernel_regularizer", "bias_regularizer"}
-_WINDOWED = {"pool_size", "strides", "padding", "data_format"}
-_NORMALISING = {"axis", "momentum", "epsilon", "center", "scale", "beta_regularizer", "gamma_regularizer"}
+MOVES = {_concatenate, _reshape, _flatten, _permute, _repeat, _pad, _crop, _upsample}
+"""The readers whose output has the type of their input."""
 
-
-class Translation:
-    """A Keras model as a `Network`, with the variable that each parameter came from.
-
-    `decay_of` gives the optimiser's weight decay for a variable.
-    """
-
-    def __init__(self, model: Any, decay_of: Callable[[Any], float] = lambda variable: 0.0) -> None:
-        chain = chain_of(model)
-        self.variables: dict[net.Parameter, Any] = {}
-        self.ends_in_softmax = False
-        self._layers: list[net.Layer] = []
-        self._unused: list[Any] = []
-        self._trainable, self._decay_of = set(map(id, model.trainable_variables)), decay_of
-        self._shape = input_shape = tuple(graph_of(model).inputs[0].shape[1:])  # type: ignore[union-attr]
-        if None in input_shape or not 1 <= len(input_shape) <= 3:
-            raise Untranslatable(f"its input has the shape {input_shape}")
-        for layer in chain:
-            self._read(layer)
-        if set(map(id, model.weights)) != set(map(id, [*self.variables.values(), *self._unused])):
-            raise Untranslatable("it has weights that its layers do not account for")
-        self.network = net.Network(input_shape, tuple(self._layers))
-        self.output_shape = self._shape
-
-    def _read(self, layer: Any) -> None:
-        if type(layer) not in _READERS:
-            raise Untranslatable(f"it has a {type(layer).__name__} layer")
-        if self.ends_in_softmax:
-            raise Untranslatable("it has a softmax before its last layer")
-        reader, options = _READERS[type(layer)]
-        require_plain(layer)
-        require_defaults(layer, options, f"its layer {layer.name!r}")
-        if getattr(layer, "data_format", "channels_last") != "channels_last":
-            raise Untranslatable(f"its layer {layer.name!r} takes channels first")
-        reader(self, layer)
-
-    def _add(self, layer: net.Layer) -> None:
-        rank = 1 if isinstance(layer, net.Flatten) else len(self._shape)
-        try:
-            self._shape = shape_after([layer], self._shape)[-rank:]
-        except ShapeError as error:
-            raise Untranslatable(f"a {type(layer).__name__} layer cannot take {self._shape}") from error
-        self._layers.append(layer)
-
-    def _parameter(self, variable: Any) -> net.Parameter:
-        penalty, is_trainable = variable.regularizer, id(variable) in self._trainable
-        if variable.overwrite_with_gradient:
-            raise Untranslatable(f"its weight {variable.path!r} is overwritten with its gradient")
-        constraint = translate_constraint(variable) if is_trainable else None
-        if penalty is not None and (type(penalty) not in _REGULARIZERS or overridden(penalty)):
-            raise Untranslatable(f"its weight {variable.path!r} has a regulariser other than L1 and L2")
-        l1, l2 = (float(getattr(penalty, name, 0.0)) * is_trainable for name in ("l1", "l2"))
-        decay = self._decay_of(variable) if is_trainable else 0.0
-        value = value_of(variable)
-        if l1 and keras.backend.backend() == "jax" and not value.all():
-            # The kernels, like the other backends, take that slope to be 0.
-            raise Untranslatable(f"{variable.path!r} has L1 on weights of exactly 0, where JAX's slope is 1")
-        # A sequence is an image of height one.
-        parameter = net.Parameter(
-            value[None] if value.ndim == 3 else value, l1, l2, decay, is_trainable, constraint=constraint
-        )
-        self.variables[parameter] = variable
-        return parameter
-
-    def _bias(self, layer: Any) -> net.Parameter | None:
-        return None if layer.bias is None else self._parameter(layer.bias)
-
-    def _dense(self, layer: Any) -> None:
-        if len(self._shape) != 1:
-            raise Untranslatable(f"its Dense layer {layer.name!r} is applied along a sequence or image")
-        self._add(net.Dense(self._parameter(layer._kernel), self._bias(layer)))
-        self._activation(layer)
-
-    def _conv(self, layer: Any) -> None:
-        window = self._window(layer.kernel_size, layer.strides, layer.padding)
-        self._add(net.Conv(self._parameter(layer._kernel), self._bias(layer), window))
-        self._activation(layer)
-
-    def _window(self, size: Any, stride: Any, padding: str) -> net.Window:
-        # A sequence is an image of height one.
-        sizes, strides = (((1, *each)[-2], each[-1]) for each in (size, stride))
-        if padding == "same":
-            return same_window(sizes, strides, Shape.of(self._shape))
-        return net.Window(sizes, strides, (sizes[0] - 1, sizes[1] - 1) if padding == "causal" else (0, 0))
-
-    def _pool(self, layer: Any) -> None:
-        window = self._window(layer.pool_size, layer.strides, layer.padding)
-        if layer.pool_mode == "average" and any(window.pad_after) and keras.backend.backend() == "torch":
-            raise Untranslatable(f"the torch backend pads {layer.name!r} in a way of its own")
-        self._add(net.Pool(layer.pool_mode, window))
-
-    def _global_pool(self, layer: Any) -> None:
-        is_max = isinstance(layer, layers.GlobalMaxPooling1D | layers.GlobalMaxPooling2D)
-        window = self._window(self._shape[:-1], (1, 1), "valid")
-        self._add(net.Pool("max" if is_max else "average", window))
-        self._add(net.Flatten())
-
-    def _flatten(self, layer: Any) -> None:
-        if len(self._shape) > 1:
-            self._add(net.Flatten())
-
-    def _dropout(self, layer: Any) -> None:
-        if layer.rate >= 1:
-            raise Untranslatable(f"its layer {layer.name!r} drops everything")
-        if layer.rate:
-            self._add(net.Dropout(float(layer.rate)))
-
-    def _batch_norm(self, layer: Any) -> None:
-        if layer.axis not in (-1, len(self._shape)):
-            raise Untranslatable(f"its layer {layer.name!r} normalises along an axis other than the last")
-
-        def learned(variable: Any, neutral: float) -> net.Parameter:
-            constant = net.Parameter(np.full(self._shape[-1], neutral, np.float32), trainable=False)
-            return constant if variable is None else self._parameter(variable)
-
-        scale, shift = learned(layer.gamma, 1), learned(layer.beta, 0)
-        mean, variance = self._parameter(layer.moving_mean), self._parameter(layer.moving_variance)
-        if mean.trainable or variance.trainable:
-            raise Untranslatable(f"its layer {layer.name!r} has trainable statistics")
-        frozen = not layer.trainable
-        self._add(net.BatchNorm(scale, shift, mean, variance, layer.momentum, layer.epsilon, frozen=frozen))
-
-    def _normalization(self, layer: Any) -> None:
-        """A batch normalisation that never learns."""
-        if layer.axis not in ((), (-1,), (len(self._shape),)):
-            raise Untranslatable(f"its layer {layer.name!r} normalises along an axis other than the last")
-
-        def constant(value: Any) -> net.Parameter:
-            channels = np.broadcast_to(np.ravel(keras.ops.convert_to_numpy(value)), self._shape[-1])
-            return net.Parameter(channels.astype(np.float32), trainable=False)
-
-        mean, variance = constant(layer.mean), constant(layer.variance)
-        if layer.input_mean is None:
-            if any(id(weight) in self._trainable for weight in layer.weights):
-                raise Untranslatable(f"its layer {layer.name!r} has trainable statistics")
-            self.variables |= {mean: layer.adapt_mean, variance: layer.adapt_variance}
-            self._unused.append(layer.count)
-        # Keras puts a floor under the deviation where batch normalisation adds to the variance.
-        floor, deviation = keras.config.epsilon(), np.sqrt(variance.value.astype(np.float64))
-        scale = constant((np.hypot(deviation, floor) / np.maximum(deviation, floor)).astype(np.float32))
-        shift = constant(np.float32(0))
-        self._add(net.BatchNorm(scale, shift, mean, variance, 1.0, floor**2, frozen=True))
-
-    def _activation(self, layer: Any) -> None:
-        function = layer.activation
-        if function is activations.softmax:
-            self._softmax(layer)
-        elif known := next((ours for theirs, ours in _ACTIVATIONS.items() if theirs is function), None):
-            self._add(known)
-        elif function is not activations.linear:
-            name = getattr(function, "__name__", type(function).__name__)
-            raise Untranslatable(f"its layer {layer.name!r} has the activation {name}")
-
-    def _softmax(self, layer: Any) -> None:
-        self.ends_in_softmax = True
-
-    def _rectifier(self, layer: Any) -> None:
-        slope = float(layer.negative_slope)
-        self._add(net.Activation("leaky_relu", slope) if slope else net.Activation("relu"))
-
-    def _elu(self, layer: Any) -> None:
-        self._add(net.Activation("elu", float(layer.alpha)))
-
-
-_POOLS = (layers.MaxPooling1D, layers.MaxPooling2D, layers.AveragePooling1D, layers.AveragePooling2D)
-_GLOBAL_POOLS = (
-    layers.GlobalMaxPooling1D,
-    layers.GlobalMaxPooling2D,
-    layers.GlobalAveragePooling1D,
-    layers.GlobalAveragePooling2D,
+_WEIGHTED = "activation use_bias"
+_WINDOWED = "pool_size strides padding data_format dilation_rate"
+_NORMALISING = "epsilon center scale"
+_RECURRENT = " ".join(
+    [*sequences.CELL_OPTIONS, "return_sequences return_state go_backwards unroll use_cudnn"]
 )
 # For each class, exactly: how it is read, and the options which that reading takes into account.
-_READERS: dict[type, tuple[Callable[[Translation, Any], None], set[str]]] = {
-    layers.Dense: (Translation._dense, _WEIGHTED),
-    layers.Conv1D: (Translation._conv, _WEIGHTED | _WINDOWED),
-    layers.Conv2D: (Translation._conv, _WEIGHTED | _WINDOWED),
-    layers.BatchNormalization: (Translation._batch_norm, _NORMALISING),
-    layers.Normalization: (Translation._normalization, {"axis", "mean", "variance"}),
-    layers.Dropout: (Translation._dropout, {"seed"}),
-    layers.Flatten: (Translation._flatten, {"data_format"}),
-    layers.Activation: (Translation._activation, set()),
-    layers.ReLU: (Translation._rectifier, {"negative_slope"}),
-    layers.LeakyReLU: (Translation._rectifier, {"negative_slope"}),
-    layers.ELU: (Translation._elu, {"alpha"}),
-    layers.Softmax: (Translation._softmax, set()),
-    **dict.fromkeys(_POOLS, (Translation._pool, _WINDOWED)),
-    **dict.fromkeys(_GLOBAL_POOLS, (Translation._global_pool, {"data_format"})),
+_TABLE: dict[str, tuple[Reader, str]] = {
+    "Dense": (_dense, _WEIGHTED),
+    "EinsumDense": (_einsum_dense, "activation bias_axes"),
+    "Embedding": (_embedding, "mask_zero weights"),
+    "Conv1D Conv2D": (_activated(_conv), f"{_WEIGHTED} {_WINDOWED} groups"),
+    "DepthwiseConv1D DepthwiseConv2D SeparableConv1D SeparableConv2D": (
+        _activated(_depthwise),
+        f"{_WEIGHTED} {_WINDOWED} depth_multiplier",
+    ),
+    "MaxPooling1D MaxPooling2D AveragePooling1D AveragePooling2D": (_pool, _WINDOWED),
+    "GlobalMaxPooling1D GlobalMaxPooling2D GlobalAveragePooling1D GlobalAveragePooling2D": (
+        _global_pool,
+        "data_format keepdims",
+    ),
+    "Dropout SpatialDropout1D SpatialDropout2D SpatialDropout3D": (
+        _dropout,
+        "noise_shape seed data_format dtype",
+    ),
+    "BatchNormalization": (_batch_norm, f"{_NORMALISING} axis momentum"),
+    "LayerNormalization": (_layer_norm, f"{_NORMALISING} axis"),
+    "GroupNormalization": (_group_norm, f"{_NORMALISING} groups"),
+    "RMSNormalization": (_rms_norm, "axis epsilon"),
+    "UnitNormalization": (lambda t, layer, inputs: operations.normalize(inputs, layer.axis, 1e-12), "axis"),
+    "Normalization": (_normalization, "axis mean variance invert"),
+    "Rescaling": (_rescaling, "offset"),
+    "Identity": (lambda t, layer, inputs: inputs, ""),
+    "Activation": (lambda t, layer, inputs: t.activate(layer.activation, inputs), ""),
+    "ReLU": (
+        lambda t, layer, x: operations.rectify(
+            x, float(layer.negative_slope), layer.max_value, layer.threshold
+        ),
+        "negative_slope max_value threshold",
+    ),
+    "LeakyReLU": (lambda t, layer, x: operations.rectify(x, float(layer.negative_slope)), "negative_slope"),
+    "ELU": (lambda t, layer, x: F.activation(x, "elu", layer.alpha), "alpha"),
+    "PReLU": (_prelu, "shared_axes"),
+    "Softmax": (_softmax, "axis"),
+    "Masking": (_masking, "mask_value"),
+    "Add Average Subtract Multiply Maximum Minimum": (_merge, ""),
+    "Dot": (_dot, "normalize"),
+    "Concatenate": (_concatenate, "axis"),
+    "Reshape": (_reshape, ""),
+    "Flatten": (_flatten, "data_format"),
+    "Permute": (_permute, ""),
+    "RepeatVector": (_repeat, ""),
+    "ZeroPadding1D ZeroPadding2D": (_pad, "padding data_format"),
+    "Cropping1D Cropping2D": (_crop, "cropping data_format"),
+    "UpSampling1D UpSampling2D": (_upsample, "size data_format"),
+    "SimpleRNN GRU LSTM RNN": (sequences.recurrent, f"{_RECURRENT} zero_output_for_mask"),
+    "Bidirectional": (sequences.bidirectional, "merge_mode weights backward_layer"),
+    "TimeDistributed": (sequences.time_distributed, ""),
+    "MultiHeadAttention": (
+        sequences.multi_head_attention,
+        "value_dim dropout use_bias output_shape attention_axes flash_attention seed",
+    ),
+    "Attention AdditiveAttention": (sequences.attention, "use_scale dropout seed"),
+}
+READERS = {
+    getattr(layers, name): (reader, set(options.split()))
+    for names, (reader, options) in _TABLE.items()
+    for name in names.split()
 }

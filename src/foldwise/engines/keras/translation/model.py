@@ -9,23 +9,23 @@ import numpy as np
 from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.compiled.engine import CompiledPredictor
 from foldwise.engines.keras.adaptation import adapted_to, notes_on
+from foldwise.engines.keras.batches import dtypes_of
 from foldwise.engines.keras.callbacks import notes_on_callbacks
 from foldwise.engines.keras.copying import make_template
 from foldwise.engines.keras.environment import Environment, shortens_training
+from foldwise.engines.keras.losses import evident_ending
 from foldwise.engines.keras.model import ModelFactory, model_for, shares_weights
-from foldwise.engines.keras.translation.layers import Translation
+from foldwise.engines.keras.translation.network import translate_network
 from foldwise.engines.keras.translation.spec import TranslatedModel, join
 from foldwise.engines.keras.translation.training import translate_training, weight_decay
 from foldwise.engines.keras.translation.verification import verify
-from foldwise.engines.outputs import Ending, compiled_output_kind
+from foldwise.engines.outputs import compiled_output_kind
 from foldwise.engines.pretrained import refuse_if_trained
 from foldwise.engines.protocol import Engine, Job, Obstacles, Prediction, Settings, Untranslatable
 from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
-from foldwise.graph import network as net
+from foldwise.graph.shapes import row_size
 from foldwise.graph.training import ModelSpec
-
-_SIGMOID = net.Activation("sigmoid")
 
 
 def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Engine:
@@ -55,19 +55,29 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
 
 def translate(model: Any, job: Job, settings: Settings) -> TranslatedModel:
     """The model's network and training, or raise Untranslatable."""
-    target = job.data.target
+    inputs, target = job.data.inputs, job.data.target
     with Obstacles() as obstacles:
         with obstacles.noted():
-            translation = Translation(model, partial(weight_decay, model.optimizer))
-            network, shape = translation.network, translation.output_shape
-            if shape != list(network.parameters())[-1].value.shape[-1:]:
-                raise Untranslatable(f"its output, of shape {shape}, is not one layer's units")
-        if not isinstance(job.data.inputs.shape, tuple):
-            obstacles.add("X holds several inputs")
+            found = translate_network(
+                model, inputs.shape, dtypes_of(inputs), partial(weight_decay, model.optimizer)
+            )
         training = translate_training(model, target.task, settings)
-    ending: Ending = "sigmoid" if network.layers[-1] == _SIGMOID else "scores"
-    ending = "softmax" if translation.ends_in_softmax else ending
-    return join(model, network, translation.variables, ending, shape, training, target, settings)
+    try:
+        return join(
+            model,
+            found.network,
+            found.variables,
+            found.ending,
+            found.output_shape,
+            training,
+            target,
+            settings,
+        )
+    except InputError as error:
+        if evident_ending(model) == found.ending:
+            raise
+        # Its outputs may be probabilities all the same, as a mean of softmaxes is. Keras's engine finds out.
+        raise Untranslatable("its last layer does not pair with its loss") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +92,7 @@ class _SpecFactory:
     def __call__(self, job: Job) -> ModelSpec:
         make_model = self.make_model
         # A fit's preprocessing may give it a width of its own.
-        is_same_width = np.prod(job.data.inputs.shape) == np.prod(self.first.network.input_shape)
+        is_same_width = row_size(job.data.inputs.shape) == row_size(self.first.network.input_shape)
         if make_model.builder is None and not is_same_width:
             raise InputError(
                 f"In {job.fit} the preprocessed rows have the shape {job.data.inputs.shape}, which the "
@@ -105,7 +115,7 @@ class _SpecFactory:
 
 def _refuse_trained_model(spec: ModelSpec, job: Job) -> None:
     network, target = spec.network, job.data.target
-    matrices = [layer.weights for layer in network.layers if isinstance(layer, net.Dense | net.Conv)]
+    matrices = network.matrices
     kind = compiled_output_kind(spec.training.loss)
 
     def predict(rows: np.ndarray, drawn: dict[int, np.ndarray]) -> Prediction:

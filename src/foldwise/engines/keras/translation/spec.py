@@ -47,7 +47,7 @@ def join(
         if (activation := ending) != loss.name:
             raise Untranslatable(f"its {ending} does not pair with its loss")
         if ending == "sigmoid":  # It belongs to the loss.
-            network = replace(network, layers=network.layers[:-1])
+            network = network.without_last_layer()
     elif ending == "softmax":
         raise Untranslatable("it ends in a softmax but has no cross-entropy")
     if settings.callbacks:

@@ -16,7 +16,7 @@ from foldwise.engines.keras.batches import DEFAULT_BATCH_SIZE
 from foldwise.engines.keras.copying import value_of
 from foldwise.engines.keras.losses import known_loss
 from foldwise.engines.keras.translation.callbacks import check_callbacks
-from foldwise.engines.keras.translation.chain import require_defaults
+from foldwise.engines.keras.translation.options import require_defaults
 from foldwise.engines.protocol import Obstacles, Settings, Untranslatable
 from foldwise.graph.network import Constraint
 from foldwise.graph.training import Loss, Optimizer, Schedule, Training

@@ -12,18 +12,20 @@ from foldwise.engines.keras import internals
 from foldwise.engines.keras.batches import arrays_of
 from foldwise.engines.keras.copying import copy_of
 from foldwise.engines.keras.environment import Environment
-from foldwise.engines.keras.graph import calls_of, graph_of
+from foldwise.engines.keras.graph import calls_of, graph_of, is_stock
 from foldwise.engines.keras.losses import loss_of
+from foldwise.engines.keras.translation.network import as_parameter, as_tensor
 from foldwise.engines.keras.translation.spec import TranslatedModel
 from foldwise.engines.outputs import interpret
-from foldwise.engines.protocol import Job
+from foldwise.engines.protocol import Job, Untranslatable
 from foldwise.engines.verification import Step, Values
 
 _VERIFIED: set[Hashable] = set()
 """The outlines that have passed in this process. A check takes longer than a small run."""
 
-_RATES = ("dropout", "_dropout", "recurrent_dropout")
-_INCIDENTAL = {*_RATES, "rate", "seed", "name", "_path", "_parent_path", "_called"}
+# MultiHeadAttention's own rate stays: it only picks a way to compute, and its Dropout layer does the rest.
+_RATES = ("rate", "dropout")
+_INCIDENTAL = {*_RATES, "_dropout", "seed", "name", "_path", "_parent_path", "_called"}
 # The program runs once, so this has XLA compile it a tenth as long.
 _QUICK_COMPILATION = {
     "xla_backend_optimization_level": 0,
@@ -39,8 +41,20 @@ def verify(translated: TranslatedModel, job: Job) -> None:
     parts = [*internals.all_layers(model), loss_of(model)]
     if (graph := graph_of(model)) is not None:
         parts += [call.operation for call in calls_of(graph) if not isinstance(call.operation, keras.Layer)]
-    source = tuple(map(_outline, parts))
-    verification.verify(translated.spec, job, lambda: _Reference(translated, job), _VERIFIED, source)
+    source = repr(job.data.inputs.shape), *map(_outline, parts)
+
+    def compare(options: dict[str, Any]) -> None:
+        verification.verify(
+            translated.spec, job, lambda: _Reference(translated, job, options), _VERIFIED, source
+        )
+
+    try:
+        compare(_QUICK_COMPILATION)
+    except Untranslatable:
+        if keras.backend.backend() != "jax":
+            raise
+        # Unoptimised, a value that XLA computes twice may round in two ways, and so miss its own maximum.
+        compare(_QUICK_COMPILATION | {"xla_backend_optimization_level": 1})
 
 
 def _outline(part: Any) -> Hashable:
@@ -50,19 +64,20 @@ def _outline(part: Any) -> Hashable:
         for name, value in getattr(part, "__dict__", {}).items()
         if name not in _INCIDENTAL and (isinstance(value, int | float | str) or hasattr(value, "__code__"))
     )
-    # A function counts by its code, since a builder makes its own anew for each model.
-    kind = getattr(part, "__code__", type(part))
+    # A function or class counts by its code, since a builder may make its own anew for each model.
+    kind = type(part) if is_stock(part) else getattr(getattr(part, "call", part), "__code__", type(part))
+    kind = getattr(part, "__code__", kind)
     return kind, *((name, getattr(value, "__code__", value)) for name, value in settings)
 
 
 class _Reference:
     """Takes steps with a copy of the model that has no dropout."""
 
-    def __init__(self, translated: TranslatedModel, job: Job) -> None:
+    def __init__(self, translated: TranslatedModel, job: Job, options: dict[str, Any]) -> None:
         with _in_full_precision():
             self._model = model = copy_of(translated.model)
-        for layer in internals.all_layers(model):
-            for name in ("rate",) if isinstance(layer, keras.layers.Dropout) else _RATES:
+        for layer in filter(is_stock, internals.all_layers(model)):
+            for name in _RATES:
                 if isinstance(vars(layer).get(name), float):
                     setattr(layer, name, 0.0)
         copies = dict(zip(map(id, translated.model.weights), model.weights, strict=True))
@@ -70,18 +85,22 @@ class _Reference:
         self._trainable = {p: variable for p, variable in variables.items() if p.trainable}
         self._others = {p: variable for p, variable in variables.items() if not p.trainable}
         self._data, self._contract = job.data, translated.contract
-        self._step = _jitted(self._stepped) if keras.backend.backend() == "jax" else self._stepped
+        self._step = _jitted(self._stepped, options) if keras.backend.backend() == "jax" else self._stepped
 
     def __call__(self, rows: np.ndarray, values: Values) -> Step:
         data, weights = self._data, self._data.weights
-        start = [values[p].reshape(variable.shape) for p, variable in self._trainable.items()]
+        start = [as_tensor(p, values[p], variable.shape) for p, variable in self._trainable.items()]
         x, y = arrays_of(data.inputs.take(rows)), self._contract.targets(data.target)[rows]
         with _in_full_precision():
-            results = self._step(start, x, y, None if weights is None else weights[rows].astype(np.float32))
+            try:
+                results = self._step(
+                    start, x, y, None if weights is None else weights[rows].astype(np.float32)
+                )
+            except Exception as error:  # Keras's own engine will meet it too, and say what is wrong.
+                raise Untranslatable("Keras could not take a step to compare with") from error
             outputs, loss, *stepped = map(keras.ops.convert_to_numpy, results)
-        # A Normalization over all axes has one figure where the network has one for each channel.
         pairs = zip([*self._trainable, *self._others], stepped, strict=True)
-        after = {parameter: np.resize(value, parameter.value.shape) for parameter, value in pairs}
+        after = {parameter: as_parameter(parameter, value) for parameter, value in pairs}
         return Step(interpret(outputs, data.target.task, self._contract.output_kind), float(loss), after)
 
     def _stepped(self, start: list[Any], *batch: Any) -> list[Any]:
@@ -145,7 +164,7 @@ def _differentiate(
         return loss, rest, torch.autograd.grad(loss, values, allow_unused=True)
 
 
-def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
+def _jitted(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
     """The function as one JAX program. Run eagerly, each of its operations would be compiled apart."""
     import jax
 
@@ -155,7 +174,7 @@ def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
         if not programs:
             lowered = jax.jit(function).lower(*arguments)
             try:
-                programs.append(lowered.compile(_QUICK_COMPILATION))
+                programs.append(lowered.compile(options))
             except (RuntimeError, ValueError):  # This version of XLA lacks one of the options.
                 programs.append(lowered.compile())
         return programs[0](*arguments)

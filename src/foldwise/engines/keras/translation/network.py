@@ -1,0 +1,160 @@
+"""A Keras model's layers and weights as a `Network`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import regularizers, tree
+
+from foldwise.data.features import map_parts, parts_of
+from foldwise.engines.keras.copying import value_of
+from foldwise.engines.keras.graph import overridden
+from foldwise.engines.keras.translation.tracing import Tracer
+from foldwise.engines.keras.translation.training import translate_constraint
+from foldwise.engines.outputs import Ending
+from foldwise.engines.protocol import Untranslatable
+from foldwise.engines.verification import outline
+from foldwise.graph import network as net
+from foldwise.graph.builder import Builder, Symbol
+from foldwise.graph.shapes import ShapeError
+
+_REGULARIZERS = (regularizers.L1, regularizers.L2, regularizers.L1L2)
+
+
+@dataclass(frozen=True, eq=False)
+class Translation:
+    """A model's network. A final sigmoid is its last layer, and a final softmax is left out."""
+
+    network: net.Network
+    variables: dict[net.Parameter, Any]
+    """The variable that each parameter came from."""
+    ending: Ending
+    output_shape: tuple[int, ...]
+
+
+def variables_of(network: net.Network, model: Any) -> dict[net.Parameter, Any]:
+    """The variable that each parameter came from. Its origin names a place among the model's weights."""
+    weights = model.weights
+    return {p: weights[int(p.origin.name)] for p in network.parameters() if p.origin}
+
+
+def as_tensor(parameter: net.Parameter, value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Values in a parameter's order, in that of its variable."""
+    assert parameter.origin
+    # A Normalization over all axes has one figure where the network has one for each channel.
+    return np.resize(parameter.origin.restore(value), shape)
+
+
+def as_parameter(parameter: net.Parameter, tensor: np.ndarray) -> np.ndarray:
+    """The inverse of `as_tensor`."""
+    assert parameter.origin
+    return parameter.origin.take(np.resize(tensor, parameter.origin.shape))
+
+
+def translate_network(
+    model: Any, shape: Any, dtypes: list[str], decay_of: Callable[[Any], float] = lambda variable: 0.0
+) -> Translation:
+    """The network for rows of this shape and these types, or raise Untranslatable.
+
+    `decay_of` gives the optimiser's weight decay for a variable.
+    """
+    trace = _Trace(model, shape, dtypes, decay_of)
+    translation = trace.translation()
+    used = set(map(id, translation.variables.values()))
+    if unused := [variable for variable in model.trainable_weights if id(variable) not in used]:
+        raise Untranslatable(f"its output does not depend on its weight {unused[0].path!r}")
+    if trace.tracer.may_vary:
+        # Dropout and BatchNormalization aside, the network must be the same in training and afterwards.
+        if trace.tracer.trained_layers:
+            trace = _Trace(model, shape, dtypes, decay_of, is_training=False)
+        predicting = _Trace(model, shape, dtypes, decay_of, rows=3, training=False, is_training=False)
+        if names := predicting.tracer.trained_layers:
+            raise Untranslatable(f"its layer {names[0]!r} is called with training=True even to predict")
+        if predicting.contents() != trace.contents():
+            raise Untranslatable("its own code depends on training, on the batch size or on earlier calls")
+    return translation
+
+
+class _Trace:
+    """One call of a model on symbols."""
+
+    def __init__(
+        self,
+        model: Any,
+        shape: Any,
+        dtypes: list[str],
+        decay_of: Callable[[Any], float],
+        rows: int = 2,
+        **mode: bool,
+    ) -> None:
+        self._model, self._decay_of = model, decay_of
+        self._places = {id(variable): place for place, variable in enumerate(model.weights)}
+        self._trainable = set(map(id, model.trainable_variables))
+        self._weights: dict[tuple[int, tuple[int, ...]], Symbol] = {}
+        self._builder = Builder(rows, parts_of(shape))
+        self.tracer = tracer = Tracer(self._builder, self._weight, **mode)
+        inputs = map(tracer.typed, self._builder.inputs, dtypes)
+        with tracer.obstacles:
+            outputs = tree.flatten(tracer.call(model, map_parts(lambda _: next(inputs), shape)))
+            if len(outputs) != 1 or not isinstance(outputs[0], Symbol):
+                raise Untranslatable("it has several outputs")
+            if outputs[0] in tracer.masks:
+                raise Untranslatable("its output has a mask, which weights the loss")
+        self._output: Symbol = outputs[0]
+
+    def _weight(self, variable: Any, value: np.ndarray | None = None) -> Symbol:
+        """`value` is for statistics that a layer holds apart from their variable."""
+        key = id(variable), tuple((variable if value is None else value).shape)
+        if key not in self._weights:
+            if id(variable) not in self._places or variable.dtype != "float32":
+                raise Untranslatable(f"it reads {variable.path!r}, which is not one of its float32 weights")
+            parameter = net.Parameter(value_of(variable) if value is None else value, trainable=False)
+            if id(variable) in self._trainable:
+                with self.tracer.obstacles.noted():
+                    parameter = self._trained(variable, parameter.value)
+            self._weights[key] = self._builder.weight(str(self._places[id(variable)]), parameter)
+        return self._weights[key]
+
+    def _trained(self, variable: Any, value: np.ndarray) -> net.Parameter:
+        penalty = variable.regularizer
+        if variable.overwrite_with_gradient:
+            raise Untranslatable(f"its weight {variable.path!r} is overwritten with its gradient")
+        if penalty is not None and (type(penalty) not in _REGULARIZERS or overridden(penalty)):
+            raise Untranslatable(f"its weight {variable.path!r} has a regulariser other than L1 and L2")
+        l1, l2 = (float(getattr(penalty, name, 0.0)) for name in ("l1", "l2"))
+        if l1 and keras.backend.backend() == "jax" and not value.all():
+            # The kernels, like the other backends, take that slope to be 0.
+            raise Untranslatable(f"{variable.path!r} has L1 on weights of exactly 0, where JAX's slope is 1")
+        return net.Parameter(
+            value, l1, l2, self._decay_of(variable), constraint=translate_constraint(variable)
+        )
+
+    def translation(self) -> Translation:
+        ending, logits = self._ending()
+        try:
+            network = self._builder.network(logits)
+        except ShapeError as error:
+            raise Untranslatable("its output has no row of its own for each row of the batch") from error
+        if ending == "sigmoid":
+            layers = *network.layers, net.Activation("sigmoid")
+            network = replace(network, layers=layers, sources=(*network.sources, (len(network.layers),)))
+        return Translation(network, variables_of(network, self._model), ending, self._output.shape[1:])
+
+    def _ending(self) -> tuple[Any, Symbol]:
+        """The softmax or sigmoid that gives the output, and its logits."""
+        output = self._output
+        for function, logits, y in reversed(self.tracer.logits):
+            # Once they are reshaped, TensorFlow no longer finds the logits behind the probabilities.
+            is_found = y.shape == output.shape or keras.backend.backend() != "tensorflow"
+            is_whole = y.axis == 0 and (function == "sigmoid" or y.shape[-1] == y.names.size)
+            if is_found and is_whole and np.array_equal(y.names.ravel(), output.names.ravel()):
+                return function, output.like(logits.names.reshape(output.names.shape))
+        return "scores", output
+
+    def contents(self) -> Any:
+        """What is equal for two traces only if they compute the same."""
+        network = self.translation().network
+        sources = [p.origin.name if p.origin else p.value.tobytes() for p in network.parameters()]
+        return outline(network), sources
