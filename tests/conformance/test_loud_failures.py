@@ -47,8 +47,6 @@ def test_a_model_that_does_not_fit_the_data_or_its_loss_is_refused(assembled, bl
     for shape, endings, loss, message in (
         ((5, 4), [], "categorical", "has 4 outputs.* needs 2"),
         ((4, 2), [], "categorical", r"cannot take rows of shape \(5,\)"),
-        ((5, 2), ["softmax"], "categorical", "does not fit"),
-        ((5, 1), ["sigmoid"], "binary", "does not fit"),
         ((5, 1), [], "categorical", "does not fit"),
     ):
         model = parts.model(
@@ -56,6 +54,17 @@ def test_a_model_that_does_not_fit_the_data_or_its_loss_is_refused(assembled, bl
         )
         with pytest.raises(fw.InputError, match=message):
             assembled.run_model(model, X, y == 0)
+
+
+@pytest.mark.parametrize(
+    ("width", "ending", "loss"), [(2, "softmax", "categorical"), (1, "sigmoid", "binary")]
+)
+def test_a_loss_on_logits_after_an_activation_trains_with_a_finding(assembled, blobs, width, ending, loss):
+    (X, y), parts = blobs, assembled.parts
+    for endings in [ending], []:
+        model = parts.model(5, parts.dense(np.zeros((5, width))), *map(parts.activation, endings), loss=loss)
+        codes = [finding.code for finding in assembled.run_model(model, X, y == 0).findings]
+        assert ("doubtful-loss" in codes) == bool(endings)
 
 
 class NeedsRows(TransformerMixin, BaseEstimator):

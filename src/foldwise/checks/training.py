@@ -22,6 +22,8 @@ def check_outcomes(run: Run, metric: Metric, estimate: Estimate) -> list[Finding
             "than a linear model. Give them one, such as relu."
         )
         findings.append(Finding("linear-network", message))
+    if doubt := run.metadata.model_info.doubt:
+        findings.append(Finding("doubtful-loss", doubt))
     return findings
 
 

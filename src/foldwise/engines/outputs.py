@@ -4,6 +4,7 @@ A framework's `losses` module names its last layer as an `Ending` and its loss a
 Whether the two go together, and what follows if they do, is decided here.
 """
 
+import math
 from collections.abc import Set
 from typing import Any, Literal, NamedTuple
 
@@ -14,12 +15,10 @@ from foldwise.data.task import Predicts, Task
 from foldwise.engines.protocol import Prediction
 from foldwise.errors import InputError
 from foldwise.graph.training import Loss
+from foldwise.graph.training import OutputKind as OutputKind
 
 Ending = Literal["scores", "softmax", "log_softmax", "sigmoid"]
 """What a network ends in. Scores are unbounded: logits, or the values of a regression."""
-
-OutputKind = Literal["logits", "independent_logits", "probabilities", "log_probabilities"]
-"""What a classifier outputs. Independent logits each pass through a sigmoid, not through one softmax."""
 
 Family = Literal["categorical", "binary", "margin", "distance", "other"]
 """Cross-entropy over exclusive classes or for each output, a hinge, or an error between values."""
@@ -35,6 +34,9 @@ Mismatch = Literal[
     "gives no probabilities",
 ]
 """Why a loss does not fit. Each framework has its own words for the remedy."""
+
+REFUSED: Set[Mismatch] = {"regression", "one output"}
+"""With these nothing can be learned. With the others a model trains as in its framework, with a finding."""
 
 GIVES_PROBABILITIES = "softmax", "sigmoid"
 _FOR_CLASSES = frozenset({"categorical", "binary", "margin"})
@@ -65,9 +67,10 @@ def find_mismatch(loss: LossType, ending: Ending, width: int, target: Target) ->
         is_for_shares = loss.takes == "probabilities" and is_activated and are_probabilities(target.values)
         return None if is_for_shares else "regression"
     faults: dict[Mismatch, bool] = {
-        "activated twice": loss.takes == "logits" and is_activated,
-        "several labels": not target.task.is_exclusive and (family == "categorical" or "softmax" in ending),
         "one output": family == "categorical" and width == 1,
+        "activated twice": loss.takes == "logits"
+        and (is_activated or (family, ending) == ("binary", "log_softmax")),
+        "several labels": not target.task.is_exclusive and (family == "categorical" or "softmax" in ending),
         "needs softmax": loss == ("categorical", "probabilities") and ending != "softmax",
         "needs log_softmax": loss.takes == "log_probabilities" and ending != "log_softmax",
         "needs probabilities": loss == ("binary", "probabilities") and not is_activated,
@@ -96,11 +99,25 @@ def are_probabilities(values: Any) -> bool:
     return bool(((values >= 0) & (values <= 1)).all())
 
 
-def output_kind_of(ending: Ending, is_independent: bool) -> OutputKind:
-    """What the outputs are. Scores are independent logits if the loss takes each output by itself."""
-    if ending == "scores":
-        return "independent_logits" if is_independent else "logits"
-    return "log_probabilities" if ending == "log_softmax" else "probabilities"
+def output_kind_of(ending: Ending, loss: LossType) -> OutputKind:
+    """What the outputs are. What scores stand for depends on the loss that trains them."""
+    if ending != "scores":
+        return "log_probabilities" if ending == "log_softmax" else "probabilities"
+    if loss.family == "distance" or loss == ("binary", "probabilities"):
+        return "indicators"
+    return "independent_logits" if loss.family == "binary" else "logits"
+
+
+def threshold_of(output_kind: OutputKind) -> float:
+    """The output above which a label, or the second of two classes, is predicted."""
+    if output_kind == "log_probabilities":
+        return -math.log(2)
+    return 0.5 if output_kind in ("probabilities", "indicators") else 0.0
+
+
+def describe_doubt(loss: str, reason: str) -> str:
+    """The finding on a loss that does not fit its model, for a reason that ends in the remedy."""
+    return f"The model was trained as it is written, but its loss {loss} does not fit it: {reason}."
 
 
 def loss_targets(target: Target, width: int, as_codes: bool, dtype: Any = np.float32) -> np.ndarray:
@@ -114,14 +131,15 @@ def loss_targets(target: Target, width: int, as_codes: bool, dtype: Any = np.flo
 
 
 def compiled_output_kind(loss: Loss) -> OutputKind:
-    """What a compiled network outputs. Its final softmax or sigmoid belongs to the loss."""
-    return output_kind_of("scores", is_independent=loss.name != "softmax")
+    """What a compiled network outputs."""
+    return loss.output_kind or ("logits" if loss.name == "softmax" else "independent_logits")
 
 
 def compiled_targets(loss: Loss, target: Target, width: int) -> np.ndarray:
     """The targets as the kernels read them for this loss. Raises InputError for the wrong `width`."""
     check_width(width, target)
-    return loss_targets(target, width, as_codes=loss.name == "softmax" and target.soft is None)
+    targets = loss_targets(target, width, as_codes=loss.name == "softmax" and target.soft is None)
+    return 1 - targets if loss.flipped else targets
 
 
 def rows_unlike(width: int) -> int:
@@ -129,19 +147,21 @@ def rows_unlike(width: int) -> int:
     return 7 if width != 7 else 5
 
 
-def interpret(outputs: np.ndarray, task: Task, output_kind: OutputKind) -> Prediction:
-    """The prediction that raw outputs stand for."""
+def interpret(outputs: np.ndarray, task: Task, output_kind: OutputKind, flipped: bool = False) -> Prediction:
+    """The prediction that raw outputs stand for. If `flipped`, the one output is for the first class."""
     # Column by column in memory, because NumPy is slow to reduce short rows.
     values = np.array(outputs.reshape(len(outputs), -1), np.float64, order="F")
     if not task.is_discrete:
         return Prediction(values)
+    if flipped:
+        values = 2 * threshold_of(output_kind) - values
     if output_kind == "log_probabilities":
         values = np.exp(values)
     elif output_kind == "logits" and task.is_exclusive and values.shape[1] > 1:
         values -= values.max(axis=1, keepdims=True)
         np.exp(values, out=values)
     elif output_kind != "probabilities":
-        values = np.exp(-np.logaddexp(0, -values))
+        values = np.exp(-np.logaddexp(0, threshold_of(output_kind) - values))
     if not task.is_exclusive:
         return Prediction(task.decide(values), values)
     if values.shape[1] == 1:

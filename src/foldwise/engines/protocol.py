@@ -94,6 +94,8 @@ class ModelInfo:
     epochs: int | None = None
     """The most that a fit trains for."""
     notes: tuple[str, ...] = ()
+    doubt: str | None = None
+    """Why its loss may not be the one that the user meant, as a finding's message."""
 
 
 class Halted(Exception):

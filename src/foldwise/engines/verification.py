@@ -131,7 +131,8 @@ def _compiled_step(spec: ModelSpec, job: Job, rows: np.ndarray, values: Values) 
         data.weights,
         decays=False,
     )
-    prediction = interpret(workspace.outputs(rows, halt)[0], data.target.task, compiled_output_kind(loss))
+    outputs, _ = workspace.outputs(rows, halt)
+    prediction = interpret(outputs, data.target.task, compiled_output_kind(loss), loss.flipped)
     workspace.train(1, halt)
     stepped = (parameter.value for parameter in workspace.trained_network().parameters())
     return Step(

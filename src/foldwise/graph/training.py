@@ -9,13 +9,19 @@ import numpy as np
 from foldwise.graph.network import Network
 from foldwise.graph.policies import STOPPING_SHARE, Checkpoint, Figure, Log, Policy, Stopping
 
+OutputKind = Literal["logits", "independent_logits", "probabilities", "log_probabilities", "indicators"]
+"""What a classifier outputs. Independent logits each pass through a sigmoid, not through one softmax.
+
+Indicators are unbounded estimates of each class's 0 or 1, so that one half divides them.
+"""
+
 
 @dataclass(frozen=True)
 class Loss:
     """A loss function. A row's loss is averaged over its outputs, times its weight and `scale`."""
 
     name: Literal["softmax", "sigmoid", "squared", "absolute", "huber"]
-    """The first two are cross-entropies, taken from logits."""
+    """The first two are cross-entropies: over all the outputs, and for each."""
     scale: float = 1.0
     huber_delta: float = 1.0
     label_smoothing: float = 0.0
@@ -25,6 +31,24 @@ class Loss:
     """Whether a batch's loss is divided by its total weight instead of its number of rows."""
     divide_penalty: bool = False
     """Whether the L1 and L2 penalties are divided likewise."""
+    summed: bool = False
+    """Whether a batch's loss is not divided at all."""
+    batchwise: bool = False
+    """Whether the history always has the mean loss of a batch of the training size, and not that of a row."""
+    class_weights: tuple[float, ...] = ()
+    """A factor for each output's term. With class codes, a batch is divided by its rows' factors."""
+    positive_weights: tuple[float, ...] = ()
+    """For "sigmoid", a further factor on each output's positive term."""
+    from_probabilities: bool = False
+    """Whether a cross-entropy gets probabilities, not logits. "softmax" scales them to a sum of 1."""
+    output_kind: OutputKind | None = None
+    """What a classifier's network outputs, unless that is the logits of this cross-entropy."""
+    picks_one: bool = False
+    """Whether a row is right if its largest output is, and not only if each is. So it is for "softmax"."""
+    flipped: bool = False
+    """Whether a single output stands for the first of two classes."""
+    doubt: str | None = None
+    """Why the loss may not be the one that the user meant, as a finding's message."""
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import keras
 import numpy as np
 import pytest
-from keras import constraints, layers, optimizers
+from keras import constraints, layers, losses, optimizers
 
-from .helpers import chain
+from .helpers import assert_same_weights, chain, outputs, run_in_order
 from .test_translation import ROWS, assert_agreement
 
 
@@ -46,3 +46,44 @@ def test_constraints_hold_along_any_axes():
         layers.Dense(3, "softmax", kernel_constraint="max_norm"),
     ]
     assert_agreement(chain(*body, shape=(3, 4, 2), optimizer=optimizers.SGD(0.05)), *rows_of(3, 4, 2), "")
+
+
+SUMMED = losses.CategoricalCrossentropy(label_smoothing=0.2, reduction="sum")
+# The outputs, the last activation, the loss, its weight, and whether they are doubtful together.
+HEADS = {
+    "summed and smoothed": (3, "softmax", SUMMED, [0.2], False),
+    "squared on a sigmoid": (1, "sigmoid", "mse", 3.0, False),
+    "binary on a softmax": (3, "softmax", "binary_crossentropy", None, False),
+    "softmax twice": (3, "softmax", losses.SparseCategoricalCrossentropy(from_logits=True), None, True),
+    "categorical on sigmoids": (3, "sigmoid", "categorical_crossentropy", None, True),
+    "squared on scores": (1, None, losses.MeanSquaredError("mean_with_sample_weight"), None, True),
+}
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_losses_train_score_and_predict_as_in_keras(head):
+    width, activation, loss, factor, is_doubtful = HEADS[head]
+    keras.utils.set_random_seed(0)
+    last = layers.Dense(width, activation, kernel_regularizer="l2")
+    model = chain(last, optimizer=optimizers.SGD(0.1), loss=loss, loss_weights=factor)
+    X, y = rows_of(5)
+    options = {"task": "classification", "sample_weight": 1 + y / 2, "epochs": 4, "batch_size": 20}
+    ours, theirs = (
+        run_in_order(model, X, y if width > 1 else y % 2, 40, engine=engine, **options)
+        for engine in ("compiled", "framework")
+    )
+    assert_same_weights(ours.fold_model(0), theirs.fold_model(0), 2e-5)
+    np.testing.assert_allclose(outputs(ours), outputs(theirs), atol=2e-5)
+    np.testing.assert_allclose(ours.history, theirs.history, rtol=1e-4)
+    for result in ours, theirs:
+        assert ("doubtful-loss" in [finding.code for finding in result.findings]) == is_doubtful
+    if head == "squared on scores":
+        assert (ours.predict(X) == (ours.fold_model(0)(X)[:, 0] > 0.5)).all()
+
+
+def test_each_smoothed_probability_is_clipped():
+    keras.utils.set_random_seed(0)
+    X, y = rows_of(5)
+    loss = losses.CategoricalCrossentropy(label_smoothing=0.3)
+    model = chain(layers.Dense(3, "softmax"), optimizer=optimizers.SGD(0.001), loss=loss)
+    assert_agreement(model, 30 * X, np.eye(3)[y], "saturated")

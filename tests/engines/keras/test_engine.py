@@ -240,8 +240,6 @@ REFUSED = {
     "not compiled": (lambda: keras.Sequential([layers.Dense(3)]), {}),
     "has no loss": (lambda: chain(layers.Dense(3), loss=None), {}),
     "Pass epochs": (noisy, {"epochs": None}),
-    "sum to 1": (lambda: chain(layers.Dense(3)), {}),
-    "End the model in a softmax": (lambda: chain(layers.Dense(3), layers.Lambda(ops.sigmoid)), {}),
     "no trainable weights": (lambda: chain(layers.Dense(3, "softmax", trainable=False)), {}),
     "is not there": (noisy, {"device": "cuda:99"}),
     "must be Keras callbacks": (noisy, {"callbacks": [print]}),

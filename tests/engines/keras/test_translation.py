@@ -198,8 +198,6 @@ TURNED_BACK = {
     "Restarts": lambda: compiled_with(optimizer=optimizers.SGD(schedules.CosineDecayRestarts(0.1, 5))),
     "custom loss": lambda: compiled_with(loss=lambda y, p: losses.sparse_categorical_crossentropy(y, p)),
     "ignore_class": lambda: compiled_with(loss=losses.SparseCategoricalCrossentropy(ignore_class=0)),
-    "reduction": lambda: compiled_with(loss=losses.SparseCategoricalCrossentropy(reduction="sum")),
-    "loss_weights": lambda: compiled_with(loss_weights=[2.0]),
 }
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn, optim
@@ -112,3 +113,69 @@ def test_fits_with_another_limit_are_not_reused(loop, engine, tmp_path):
     loop.run(fw.Torch(module, clip_norm=1.0), *loop.rows(5), engine=engine, out=tmp_path)
     with pytest.raises(fw.InputError, match="clip_norm"):
         loop.run(fw.Torch(module, clip_norm=2.0), *loop.rows(5), engine=engine, out=tmp_path)
+
+
+WEIGHTS = torch.tensor([0.5, 1.0, 3.0])
+# The outputs, the last layer, the loss, the kind of target, and whether they are doubtful together.
+HEADS = {
+    "class weights": (3, nn.Identity(), nn.CrossEntropyLoss(WEIGHTS, label_smoothing=0.1), "classes", False),
+    "summed": (3, nn.LogSoftmax(1), nn.NLLLoss(WEIGHTS, reduction="sum"), "classes", False),
+    "soft": (3, nn.Identity(), nn.CrossEntropyLoss(WEIGHTS, label_smoothing=0.1), "soft", False),
+    "labels": (
+        3,
+        nn.Identity(),
+        nn.BCEWithLogitsLoss(1 / WEIGHTS, reduction="sum", pos_weight=WEIGHTS),
+        "labels",
+        False,
+    ),
+    "rare first class": (
+        1,
+        nn.Identity(),
+        nn.BCEWithLogitsLoss(pos_weight=torch.tensor(2.0)),
+        "words",
+        False,
+    ),
+    "summed values": (3, nn.Identity(), nn.SmoothL1Loss(reduction="sum", beta=0.5), "values", False),
+    "squared on a softmax": (3, nn.Softmax(1), nn.MSELoss(), "classes", False),
+    "squared on scores": (3, nn.Identity(), nn.MSELoss(), "classes", True),
+    "softmax twice": (3, nn.Softmax(1), nn.CrossEntropyLoss(), "classes", True),
+    "sigmoid twice": (1, nn.Sigmoid(), nn.BCEWithLogitsLoss(), "words", True),
+}
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("head", HEADS)
+def test_losses_train_score_and_predict_as_in_torch(loop, head, weighted, tmp_path):
+    width, last, loss, kind, is_doubtful = HEADS[head]
+    (X, codes), rng = loop.rows(5), np.random.default_rng(1)
+    y = {
+        "classes": codes,
+        "soft": 0.7 * np.eye(3)[codes] + 0.1,
+        "labels": rng.integers(2, size=(60, 3)),
+        "words": np.where(codes, "ok", "fraud"),
+        "values": rng.normal(size=(60, 3)),
+    }[kind]
+    model = fw.Torch(nn.Sequential(nn.Linear(5, width), last), loss, partial(optim.SGD, lr=0.05))
+    options = {"sample_weight": rng.uniform(0.5, 2, 60) if weighted else None}
+    options["task"] = "classification" if kind == "classes" else None
+    ours = loop.run(model, X, y, engine="compiled", out=tmp_path, **options)
+    theirs = loop.run(model, X, y, engine="framework", **options)
+    loop.assert_same_weights(ours.fold_model(0), theirs.fold_model(0))
+    pd.testing.assert_frame_equal(ours.history, theirs.history, rtol=1e-4)
+    pd.testing.assert_frame_equal(ours.predictions, theirs.predictions, atol=1e-5)
+    if kind == "words":
+        np.testing.assert_allclose(fw.load(tmp_path).predict_proba(X), theirs.predict_proba(X), atol=1e-5)
+    for result in ours, theirs:
+        assert ("doubtful-loss" in [finding.code for finding in result.findings]) == is_doubtful
+
+
+def test_every_obstacle_is_named(loop):
+    model = fw.Torch(small().double(), nn.CrossEntropyLoss(ignore_index=0), "adagrad")
+    with pytest.raises(fw.InputError, match=r"float64.*; .*ignore_index; .*Adagrad"):
+        loop.run(model, *loop.rows(5), engine="compiled")
+
+
+def test_a_categorical_loss_on_several_labels_trains_in_torch_with_a_finding(loop):
+    y = np.random.default_rng(0).integers(2, size=(60, 3)).astype("float32")
+    model = fw.Torch(small(), nn.CrossEntropyLoss(), partial(optim.SGD, lr=0.1))
+    assert "BCEWithLogitsLoss" in str(loop.assert_agrees(model, loop.rows(5)[0], y, "torch").findings)

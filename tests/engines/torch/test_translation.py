@@ -225,8 +225,7 @@ OBSTACLES = {
     "dampening": lambda: fw.Torch(small(), optimizer=partial(SGD, momentum=0.9, dampening=0.5)),
     "centered": lambda: fw.Torch(small(), optimizer=partial(optim.RMSprop, centered=True)),
     "Adagrad": lambda: fw.Torch(small(), optimizer="adagrad"),
-    "option weight": lambda: fw.Torch(small(), nn.CrossEntropyLoss(torch.tensor([1.0, 2, 3]))),
-    "option reduction": lambda: fw.Torch(small(), nn.CrossEntropyLoss(reduction="sum")),
+    "option ignore_index": lambda: fw.Torch(small(), nn.CrossEntropyLoss(ignore_index=0)),
 }
 
 

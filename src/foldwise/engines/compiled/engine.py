@@ -22,7 +22,7 @@ from foldwise.engines.outputs import (
     compiled_targets,
     interpret,
 )
-from foldwise.engines.protocol import Job, ModelInfo, Prediction, Trained, Untranslatable, Watcher
+from foldwise.engines.protocol import Job, ModelInfo, Prediction, Trained, Watcher
 from foldwise.engines.seeding import call_with, seeded
 from foldwise.errors import InputError
 from foldwise.graph.description import describe_network, describe_training
@@ -49,10 +49,12 @@ class CompiledPredictor:
     task: Task
     output_kind: OutputKind
     labels: np.ndarray
+    flipped: bool = False
+    """Whether its one output stands for the first of two classes."""
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> Prediction:
         outputs, _ = workspaces().Workspace(self.network, inputs).outputs(rows, Watcher().halt)
-        return interpret(outputs, self.task, self.output_kind)
+        return interpret(outputs, self.task, self.output_kind, self.flipped)
 
 
 class CompiledEngine:
@@ -73,19 +75,19 @@ class CompiledEngine:
         self._design, self._augment = design, augment
         self._example = spec = design(sample)
         loss = spec.training.loss
-        if sample.data.target.soft is not None and loss.name == "softmax" and loss.clip:
-            raise Untranslatable("its loss clips the probability of each class of a soft label")
         workspaces()  # Here, where Ctrl-C can stop a compilation, and not on a training thread.
         self.model_bytes = sum(parameter.value.nbytes for parameter in spec.network.parameters())
         self.stopping_share = spec.training.stopping_share
+        confidence: Any = "decision values" if loss.output_kind == "indicators" else "probabilities"
         self.model_info = ModelInfo(
             "compiled",
             f"{name} {describe_network(spec.network)}",
             describe_training(spec),
             shared_weights,
             spec.network.is_linear,
-            "probabilities" if sample.data.target.task.is_discrete else None,
+            confidence if sample.data.target.task.is_discrete else None,
             spec.training.epochs,
+            doubt=loss.doubt,
         )
 
     def identity(self) -> dict[str, Any]:
@@ -133,8 +135,10 @@ class CompiledEngine:
         trained = workspace.trained_network()
         check_weights(fit, len(workspace.history), _largest_weight(network), _largest_weight(trained))
         output_kind = compiled_output_kind(training.loss)
-        model = CompiledPredictor(trained, data.target.task, output_kind, data.target.labels)
-        prediction = interpret(outputs, model.task, output_kind)
+        model = CompiledPredictor(
+            trained, data.target.task, output_kind, data.target.labels, training.loss.flipped
+        )
+        prediction = interpret(outputs, model.task, output_kind, model.flipped)
         return Trained(model, prediction, workspace.history.copy(), kept_epoch)
 
 

@@ -32,7 +32,7 @@ def refuse_trained_network(spec: ModelSpec, job: Job) -> None:
         else:  # Most draws change only the last layer.
             weights, bias = values.get(head[0], head[0].value), head[1]
             outputs = features(rows.astype(np.int64).tobytes()) @ weights + bias
-        return interpret(outputs, task, kind)
+        return interpret(outputs, task, kind, spec.training.loss.flipped)
 
     refuse_if_trained(predict, [matrix.value for matrix in matrices], job)
 

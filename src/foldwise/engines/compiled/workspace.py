@@ -13,6 +13,7 @@ from foldwise.engines.compiled.kernels import fit_records
 from foldwise.engines.compiled.kernels.loop import evaluate, train_epochs
 from foldwise.engines.compiled.kernels.vectors import address_of, padded
 from foldwise.engines.compiled.layout import Layout, Placement
+from foldwise.engines.outputs import compiled_output_kind, threshold_of
 from foldwise.engines.protocol import HISTORY
 from foldwise.graph.network import Network
 from foldwise.graph.policies import Checkpoint, Snapshot, Stopping
@@ -199,6 +200,12 @@ class TrainingWorkspace(Workspace):
         source["weights"] = 0 if self._weights is None else address_of(self._weights)
 
         options: dict = dict(vars(loss), capacity=layout.capacity)
+        for name in "output_kind", "flipped", "doubt":
+            del options[name]
+        for name in "class_weights", "positive_weights":
+            _require(len(options[name]) in (0, outputs), f"The loss's {name} are not one for each output")
+            options[name] = self._stored(np.array(options[name]), outputs) if options[name] else 0
+        options["threshold"] = threshold_of(compiled_output_kind(loss))
         options["soft"] = loss.name == "softmax" and not are_codes
         for name in "outputs", "gradient", "targets", "weights":
             options[name] = layout.reserve(padded(outputs) * layout.capacity)

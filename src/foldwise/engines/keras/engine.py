@@ -85,6 +85,7 @@ class KerasEngine:
             confidence=confidence if sample.data.target.task.is_discrete else None,
             epochs=settings.epochs,
             notes=tuple(notes),
+            doubt=contract.doubt,
         )
 
     def identity(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from foldwise.engines.history import EpochLog
 from foldwise.engines.keras import internals
 from foldwise.engines.keras.batches import Feed
 from foldwise.engines.keras.losses import Contract
+from foldwise.engines.outputs import threshold_of
 from foldwise.engines.protocol import Watcher
 from foldwise.errors import InputError
 
@@ -31,7 +32,7 @@ class _Accuracy(keras.metrics.Mean):
             truth = truth if self._contract.as_codes else ops.argmax(truth, axis=1)
             right = ops.equal(ops.argmax(outputs, axis=1), ops.cast(truth, "int32"))
         else:
-            threshold = 0.5 if self._contract.output_kind == "probabilities" else 0.0
+            threshold = threshold_of(self._contract.output_kind)
             right = ops.all(ops.equal(outputs > threshold, truth > 0.5), axis=1)
         super().update_state(ops.cast(right, self.dtype), sample_weight)
 

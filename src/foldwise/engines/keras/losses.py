@@ -14,6 +14,7 @@ from foldwise.engines.keras.graph import is_stock, last_activation, overridden
 from foldwise.engines.keras.internals import all_layers
 from foldwise.engines.outputs import (
     GIVES_PROBABILITIES,
+    REFUSED,
     Ending,
     Family,
     LossType,
@@ -21,6 +22,7 @@ from foldwise.engines.outputs import (
     OutputKind,
     are_probabilities,
     check_width,
+    describe_doubt,
     ending_from_values,
     find_mismatch,
     loss_targets,
@@ -87,6 +89,8 @@ class Contract:
     gives_probabilities: bool = True
     as_column: bool | None = None
     """Whether a single target for each row comes as (n, 1) or as (n,). None where the loss takes either."""
+    doubt: str | None = None
+    """Why the loss may not be the one that the user meant."""
 
     def targets(self, target: Target) -> np.ndarray:
         """All the targets, in that form."""
@@ -171,8 +175,7 @@ def contract_for(model: Any, shape: tuple[int, ...], ending: Ending, target: Tar
         raise InputError(
             "A softmax over one unit is always 1. End the model in a sigmoid, or in no activation."
         )
-    if loss is not None and (remedy := _remedy(loss, ending, width, target)):
-        raise InputError(f"The loss {loss.name} does not fit this model: {remedy}.")
+    doubt = None if loss is None else _doubt(loss, ending, width, target)
     name = loss.name if loss else None
     as_codes = name == "sparse_categorical_crossentropy"
     if loss is None and target.task.is_exclusive and width > 1:
@@ -181,20 +184,31 @@ def contract_for(model: Any, shape: tuple[int, ...], ending: Ending, target: Tar
         raise InputError(
             "y holds soft labels, but the loss takes one class for each row. Use categorical_crossentropy."
         )
-    output_kind = output_kind_of(ending, is_independent=_FAMILIES.get(name) == "binary")
-    return Contract(shape, output_kind, as_codes, ending != "scores" or _FAMILIES.get(name) != "margin")
+    loss_type = _type_of(loss) if loss else LossType("other")
+    is_unscaled = loss_type.family == "margin" or (doubt is not None and loss_type.takes != "logits")
+    gives_probabilities = ending != "scores" or not is_unscaled
+    return Contract(shape, output_kind_of(ending, loss_type), as_codes, gives_probabilities, doubt=doubt)
 
 
-def _remedy(loss: KnownLoss, ending: Ending, width: int, target: Target) -> str | None:
-    """What is wrong and how to mend it, if the loss does not fit."""
+def _type_of(loss: KnownLoss) -> LossType:
+    return LossType(_FAMILIES.get(loss.name, "other"), "logits" if loss.from_logits else "probabilities")
+
+
+def _doubt(loss: KnownLoss, ending: Ending, width: int, target: Target) -> str | None:
+    """What is wrong and how to mend it, if the loss does not fit. Raises InputError if it is fatal."""
+    mismatch = find_mismatch(_type_of(loss), ending, width, target)
     if target.task.is_discrete and _ignores_other_class(loss.options.get("ignore_class"), target.labels):
-        return (
+        remedy = (
             "it gets the classes numbered from 0, so its ignore_class would mean another. "
             "Leave the rows to ignore out of the data, and ignore_class out of the loss"
         )
-    loss_type = LossType(_FAMILIES.get(loss.name, "other"), "logits" if loss.from_logits else "probabilities")
-    mismatch = find_mismatch(loss_type, ending, width, target)
-    return mismatch and _REMEDIES[mismatch].format(ending=ending)
+    elif loss.name.startswith("sparse_") and target.task.is_discrete and not target.task.is_exclusive:
+        remedy = _REMEDIES["several labels"]
+    elif mismatch in REFUSED:
+        remedy = _REMEDIES[mismatch]
+    else:
+        return mismatch and describe_doubt(loss.name, _REMEDIES[mismatch].format(ending=ending))
+    raise InputError(f"The loss {loss.name} does not fit this model: {remedy}.")
 
 
 def _ignores_other_class(ignored: int | None, labels: np.ndarray) -> bool:

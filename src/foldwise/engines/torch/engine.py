@@ -54,14 +54,17 @@ class TorchEngine:
             f"up to {self.fits_at_once} fits stacked": self.fits_at_once > 1,
             "the frozen layers stay in evaluation mode": bool(learner.kept_in_eval),
         }
+        is_unscaled = learner.objective.output_kind == "indicators"
+        confidence: Any = "decision values" if is_unscaled else "probabilities"
         self.model_info = ModelInfo(
             "torch",
             describe_module(learner.module),
             training,
             shared_weights=is_instance(source),
-            confidence="probabilities" if sample.data.target.task.is_discrete else None,
+            confidence=confidence if sample.data.target.task.is_discrete else None,
             epochs=learner.epochs,
             notes=tuple(note for note, applies in notes.items() if applies),
+            doubt=learner.objective.doubt,
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -17,18 +17,21 @@ from torch.overrides import TorchFunctionMode
 from foldwise.data.target import Target
 from foldwise.data.task import Predicts
 from foldwise.engines.outputs import (
+    REFUSED,
     Ending,
     Family,
     LossType,
     OutputKind,
     are_probabilities,
     check_width,
+    describe_doubt,
     ending_from_values,
     find_mismatch,
     loss_targets,
     output_kind_of,
     predicted_by,
     rows_unlike,
+    threshold_of,
 )
 from foldwise.engines.seeding import declared_parameters
 from foldwise.engines.torch.calls import main_output, main_tensor
@@ -75,7 +78,6 @@ _FUNCTIONS: dict[Family, set[str]] = {
 }
 _ACTIVATING = {"softmax", "log_softmax", "sigmoid", "log_sigmoid", "one_hot"}
 _ON_CODES = nn.CrossEntropyLoss | nn.NLLLoss
-_INDEPENDENT = nn.BCEWithLogitsLoss | nn.MultiLabelSoftMarginLoss
 _GIVES = {
     "scores": "logits",
     "softmax": "probabilities from a softmax",
@@ -168,7 +170,12 @@ class Objective:
             loss.ignore_index = _ignored_code(loss.ignore_index, target)
         check_width(self.width, target)
         self._picks_one = self.task.is_exclusive and self.width > 1
-        if self.task.is_discrete and "softmax" in self.ending and not self._picks_one:
+        if (
+            self.task.is_discrete
+            and "softmax" in self.ending
+            and not self._picks_one
+            and (loss is None or self.width == 1)
+        ):
             raise InputError(
                 "The module ends in a softmax, which needs one output for each of several exclusive classes. "
                 "For one output, or for several labels, end it in a sigmoid or in nothing."
@@ -176,13 +183,8 @@ class Objective:
         self.loss = self._usual_loss() if loss is None else loss
         if isinstance(self.loss, nn.BCELoss) and _mixes_probabilities(outputs) and self.ending == "scores":
             self.ending = "sigmoid"
-        if not self._fits(target):
-            usual = type(self._usual_loss())
-            remedy = "Drop the softmax" if usual is ProbabilityLoss else f"Use {usual.__name__}"
-            raise InputError(
-                f"{self.name} does not fit a module that gives {self.width} {_GIVES[self.ending]} for "
-                f"{target.describe()}. {remedy}, or leave the loss out."
-            )
+        self.doubt = self._doubt(target)
+        """Why the loss may not be the one that the user meant."""
         if target.soft is not None and type(self.loss) is nn.NLLLoss:  # The same, on log-probabilities.
             self.loss = nn.CrossEntropyLoss(self.loss.weight, reduction=self.loss.reduction)
         if target.soft is not None and getattr(self.loss, "ignore_index", -1) >= 0:
@@ -190,7 +192,7 @@ class Objective:
                 "ignore_index needs one class for each row, but y holds soft labels. Leave it out."
             )
         self.is_custom = _type_of(self.loss) is None
-        takes_codes = isinstance(self.loss, _ON_CODES) and target.soft is None
+        takes_codes = isinstance(self.loss, _ON_CODES) and target.soft is None and self.task.is_exclusive
         self._form = _Form(takes_codes, takes_codes)
         is_asymmetric = self.is_custom or getattr(self.loss, "pos_weight", None) is not None
         self.is_flipped = is_asymmetric and self.width == 1 and _is_first_class_positive(target)
@@ -210,7 +212,9 @@ class Objective:
     @property
     def output_kind(self) -> OutputKind:
         """What the module's outputs are under this loss."""
-        return output_kind_of(self.ending, isinstance(self.loss, _INDEPENDENT))
+        is_independent = isinstance(self.loss, nn.MultiLabelSoftMarginLoss)
+        own = LossType("binary" if is_independent else "other", "logits")
+        return output_kind_of(self.ending, _type_of(self.loss) or own)
 
     def _usual_loss(self) -> nn.Module:
         if not self.task.is_discrete:
@@ -219,11 +223,26 @@ class Objective:
             return nn.CrossEntropyLoss() if self._picks_one else nn.BCEWithLogitsLoss()
         return {"softmax": ProbabilityLoss, "log_softmax": nn.NLLLoss, "sigmoid": nn.BCELoss}[self.ending]()
 
-    def _fits(self, target: Target) -> bool:
-        if isinstance(self.loss, nn.BCEWithLogitsLoss) and self.ending == "log_softmax":
-            return False
+    def _doubt(self, target: Target) -> str | None:
+        """What is wrong and how to mend it, if the loss does not fit. Raises InputError if it is fatal."""
         loss_type = _type_of(self.loss)
-        return loss_type is None or find_mismatch(loss_type, self.ending, self.width, target) is None
+        if (
+            loss_type is None
+            or (mismatch := find_mismatch(loss_type, self.ending, self.width, target)) is None
+        ):
+            return None
+        usual = type(self._usual_loss())
+        remedy = "Drop the softmax" if usual is ProbabilityLoss else f"Use {usual.__name__}"
+        if mismatch == "several labels":
+            remedy = "End it in nothing and use BCEWithLogitsLoss"
+        gives = f"{self.width} {_GIVES[self.ending]} for {target.describe()}"
+        reason = f"gives {gives}. {remedy}, or leave the loss out"
+        # BCELoss fails outside 0 to 1, and NLLLoss takes only one class for each row.
+        has_codes = self.task.is_exclusive and target.soft is None
+        fails = mismatch == "needs probabilities" or (isinstance(self.loss, nn.NLLLoss) and not has_codes)
+        if mismatch in REFUSED or fails:
+            raise InputError(f"{self.name} does not fit a module that {reason}.")
+        return describe_doubt(self.name, f"the module {reason}")
 
     def find_form(self, returned: Any, target: Target) -> None:
         """Try which targets the user's own loss takes, on what the module `returned` for `rows_unlike`.
@@ -328,7 +347,7 @@ class Objective:
         """Whether each row's class, or all its labels, are predicted rightly."""
         if self._picks_one:
             return outputs.argmax(-1) == (targets if self._form.codes else targets.argmax(-1))
-        return ((outputs > (0.5 if self.ending == "sigmoid" else 0)) == (targets > 0.5)).all(-1)
+        return ((outputs > threshold_of(self.output_kind)) == (targets > 0.5)).all(-1)
 
 
 def _ignored_code(index: int, target: Target) -> int:

@@ -46,9 +46,7 @@ class TorchPredictor:
         """The module's outputs as a prediction."""
         outputs = outputs.cpu().double()
         values = (LINKS[self.link][1](outputs) if self.link else outputs).numpy()
-        if self.is_flipped:
-            values = 1 - values if self.output_kind == "probabilities" else -values
-        return interpret(values, self.task, self.output_kind)
+        return interpret(values, self.task, self.output_kind, self.is_flipped)
 
 
 def predictor_of(learner: Learner) -> TorchPredictor:

@@ -81,6 +81,15 @@ class Loss(Record):
     """Whether softmax's targets are a probability for each class, and not a class code."""
     divide_by_weights: bool
     divide_penalty: bool
+    summed: bool
+    batchwise: bool
+    class_weights: Address
+    """Zero for none."""
+    positive_weights: Address
+    from_probabilities: bool
+    picks_one: bool
+    threshold: float
+    """The output above which a label is predicted."""
     capacity: int
     """The most samples in a batch, and the stride of the buffers."""
     outputs: Address

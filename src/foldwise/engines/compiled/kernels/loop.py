@@ -8,7 +8,7 @@ import numpy as np
 from foldwise.engines.compiled.kernels.batches import fetch_inputs, fetch_targets, prefetch_rows, shuffle
 from foldwise.engines.compiled.kernels.fit_records import Setup, Weights
 from foldwise.engines.compiled.kernels.jit import entry_point, kernel
-from foldwise.engines.compiled.kernels.losses import score
+from foldwise.engines.compiled.kernels.losses import divisor_of, score
 from foldwise.engines.compiled.kernels.matrices import copy_exactly, copy_vectors
 from foldwise.engines.compiled.kernels.optimizers import penalty, update
 from foldwise.engines.compiled.kernels.passes import backward, forward
@@ -33,10 +33,11 @@ def _run_batches(
     With an address for `outputs`, it writes them there.
     """
     loss, progress, output, training = setup.loss, setup.progress, setup.output, len(rates) > 0
-    size = setup.batch_size if training else loss.capacity
+    size = setup.batch_size if training or loss.batchwise else loss.capacity
+    by_batch = loss.batchwise or (training and not loss.summed)
     batches = setup.batches if training else (len(rows) + size - 1) // size
     in_backward_pass = setup.optimizer.in_backward_pass
-    losses = rights = weights = 0.0
+    losses = rights = weights = divisors = 0.0
     for index in range(batches):
         if halt[0]:
             break
@@ -55,21 +56,23 @@ def _run_batches(
         if not setup.source.targets:
             continue
         weight = fetch_targets(setup.source, loss, batch)
-        divisor = weight if loss.divide_by_weights else float(len(batch))
+        divisor = divisor_of(loss, len(batch), weight)
         share = (-rates[index, 1] if training and in_backward_pass else 1.0) / (divisor if divisor else 1.0)
         summed, right = score(loss, output, len(batch), share, training)
-        losses, rights, weights = losses + summed, rights + right, weights + weight
+        counts = len(batch) / divisor if by_batch and divisor else 1.0
+        losses, divisors = losses + summed * counts, divisors + divisor * counts
+        rights, weights = rights + right, weights + weight
         if training and divisor:
             penalty_scale = 1 / divisor if loss.divide_penalty else 1.0
-            losses += penalty(arrays) * penalty_scale * divisor
+            losses += penalty(arrays) * penalty_scale * len(batch)
             backward(layers, len(batch))
             progress.steps += 1
             if not in_backward_pass:
                 update(setup.optimizer, arrays, setup.state.size, rates[index], progress.steps, penalty_scale)
     # Rows that all weigh nothing have no loss, which is not the NaN of a diverged fit.
-    weights = weights if weights else 1.0
-    mean = losses / (weights if loss.divide_by_weights else max(len(rows), 1))
-    return mean + (0.0 if training or loss.divide_penalty else penalty(arrays)), rights / weights
+    divisors = float(len(rows)) if loss.summed else divisors
+    mean, accuracy = losses / (divisors if divisors else 1.0), rights / (weights if weights else 1.0)
+    return mean + (0.0 if training or loss.divide_penalty else penalty(arrays)), accuracy
 
 
 def _train(

@@ -1,19 +1,22 @@
 """Joining a Keras model's network to its training."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import keras
+
 from foldwise.data.target import Target
 from foldwise.engines.keras.callbacks import wants_validation
-from foldwise.engines.keras.losses import Contract, contract_for, known_loss
+from foldwise.engines.keras.losses import Contract, contract_for, evident_ending, known_loss
 from foldwise.engines.keras.translation.callbacks import CallbackReader
 from foldwise.engines.keras.translation.checkpoints import CheckpointWriter
-from foldwise.engines.outputs import Ending
+from foldwise.engines.outputs import GIVES_PROBABILITIES, Ending
 from foldwise.engines.protocol import Settings, Untranslatable
-from foldwise.graph.network import Network, Parameter
+from foldwise.graph.network import Network, Parameter, Softmax
 from foldwise.graph.policies import STOPPING_SHARE
-from foldwise.graph.training import ModelSpec, Training
+from foldwise.graph.training import Loss, ModelSpec, Training
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +44,15 @@ def join(
 
     The network comes with a final sigmoid as its last layer, and without a final softmax.
     """
-    contract, loss = contract_for(model, shape, ending, target), training.loss
-    activation: Ending = "scores"
-    if target.task.is_discrete and not getattr(known_loss(model), "from_logits", False):
-        if (activation := ending) != loss.name:
-            raise Untranslatable(f"its {ending} does not pair with its loss")
-        if ending == "sigmoid":  # It belongs to the loss.
-            network = network.without_last_layer()
-    elif ending == "softmax":
-        raise Untranslatable("it ends in a softmax but has no cross-entropy")
+    contract = contract_for(model, shape, ending, target)
+    if contract.doubt and ending == "scores" and evident_ending(model) is None:
+        # Its outputs may be probabilities all the same, as a mean of softmaxes is. Keras's engine finds out.
+        raise Untranslatable("its last layer does not pair with its loss")
+    if target.task.is_discrete and not target.task.is_exclusive and training.loss.name == "softmax":
+        raise Untranslatable("it has a categorical loss for several labels")
+    network, loss, activation = _paired(model, network, ending, training.loss, contract)
+    picks_one = target.task.is_exclusive and math.prod(shape) > 1
+    training = replace(training, loss=replace(loss, picks_one=picks_one, doubt=contract.doubt))
     if settings.callbacks:
         is_validated = bool(settings.patience) or any(map(wants_validation, settings.callbacks))
         make_writer = partial(CheckpointWriter, model, network, variables)
@@ -58,3 +61,28 @@ def join(
         training = replace(training, policies=policies, stopping_share=share)
     spec = ModelSpec(network, training.with_patience(settings.patience))
     return TranslatedModel(model, spec, variables, contract)
+
+
+def _paired(
+    model: Any, network: Network, ending: Ending, loss: Loss, contract: Contract
+) -> tuple[Network, Loss, Ending]:
+    """The network and loss, and the final activation if the loss takes that over."""
+    is_crossentropy = loss.name in ("softmax", "sigmoid")
+    takes_probabilities = is_crossentropy and not getattr(known_loss(model), "from_logits", False)
+    # Whatever it is told, TensorFlow looks behind a final softmax or sigmoid for the logits.
+    on_tensorflow = keras.backend.backend() == "tensorflow"
+    if ending == loss.name and (takes_probabilities or on_tensorflow):
+        return network.without_last_layer() if ending == "sigmoid" else network, loss, ending
+    is_activated = ending in GIVES_PROBABILITIES
+    if ending == "log_softmax" or (takes_probabilities and not is_activated):
+        raise Untranslatable("its last layer does not pair with its loss")
+    if is_crossentropy and is_activated and on_tensorflow:
+        raise Untranslatable(f"TensorFlow gives its loss the logits behind a {ending}")
+    if ending == "softmax":
+        sources = network.sources and (*network.sources, (len(network.layers),))
+        network = replace(network, layers=(*network.layers, Softmax()), sources=sources)
+    return (
+        network,
+        replace(loss, from_probabilities=takes_probabilities, output_kind=contract.output_kind),
+        "scores",
+    )

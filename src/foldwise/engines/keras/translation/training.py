@@ -29,7 +29,7 @@ _LOSSES: dict[str, Literal["softmax", "sigmoid", "squared", "absolute", "huber"]
     "mean_absolute_error": "absolute",
     "huber": "huber",
 }
-_REDUCTIONS = ("sum_over_batch_size", "mean", "mean_with_sample_weight")
+_REDUCTIONS = ("sum_over_batch_size", "mean", "mean_with_sample_weight", "sum")
 _ADAM = {"beta_1", "beta_2", "epsilon"}
 _CLIPPING = {"clipvalue": "clip_value", "clipnorm": "clip_each_norm", "global_clipnorm": "clip_norm"}
 _OPTIMIZERS = {
@@ -64,31 +64,32 @@ def translate_loss(model: Any, task: Task) -> Loss:
     if loss is None or internals.compiled_loss(model) is None:
         raise Untranslatable("it has a custom loss")
     name, options = _LOSSES.get(loss.name), dict(loss.options)
-    if name is None or (name in ("softmax", "sigmoid")) != task.is_discrete:
+    if name is None or (name in ("softmax", "sigmoid") and not task.is_discrete):
         raise Untranslatable(f"it has the loss {loss.name} for {task}")
     if loss.reduction not in _REDUCTIONS:
         raise Untranslatable(f"its loss has reduction={loss.reduction!r}")
-    if internals.loss_weights(model) is not None:
-        raise Untranslatable("it has loss_weights")
+    given = internals.loss_weights(model)
+    factors = [1.0] if given is None else keras.tree.flatten(given)
+    if len(factors) != 1 or not isinstance(factors[0], int | float):
+        raise Untranslatable("its loss_weights are not one plain number")
     if loss.dtype != "float32":
         raise Untranslatable(f"its loss is computed in {loss.dtype}")
     smoothing, delta = float(options.pop("label_smoothing", 0)), float(options.pop("delta", 1))
     # TensorFlow looks behind a softmax or sigmoid for the logits. The other backends clip probabilities.
-    is_clipped = task.is_discrete and not options.pop("from_logits", False)
+    is_clipped = name in ("softmax", "sigmoid") and not options.pop("from_logits", False)
     is_clipped = is_clipped and keras.backend.backend() != "tensorflow"
     for option, value in options.items():
         if value is not None and (option, value) != ("axis", -1):
             raise Untranslatable(f"its loss sets {option}")
-    if name == "softmax" and smoothing and is_clipped:
-        raise Untranslatable(
-            "it smooths the labels of clipped probabilities instead of using from_logits=True"
-        )
     return Loss(
         name,
+        float(factors[0]),
         huber_delta=delta,
         label_smoothing=smoothing,
         clip=keras.config.epsilon() if is_clipped else 0.0,
         divide_by_weights=loss.reduction == "mean_with_sample_weight",
+        summed=loss.reduction == "sum",
+        batchwise=loss.reduction in ("sum", "mean_with_sample_weight"),
     )
 
 

@@ -20,10 +20,9 @@ from foldwise.engines.torch.hidden_state import find_hidden_state, find_hook
 from foldwise.engines.torch.identity import attributes_of, describe_training
 from foldwise.engines.torch.model import Learner, is_instance
 from foldwise.engines.torch.translation.network import NetworkTranslator
-from foldwise.engines.torch.translation.training import translate_training
+from foldwise.engines.torch.translation.training import translate_training, up_to_the_loss
 from foldwise.engines.torch.translation.verification import verify
 from foldwise.errors import InputError
-from foldwise.graph import network as net
 from foldwise.graph.training import ModelSpec
 
 
@@ -96,19 +95,9 @@ def _translate(learner: Learner, settings: Settings, translate_network: NetworkT
     with Obstacles() as obstacles:
         obstacles.add(*_unseen_effects(learner))
         with obstacles.noted():
-            network = _up_to_the_loss(translate_network(learner), learner)
+            network = up_to_the_loss(translate_network(learner), learner.objective)
         training = translate_training(learner, settings.patience, settings.shuffle)
     return ModelSpec(network, training)
-
-
-def _up_to_the_loss(network: net.Network, learner: Learner) -> net.Network:
-    """The network without a final softmax or sigmoid, which a cross-entropy takes over."""
-    ending = learner.objective.ending
-    if not learner.objective.task.is_discrete or ending == "scores":
-        return network
-    if network.ending != ending:
-        raise Untranslatable("the module has layers after its last sigmoid, or an unclear last layer")
-    return network.without_last_layer()
 
 
 def _unseen_effects(learner: Learner) -> Iterator[str]:

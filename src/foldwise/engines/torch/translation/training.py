@@ -11,13 +11,20 @@ from torch.optim import lr_scheduler
 
 from foldwise.engines.protocol import Obstacles, Untranslatable
 from foldwise.engines.torch.clipping import NORM_EPSILON
-from foldwise.engines.torch.losses import ProbabilityLoss
+from foldwise.engines.torch.losses import Objective, ProbabilityLoss
 from foldwise.engines.torch.model import Learner
 from foldwise.engines.torch.schedulers import members
+from foldwise.graph.network import Network
 from foldwise.graph.policies import STOPPING_SHARE, Figure, Monitor, Plateau
 from foldwise.graph.training import Loss, Optimizer, Training
 
-_DEFAULT_LOSS_OPTIONS = {"weight": None, "pos_weight": None, "reduction": "mean", "ignore_index": -100}
+# The losses that are a cross-entropy of the logits before these endings.
+_PAIRS = {
+    (nn.CrossEntropyLoss, "log_softmax"),
+    (nn.NLLLoss, "log_softmax"),
+    (ProbabilityLoss, "softmax"),
+    (nn.BCELoss, "sigmoid"),
+}
 _TRANSLATED = {"momentum", "nesterov", "betas", "alpha", "eps", "decoupled_weight_decay"}
 _HARMLESS = {"params", "param_names", "name", "lr", "weight_decay", "foreach", "fused", "capturable"}
 _SET_BY_SCHEDULERS = {"initial_lr", "max_lr", "min_lr", "max_momentum", "base_momentum"}
@@ -27,7 +34,7 @@ def translate_training(learner: Learner, patience: int | None, shuffle: bool) ->
     """The learner's training as data, or Untranslatable. This runs its scheduler to the end."""
     with Obstacles() as obstacles:
         with obstacles.noted():
-            loss = _translate_loss(learner)
+            loss = _translate_loss(learner.objective)
         with obstacles.noted():
             _check_optimizer(learner.optimizer)
             options = _options(learner.optimizer)
@@ -53,27 +60,68 @@ def translate_training(learner: Learner, patience: int | None, shuffle: bool) ->
     return training.with_patience(patience)
 
 
-def _translate_loss(learner: Learner) -> Loss:
-    loss: Any = learner.objective.loss
-    name = learner.objective.name
-    kind: type = type(loss)
-    is_regression = not learner.objective.task.is_discrete
-    for option, usual in _DEFAULT_LOSS_OPTIONS.items():
-        value = getattr(loss, option, usual)
-        if value is not None if usual is None else value != usual:
-            raise Untranslatable(f"the loss {name} has the option {option}")
-    if "forward" not in getattr(loss, "__dict__", ()):
-        if kind in (nn.CrossEntropyLoss, nn.NLLLoss, ProbabilityLoss):
+def up_to_the_loss(network: Network, objective: Objective) -> Network:
+    """The network without a final softmax or sigmoid that its cross-entropy takes over."""
+    if not _takes_ending(objective):
+        return network
+    if network.ending != objective.ending:
+        raise Untranslatable("the module has layers after its last sigmoid, or an unclear last layer")
+    return network.without_last_layer()
+
+
+def _takes_ending(objective: Objective) -> bool:
+    return objective.task.is_discrete and (type(objective.loss), objective.ending) in _PAIRS
+
+
+def _translate_loss(objective: Objective) -> Loss:
+    given: Any = objective.loss
+    loss, task, name = _formula(objective), objective.task, objective.name
+    weights = {"class_weights": "weight", "positive_weights": "pos_weight"}
+    options: dict[str, Any] = {ours: _for_each_output(objective, theirs) for ours, theirs in weights.items()}
+    if getattr(given, "ignore_index", -100) != -100:
+        raise Untranslatable(f"the loss {name} has the option ignore_index")
+    if given.reduction not in ("mean", "sum"):
+        raise Untranslatable(f"the loss {name} has the option reduction={given.reduction!r}")
+    return replace(
+        loss,
+        scale=loss.scale * (objective.width if objective.is_summed and loss.name != "softmax" else 1),
+        summed=objective.is_summed,
+        output_kind=objective.output_kind if task.is_discrete and not _takes_ending(objective) else None,
+        picks_one=task.is_exclusive and objective.width > 1,
+        flipped=objective.is_flipped,
+        doubt=objective.doubt,
+        **options,
+    )
+
+
+def _formula(objective: Objective) -> Loss:
+    loss: Any = objective.loss
+    kind, task, is_paired = type(loss), objective.task, _takes_ending(objective)
+    if "forward" not in getattr(loss, "__dict__", ()) and objective.link is None:
+        if task.is_exclusive and (kind is nn.CrossEntropyLoss or (is_paired and kind is not nn.BCELoss)):
             return Loss("softmax", label_smoothing=getattr(loss, "label_smoothing", 0.0))
-        if kind in (nn.BCEWithLogitsLoss, nn.BCELoss) and not is_regression:
+        if task.is_discrete and (kind is nn.BCEWithLogitsLoss or (is_paired and kind is nn.BCELoss)):
             return Loss("sigmoid")
-        if kind in (nn.MSELoss, nn.L1Loss) and is_regression:
+        if kind in (nn.MSELoss, nn.L1Loss):
             return Loss("squared" if kind is nn.MSELoss else "absolute")
-        if kind is nn.HuberLoss and is_regression:
+        if kind is nn.HuberLoss:
             return Loss("huber", huber_delta=loss.delta)
-        if kind is nn.SmoothL1Loss and is_regression:
+        if kind is nn.SmoothL1Loss:
             return Loss("huber", 1 / loss.beta, loss.beta) if loss.beta else Loss("absolute")
-    raise Untranslatable(f"it does not know the loss {name} for {learner.objective.task}")
+    raise Untranslatable(f"it does not know the loss {objective.name} for {task}")
+
+
+def _for_each_output(objective: Objective, option: str) -> tuple[float, ...]:
+    """The loss's weights of this name, or nothing if it has none."""
+    if (weights := getattr(objective.loss, option, None)) is None:
+        return ()
+    if (
+        weights.requires_grad
+        or weights.shape[:-1].numel() != 1
+        or weights.numel() not in (1, objective.width)
+    ):
+        raise Untranslatable(f"the {option} of the loss {objective.name} is not a constant for each output")
+    return tuple(weights.flatten().expand(objective.width).tolist())
 
 
 def _check_optimizer(optimizer: optim.Optimizer) -> None:
