@@ -56,6 +56,8 @@ def is_cached(result):
     ("build", "engine"),
     [
         (lambda: nested(backbone(layers.Dropout(0.5 * KEEPS_TRAINING_ARGUMENT)), training=False), "compiled"),
+        # Keras may go on telling the head not to train.
+        (lambda: nested(backbone(), layers.BatchNormalization(), training=False), "compiled"),
         (lambda: flat(backbone(), layers.LayerNormalization(), layers.Activation("sparse_plus")), "keras"),
     ],
 )

@@ -83,6 +83,7 @@ def test_inputs_branches_and_shared_layers():
         *(L.Activation(name)(3 * y) for name in ("hard_sigmoid", "hard_silu", "softsign", "log_softmax")),
         L.Permute((2, 1))(L.RepeatVector(2)(y * single)),
         ops.one_hot(codes[:, 0], 9),
+        table(codes - 4),  # Negative indices count from the end.
         rate=0.005,
     )
     # Neither X's order nor the alphabet is that of the inputs. Keras cuts the fractions off the codes.
@@ -155,7 +156,7 @@ def test_attention():
         L.MultiHeadAttention(1, 4, use_bias=False)(steps, steps, use_causal_mask=True),
         L.MultiHeadAttention(2, 2)(*[L.Dense(3)(y)] * 2) if keras.backend.backend() != "torch" else steps,
     )
-    assert_trains_as_in_keras(model, [tokens(6), floats(4, 5)])
+    assert_trains_as_in_keras(model, [np.where(tokens(6) == 8, -1, tokens(6)), floats(4, 5)])
 
 
 class Gate(L.Layer):

@@ -16,7 +16,14 @@ from foldwise.engines.keras import internals
 from foldwise.engines.keras.adaptation import is_adapted
 from foldwise.engines.keras.copying import Values, copy_of, make_template
 from foldwise.engines.keras.environment import Environment
-from foldwise.engines.keras.graph import calls_of, graph_of, is_stock, keywords_of, overridden
+from foldwise.engines.keras.graph import (
+    calls_of,
+    graph_of,
+    is_stock,
+    keywords_of,
+    overridden,
+    training_outlasts_call,
+)
 from foldwise.engines.keras.identity import describe_model, layers_digest
 from foldwise.engines.keras.model import check_input, check_model, model_for, with_weights
 from foldwise.engines.keras.predictor import Runner
@@ -138,13 +145,22 @@ class Cut:
         copy_for = dict(zip(originals, copies, strict=True))
         start = keras.Input(self.tensor.shape[1:], dtype=self.tensor.dtype, name="frozen_output")
         tensors = {id(self.tensor): start}
+        is_told = any(map(_is_told_not_to_train, self.before)) and training_outlasts_call()
         for call in self.after:
             args, kwargs = call.arguments.fill_in(tensors)
+            if is_told and isinstance(call.operation, keras.Layer):
+                kwargs, is_told = {"training": False} | kwargs, False
             outputs = keras.tree.flatten(copy_for[call.operation](*args, **kwargs))
             tensors |= dict(zip(map(id, call.outputs), outputs, strict=True))
         head = keras.Model(start, tensors[id(graph_of(model).outputs[0])])  # type: ignore[union-attr]
         head.compile(**compiled_with)
         return head, copies
+
+
+def _is_told_not_to_train(call: Any) -> bool:
+    graph = graph_of(call.operation)
+    inner = [] if graph is None else calls_of(graph)
+    return "training" in keywords_of(call) or any(map(_is_told_not_to_train, inner))
 
 
 def find_cut(model: Any) -> Cut | None:

@@ -42,7 +42,7 @@ def _einsum_dense(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
 
 
 def _embedding(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
-    return operations.lookup(inputs, t.weight(layer._embeddings))
+    return operations.lookup(inputs, t.weight(layer._embeddings), t.may_be_negative(inputs))
 
 
 def _channels_last(reader: Reader) -> Reader:

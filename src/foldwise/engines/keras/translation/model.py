@@ -1,7 +1,6 @@
 """A Keras model as a `ModelSpec`. Whatever is not known to train the same way is turned back."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,14 @@ import numpy as np
 from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.compiled.engine import CompiledPredictor
 from foldwise.engines.keras.adaptation import adapted_to, notes_on
-from foldwise.engines.keras.batches import dtypes_of
 from foldwise.engines.keras.callbacks import notes_on_callbacks
 from foldwise.engines.keras.copying import make_template
 from foldwise.engines.keras.environment import Environment, shortens_training
 from foldwise.engines.keras.losses import evident_ending
-from foldwise.engines.keras.model import ModelFactory, model_for, shares_weights
-from foldwise.engines.keras.translation.network import translate_network
+from foldwise.engines.keras.model import ModelFactory, model_for, remember_inputs, shares_weights
+from foldwise.engines.keras.translation.network import Translator, variables_of
 from foldwise.engines.keras.translation.spec import TranslatedModel, join
-from foldwise.engines.keras.translation.training import translate_training, weight_decay
+from foldwise.engines.keras.translation.training import translate_training
 from foldwise.engines.keras.translation.verification import verify
 from foldwise.engines.outputs import compiled_output_kind
 from foldwise.engines.pretrained import refuse_if_trained
@@ -36,16 +34,18 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     if settings.device is not None and not environment.on_cpu:
         raise Untranslatable(f"it is to run on {settings.device}")
     model = model_for(source, sample, settings, environment)
-    translated = translate(model, sample, settings)
+    remember_inputs(source.example, sample.data.inputs)
+    translator = Translator(expects_more=source.builder is not None)
+    translated = translate(model, sample, settings, translator)
     if not settings.pretrained:
         _refuse_trained_model(translated.spec, sample)
     with environment.seeded(settings.seed):
         adapted, kinds = adapted_to(sample, model, settings)
     original = make_template(model) if kinds and source.builder is None else None
-    translated = translate(adapted, sample, settings) if kinds else translated
+    translated = translate(adapted, sample, settings, translator) if kinds else translated
     verify(translated, sample)
     make_model = ModelFactory(source.builder, original, settings, environment)
-    make_spec = _SpecFactory(translated.spec, sample.fit.seed, make_model, bool(kinds))
+    make_spec = _SpecFactory(translated.spec, sample.fit.seed, make_model, translator, bool(kinds))
     name = f"Keras {type(model).__name__}"
     engine = CompiledEngine(make_spec, sample, name, shares_weights(source, model), settings.augment)
     notes = [*notes_on(kinds), *notes_on_callbacks(settings.callbacks, engine.stopping_share)]
@@ -53,26 +53,16 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     return engine
 
 
-def translate(model: Any, job: Job, settings: Settings) -> TranslatedModel:
+def translate(model: Any, job: Job, settings: Settings, translator: Translator) -> TranslatedModel:
     """The model's network and training, or raise Untranslatable."""
-    inputs, target = job.data.inputs, job.data.target
+    target = job.data.target
     with Obstacles() as obstacles:
         with obstacles.noted():
-            found = translate_network(
-                model, inputs.shape, dtypes_of(inputs), partial(weight_decay, model.optimizer)
-            )
+            found = translator(model, job.data.inputs)
         training = translate_training(model, target.task, settings)
+    network, variables = found.network, variables_of(found.network, model)
     try:
-        return join(
-            model,
-            found.network,
-            found.variables,
-            found.ending,
-            found.output_shape,
-            training,
-            target,
-            settings,
-        )
+        return join(model, network, variables, found.ending, found.output_shape, training, target, settings)
     except InputError as error:
         if evident_ending(model) == found.ending:
             raise
@@ -87,6 +77,7 @@ class _SpecFactory:
     first: ModelSpec
     first_seed: int
     make_model: ModelFactory
+    translator: Translator
     adapts: bool
 
     def __call__(self, job: Job) -> ModelSpec:
@@ -103,7 +94,7 @@ class _SpecFactory:
             return self.first
         try:
             with make_model.environment.seeded(job.fit.seed):
-                translated = translate(make_model(job), job, make_model.settings)
+                translated = translate(make_model(job), job, make_model.settings, self.translator)
                 verify(translated, job)
                 return translated.spec
         except Untranslatable as obstacle:

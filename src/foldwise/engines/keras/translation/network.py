@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -9,18 +10,22 @@ import numpy as np
 from keras import regularizers, tree
 
 from foldwise.data.features import map_parts, parts_of
-from foldwise.engines.keras.copying import value_of
+from foldwise.data.preprocessing.inputs import Inputs, SharedRows
+from foldwise.engines.keras import internals
+from foldwise.engines.keras.batches import dtypes_of
+from foldwise.engines.keras.copying import Template, make_template, value_of
 from foldwise.engines.keras.graph import overridden
 from foldwise.engines.keras.translation.tracing import Tracer
-from foldwise.engines.keras.translation.training import translate_constraint
+from foldwise.engines.keras.translation.training import translate_constraint, weight_decay
 from foldwise.engines.outputs import Ending
 from foldwise.engines.protocol import Untranslatable
 from foldwise.engines.verification import outline
 from foldwise.graph import network as net
-from foldwise.graph.builder import Builder, Symbol
+from foldwise.graph.builder import FIRST_ELEMENT, Builder, Symbol
 from foldwise.graph.shapes import ShapeError
 
 _REGULARIZERS = (regularizers.L1, regularizers.L2, regularizers.L1L2)
+FEW_LAYERS, FEW_WEIGHTS = 12, 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +33,6 @@ class Translation:
     """A model's network. A final sigmoid is its last layer, and a final softmax is left out."""
 
     network: net.Network
-    variables: dict[net.Parameter, Any]
-    """The variable that each parameter came from."""
     ending: Ending
     output_shape: tuple[int, ...]
 
@@ -43,38 +46,108 @@ def variables_of(network: net.Network, model: Any) -> dict[net.Parameter, Any]:
 def as_tensor(parameter: net.Parameter, value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Values in a parameter's order, in that of its variable."""
     assert parameter.origin
-    # A Normalization over all axes has one figure where the network has one for each channel.
-    return np.resize(parameter.origin.restore(value), shape)
+    return _resized(parameter.origin.restore(value), tuple(shape))
 
 
 def as_parameter(parameter: net.Parameter, tensor: np.ndarray) -> np.ndarray:
     """The inverse of `as_tensor`."""
     assert parameter.origin
-    return parameter.origin.take(np.resize(tensor, parameter.origin.shape))
+    return parameter.origin.take(_resized(tensor, parameter.origin.shape))
+
+
+def _resized(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    # A Normalization over all axes has one figure where the network has one for each channel.
+    return values if values.shape == shape else np.resize(values, shape)
 
 
 def translate_network(
-    model: Any, shape: Any, dtypes: list[str], decay_of: Callable[[Any], float] = lambda variable: 0.0
+    model: Any,
+    shape: Any,
+    dtypes: list[str],
+    decay_of: Callable[[Any], float] = lambda variable: 0.0,
+    inputs: Inputs | None = None,
 ) -> Translation:
     """The network for rows of this shape and these types, or raise Untranslatable.
 
-    `decay_of` gives the optimiser's weight decay for a variable.
+    `decay_of` gives the optimiser's weight decay for a variable. `inputs` may show a step to be needless.
     """
-    trace = _Trace(model, shape, dtypes, decay_of)
+    run = partial(_Trace, model, shape, dtypes, decay_of, inputs)
+    trace = run()
     translation = trace.translation()
-    used = set(map(id, translation.variables.values()))
+    used = set(map(id, variables_of(translation.network, model).values()))
     if unused := [variable for variable in model.trainable_weights if id(variable) not in used]:
         raise Untranslatable(f"its output does not depend on its weight {unused[0].path!r}")
     if trace.tracer.may_vary:
         # Dropout and BatchNormalization aside, the network must be the same in training and afterwards.
         if trace.tracer.trained_layers:
-            trace = _Trace(model, shape, dtypes, decay_of, is_training=False)
-        predicting = _Trace(model, shape, dtypes, decay_of, rows=3, training=False, is_training=False)
+            trace = run(is_training=False)
+        predicting = run(rows=3, training=False, is_training=False)
         if names := predicting.tracer.trained_layers:
             raise Untranslatable(f"its layer {names[0]!r} is called with training=True even to predict")
         if predicting.contents() != trace.contents():
             raise Untranslatable("its own code depends on training, on the batch size or on earlier calls")
     return translation
+
+
+class Translator:
+    """Translates models' networks. For a model that is surely like the first, it only reads the weights."""
+
+    def __init__(self, expects_more: bool) -> None:
+        self._expects_more = expects_more
+        self._first: tuple[Template, Any, Translation] | None = None
+
+    def __call__(self, model: Any, inputs: Inputs) -> Translation:
+        rows = inputs.shape, dtypes_of(inputs)
+        if self._first is not None:
+            template, first_rows, first = self._first
+            if repr(rows) == repr(first_rows) and template.matches(make_template(model)[0]):
+                return replace(first, network=_refilled(first.network, model))
+        found = translate_network(model, *rows, partial(weight_decay, model.optimizer), inputs)
+        if self._expects_more and self._first is None and _is_worth_keeping(found.network, model):
+            self._first = make_template(model)[0], rows, found
+        return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Translator, (self._expects_more,)
+
+
+def _is_worth_keeping(network: net.Network, model: Any) -> bool:
+    """A small chain is as quick to translate as to compare. Normalization's constants follow its weights."""
+    is_small = (
+        len(network.layers) <= FEW_LAYERS and sum(p.value.size for p in network.parameters()) <= FEW_WEIGHTS
+    )
+    return not is_small and not any(
+        isinstance(x, keras.layers.Normalization) for x in internals.all_layers(model)
+    )
+
+
+def _refilled(network: net.Network, model: Any) -> net.Network:
+    """The network with the weights of another model, whose layers and settings are the same."""
+    variables = variables_of(network, model)
+
+    def value(parameter: net.Parameter) -> np.ndarray:
+        if parameter not in variables:
+            return parameter.value
+        _check_l1(variables[parameter], parameter.l1, tensor := value_of(variables[parameter]))
+        return as_parameter(parameter, tensor)
+
+    return network.with_values(value)
+
+
+def _check_l1(variable: Any, l1: float, value: np.ndarray) -> None:
+    if l1 and keras.backend.backend() == "jax" and not value.all():
+        # The kernels, like the other backends, take that slope to be 0.
+        raise Untranslatable(f"{variable.path!r} has L1 on weights of exactly 0, where JAX's slope is 1")
+
+
+def _may_be_negative(rows: SharedRows, x: Symbol) -> bool:
+    """False only if these are columns of the rows, and those hold no negative number."""
+    columns = x.names.ravel() - FIRST_ELEMENT
+    if columns.min() < 0 or columns.max() >= rows.matrix.shape[1]:
+        return True
+    if "lowest" not in rows.memo:
+        rows.memo["lowest"] = rows.matrix.min(axis=0)
+    return bool(rows.memo["lowest"][columns].min() < 0)
 
 
 class _Trace:
@@ -86,15 +159,18 @@ class _Trace:
         shape: Any,
         dtypes: list[str],
         decay_of: Callable[[Any], float],
+        data: Inputs | None,
         rows: int = 2,
         **mode: bool,
     ) -> None:
-        self._model, self._decay_of = model, decay_of
+        self._decay_of = decay_of
         self._places = {id(variable): place for place, variable in enumerate(model.weights)}
         self._trainable = set(map(id, model.trainable_variables))
         self._weights: dict[tuple[int, tuple[int, ...]], Symbol] = {}
         self._builder = Builder(rows, parts_of(shape))
         self.tracer = tracer = Tracer(self._builder, self._weight, **mode)
+        if data is not None and data.encoding is None:
+            tracer.may_be_negative = partial(_may_be_negative, data.source)
         inputs = map(tracer.typed, self._builder.inputs, dtypes)
         with tracer.obstacles:
             outputs = tree.flatten(tracer.call(model, map_parts(lambda _: next(inputs), shape)))
@@ -124,9 +200,7 @@ class _Trace:
         if penalty is not None and (type(penalty) not in _REGULARIZERS or overridden(penalty)):
             raise Untranslatable(f"its weight {variable.path!r} has a regulariser other than L1 and L2")
         l1, l2 = (float(getattr(penalty, name, 0.0)) for name in ("l1", "l2"))
-        if l1 and keras.backend.backend() == "jax" and not value.all():
-            # The kernels, like the other backends, take that slope to be 0.
-            raise Untranslatable(f"{variable.path!r} has L1 on weights of exactly 0, where JAX's slope is 1")
+        _check_l1(variable, l1, value)
         return net.Parameter(
             value, l1, l2, self._decay_of(variable), constraint=translate_constraint(variable)
         )
@@ -140,7 +214,7 @@ class _Trace:
         if ending == "sigmoid":
             layers = *network.layers, net.Activation("sigmoid")
             network = replace(network, layers=layers, sources=(*network.sources, (len(network.layers),)))
-        return Translation(network, variables_of(network, self._model), ending, self._output.shape[1:])
+        return Translation(network, ending, self._output.shape[1:])
 
     def _ending(self) -> tuple[Any, Symbol]:
         """The softmax or sigmoid that gives the output, and its logits."""

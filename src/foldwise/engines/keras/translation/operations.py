@@ -107,10 +107,14 @@ def _take(x: Symbol, indices: Any, axis: int | None) -> Symbol:
     return lookup(indices, x.reshape(x.shape[0], -1)).reshape(*indices.shape, *x.shape[1:])
 
 
-def lookup(indices: Symbol, table: Symbol) -> Symbol:
-    """The table's row for each index."""
-    fixed = _numbers(indices)
-    return F.embedding(indices, table) if fixed is None else table[fixed.astype(int)]
+def lookup(indices: Symbol, table: Symbol, may_be_negative: bool = True) -> Symbol:
+    """The table's row for each index. A negative one counts from the end."""
+    if (fixed := _numbers(indices)) is not None:
+        return table[fixed.astype(int)]
+    if may_be_negative:
+        indices = F.unary(indices, "truncate")
+        indices -= table.shape[0] * F.clip(indices, -1, 0)
+    return F.embedding(indices, table)
 
 
 def _slice(x: Symbol, start_indices: Sequence[int], shape: Sequence[int]) -> Symbol:

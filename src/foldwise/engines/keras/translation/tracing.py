@@ -49,6 +49,7 @@ class Tracer:
         """The names of the layers that were told to drop values or to learn statistics."""
         self.may_vary = False
         """Whether another mode, batch size or call might give another network."""
+        self.may_be_negative: Callable[[Symbol], bool] = lambda x: True
         self._training: bool | None = training
         self._is_training = is_training
 
