@@ -13,8 +13,13 @@ EVERYWHERE = ["(every_backend and not False-compiled)", "are_clipped"]
 DENSE = "dense_networks_train_as_in_keras[{}]".format
 CONVOLUTIONAL = "convolutional_networks_train_as_in_keras[{}]".format
 CHOSEN = {
-    # Optimisers of its own, and its own padding for pooling.
-    "torch": [*map(DENSE, (1, 4, 6, 8)), *map(CONVOLUTIONAL, (2, 4))],
+    # Optimisers of its own, its own padding for pooling, and its own masking.
+    "torch": [
+        *map(DENSE, (1, 4, 6, 8)),
+        *map(CONVOLUTIONAL, (2, 4)),
+        "masks_in_recurrent",
+        "(test_graphs and attention)",
+    ],
     # Lookup layers, and padding for pooling. It shares JAX's optimisers.
     "tensorflow": ["on_tensorflow", CONVOLUTIONAL(3)],
 }

@@ -3,6 +3,8 @@
 JAX compiles each model slowly, so each has many kinds of layer side by side.
 """
 
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -53,8 +55,14 @@ def assert_trains_as_in_keras(model, X, tolerance=3e-5):
 
 
 @pytest.fixture(autouse=True)
-def _same_weights_each_time():
+def _seeded_and_quick():
+    """JAX would spend most of these tests on optimising programs that run a few times."""
     keras.utils.set_random_seed(0)
+    if jax := sys.modules.get("jax"):
+        jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    if jax:
+        jax.config.update("jax_disable_most_optimizations", False)
 
 
 def test_inputs_branches_and_shared_layers():
@@ -99,7 +107,8 @@ def test_convolutions():
         image,
         L.Conv2D(9, 3, 2, groups=3)(L.ZeroPadding2D(((1, 0), (0, 2)))(x)),
         L.GlobalAveragePooling2D(keepdims=True)(L.DepthwiseConv2D(3, 2, "same", depth_multiplier=3)(x)),
-        L.GlobalMaxPooling2D()(L.GroupNormalization(2)(L.DepthwiseConv2D(2, dilation_rate=2)(x))),
+        L.GroupNormalization(2)(L.DepthwiseConv2D(2, dilation_rate=(4, 3))(x)),
+        L.GlobalMaxPooling2D()(L.Conv2D(3, 1)(x)),
         L.MaxPooling2D(3)(L.SeparableConv2D(5, 2, depth_multiplier=2)(L.UpSampling2D((1, 2))(x))),
         L.BatchNormalization(axis=1)(L.Cropping2D(((3, 1), (4, 0)))(x)),
         L.Conv1D(3, 3, padding="causal", dilation_rate=3)(L.Cropping1D((2, 3))(line)),
@@ -194,7 +203,7 @@ class Reader(keras.Model):
         x = self.words(words)
         pooled = self.pool(self.gate(x))
         x = ops.concatenate([ops.broadcast_to(self.start, (batch, 1, 5)), x], 1) + self.places(ops.arange(7))
-        x = ops.mean(ops.reshape(x, (batch * 7, 5)).reshape(batch, 7, 5), 1) + pooled
+        x = ops.mean(ops.reshape(ops.reshape(x, (batch * 7, 5)), (batch, 7, 5)), 1) + pooled
         blanks = ops.sum(ops.cast(words == 0, "float32"), 1, keepdims=True)
         x = self.norm(x * inputs["numbers"] + blanks / 6, training=training)
         x = self.head(self.hidden(x, training=False) @ ops.transpose(self.hidden.layers[0].kernel))

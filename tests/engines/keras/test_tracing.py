@@ -118,11 +118,18 @@ def test_dropout_is_where_keras_has_it():
         L.SimpleRNN(4, "relu", False, "identity", "zeros", dropout=0.5, return_sequences=True),
     ]:
         model = connected(connect, (3, 4))
-        dropped = np.asarray(keras.Model(model.input, model.layers[-1].input)(ones, training=True)) == 0
+        dropped = (
+            ops.convert_to_numpy(keras.Model(model.input, model.layers[-1].input)(ones, training=True)) == 0
+        )
         draws = np.unique(dropped[:, dropped.any(0)], axis=1).shape[1]
         network = network_of(model)
         pairs = zip(network.layers, values_of(network)[1:], strict=True)
         assert sum(np.prod(y.shape) for layer, y in pairs if isinstance(layer, net.Dropout)) == draws
+
+
+def test_an_activation_is_not_taken_for_another_of_its_name():
+    for function, name in (ops.gelu, "gelu_tanh"), (keras.activations.gelu, "gelu"):
+        assert net.Activation(name) in network_of(connected(L.Dense(2, function))).layers
 
 
 def test_attention_drops_its_weights():
@@ -155,7 +162,7 @@ def test_an_unbuilt_subclass_is_stored_resumed_and_given_back(two_inputs, tmp_pa
     result = run(TwoInputs, *two_inputs, out=tmp_path)
     assert result.engine == "compiled" and len(traced) == 1
     model, X = result.fold_model(2), two_inputs[0]
-    each = [result.fold_model(index)(X) for index in range(3)]
+    each = [ops.convert_to_numpy(result.fold_model(index)(X)) for index in range(3)]
     np.testing.assert_allclose(np.mean(each, 0), result.predict_proba(X), atol=1e-5)
     assert_same_weights(fw.load(tmp_path).fold_model(2, like=result.fold_model(0)), model, 0)
     np.testing.assert_array_equal(outputs(run(TwoInputs, *two_inputs, out=tmp_path)), outputs(result))

@@ -65,6 +65,12 @@ def test_an_outline_is_verified_once_on_every_backend(blobs, monkeypatch):
     assert len(made) == 2
 
 
+def test_a_maximum_that_quick_compilation_misses_raises_no_alarm():
+    body = [layers.Conv2D(6, 2, activation="tanh"), layers.GroupNormalization(2), layers.GlobalMaxPooling2D()]
+    model = chain(*body, layers.Dense(3, "softmax"), shape=(7, 6, 3))
+    assert run(model, np.random.default_rng(0).random((60, 7, 6, 3)), np.arange(60) % 3).engine == "compiled"
+
+
 def test_rounding_raises_no_alarm():
     """Ties in pooling, kinks at blank pixels, a bias before BatchNorm, and a mean far above the spread."""
     rng = np.random.default_rng(0)

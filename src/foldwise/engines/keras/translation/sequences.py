@@ -159,8 +159,9 @@ def multi_head_attention(
     )
     scores = F.einsum("bqhd,bkhd->bhqk", q, k, factor=q.shape[-1] ** -0.5)
     is_fused = not parts["dropout"] and not return_attention_scores
-    if is_fused and keras.backend.backend() == "torch" and query_mask is not None:
-        raise ShapeError("The torch backend gives masked queries a gradient of its own.")
+    may_hide_all = mask is not None and mask.axis is not None and mask.shape[2] > 1
+    if is_fused and may_hide_all and keras.backend.backend() == "torch":
+        raise ShapeError("A query may have all its keys masked, where the torch backend's gradient differs.")
     weights = masked_softmax(scores, mask, zeroed=not is_fused)
     mixed = F.einsum("bhqk,bkhd->bqhd", t.call(parts["dropout_layer"], weights), v)
     y = t.call(parts["output_dense"], mixed)

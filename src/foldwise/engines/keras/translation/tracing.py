@@ -1,6 +1,5 @@
 """Running a Keras model on symbols, with the rules by which Keras hands on masks and `training`."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -101,9 +100,10 @@ class Tracer:
         """Apply a layer's `activation`."""
         if function is None or function is keras.activations.linear:
             return x
-        is_known = inspect.isfunction(function) and is_stock(function)
-        if is_known and (reader := operations.ACTIVATIONS.get(function.__name__)):
-            return self.noted(function.__name__, x, reader(x))
+        # A function of the same name in keras.ops may have other defaults.
+        name = getattr(function, "__name__", "")
+        if name in operations.ACTIVATIONS and function is getattr(keras.activations, name):
+            return self.noted(name, x, operations.ACTIVATIONS[name](x))
         return self.apply(function, x)
 
     def noted(self, function: str, x: Symbol, y: Symbol) -> Symbol:
@@ -146,13 +146,13 @@ class Tracer:
         told = {"training": kwargs.pop("training")} if "training" in kwargs else {}
         given = signature.bind_partial(*args, **kwargs).arguments
         self._training = (given | told).get("training", before)
-        self.may_vary |= bool(self._training and not before) or bool((given | told).get("training"))
+        self.may_vary |= bool((given | told).get("training"))
         if self.masks:
             kwargs |= self._mask_arguments(given, signature.parameters)
         first = next(iter(given.values()))
         masks = kwargs.get("mask")
         masks = tree.map_structure(self._mask_of, first) if masks is None else masks
-        if "training" in signature.parameters and "training" not in given and not _has_reader(layer):
+        if "training" in signature.parameters and "training" not in given and type(layer) not in READERS:
             kwargs |= told if self._training is None else {"training": self._training}
         outputs = self._read_layer(layer, args, kwargs)
         if self._training is not before and not training_outlasts_call():
@@ -188,7 +188,7 @@ class Tracer:
     def _read_layer(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if method := overridden(layer) or code.replaced_method(layer):
             raise Untranslatable(f"{layer.name!r} has its own {method}")
-        if _has_reader(layer):
+        if type(layer) in READERS:
             reader, options = READERS[type(layer)]
             require_defaults(layer, options, f"its layer {layer.name!r}")
             kwargs = {name: v for name, v in kwargs.items() if any(x is not None for x in tree.flatten(v))}
@@ -233,10 +233,6 @@ class Tracer:
             raise ShapeError(f"Rows of shape {x.shape[1:]} do not fit the input {tensor.name!r}.")
         self.masks |= {} if mask is None else {x: mask}
         return x
-
-
-def _has_reader(layer: Any) -> bool:
-    return type(layer) in READERS
 
 
 def _in_order(graph: Any, inputs: Any) -> list[Symbol]:
