@@ -19,13 +19,17 @@ from foldwise.splits.plan import NO_ROWS
 
 ROWS = 16
 TOLERANCE = 1e-3
-"""Of a tensor's largest change. Rounding usually stays far below this, and a mistake goes far above."""
+"""Of the largest value, or of a tensor's largest change. Rounding usually stays far below this."""
+FLOOR = 1e-4
+"""Of the median tensor's largest change. Saturated units tie in one framework and not in another."""
 ROUNDING = 2.0**-22
 """A few steps between neighbouring floats, as a share of their size."""
-NUDGE = 2.0**-18
-"""A relative change in the weights that outweighs rounding, and so shows what rounding can do."""
+NUDGE = 2.0**-9
+"""A relative change in the weights that makes even long sums round anew."""
+NUDGES = 4
 
 Values = Mapping[net.Parameter, np.ndarray]
+Figures = dict[Any, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,25 +68,26 @@ def verify(
     rows = job.fit.train[np.linspace(0, len(job.fit.train) - 1, ROWS, dtype=int)]
     start = {p: _with_noise(p.value, rng) for p in network.parameters() if p.trainable}
 
-    def compared(values: Values, order: np.ndarray) -> dict[Any, np.ndarray]:
+    def compared(values: Values, order: np.ndarray) -> tuple[Figures, Figures]:
+        """The framework's figures, and by how much ours differ."""
         theirs = _figures(reference(rows[order], values), values, order)
         ours = _figures(_compiled_step(spec, job, rows[order], values), values, order)
-        return {name: np.stack([ours[name], theirs[name]]) for name in theirs}
+        return theirs, {name: _difference(ours[name], theirs[name]) for name in theirs}
 
     with np.errstate(all="ignore"):
-        pairs = compared(start, np.arange(ROWS))
-        allowed = {name: _allowance(name, pair[1], start) for name, pair in pairs.items()}
-        if _first_difference(pairs, allowed) is not None:
-            # Rounding alone may decide a ReLU or a maximum, and makes up the whole gradient of a bias before
-            # BatchNorm. Either side then differs as much from itself after a nudge.
-            nudges = {p: value * rng.choice([-NUDGE, NUDGE], value.shape) for p, value in start.items()}
-            for sign in 1, -1:
-                nudged = {p: (value + sign * nudges[p]).astype(np.float32) for p, value in start.items()}
-                for name, pair in compared(nudged, rng.permutation(ROWS)).items():
-                    allowed[name] += 2 * _largest(pair - pairs[name])
-            if (name := _first_difference(pairs, allowed)) is not None:
-                raise Untranslatable(f"on a few rows its {_describe(name)} differed from the framework's")
-    if all(np.isfinite(pair).all() for pair in pairs.values()):
+        theirs, differences = compared(start, np.arange(ROWS))
+        allowed = _allowances(theirs, start)
+        wrong = [name for name in theirs if not np.all(np.abs(differences[name]) <= allowed[name])]
+        # Rounding alone may decide a ReLU or a maximum, and makes up the whole gradient of a bias before
+        # BatchNorm. Such a difference changes altogether after a nudge, while that of a mistake stays.
+        for _ in range(NUDGES):
+            if wrong:
+                nudged = {p: value * (1 + NUDGE * _noise(value, rng)) for p, value in start.items()}
+                again = compared(nudged, rng.permutation(ROWS))[1]
+                wrong = [name for name in wrong if _persists(differences[name], again[name], allowed[name])]
+    if wrong:
+        raise Untranslatable(f"on a few rows its {_describe(wrong[0])} differed from the framework's")
+    if all(np.isfinite(figure).all() for figure in theirs.values()):
         verified.add(key)
 
 
@@ -90,7 +95,7 @@ def outline(network: net.Network) -> Hashable:
     """All about a network but the values of its weights, the strengths of its penalties and its rates."""
     places = {parameter: place for place, parameter in enumerate(network.parameters())}
 
-    def outline_of(value: Any) -> Hashable:
+    def outline_of(value: Any) -> Any:
         if isinstance(value, net.Parameter):
             penalties = bool(value.l1), bool(value.l2)
             return places.get(value), value.value.shape, value.trainable, penalties, value.constraint
@@ -112,9 +117,12 @@ def _without_dropout(network: net.Network) -> net.Network:
     return replace(network, layers=tuple(map(switched_off, network.layers)))
 
 
+def _noise(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return 2 * rng.random(like.shape, np.float32) - 1
+
+
 def _with_noise(value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    size = float(np.abs(value).mean()) or 0.2
-    return value + (rng.random(value.shape, np.float32) - 0.5) * np.float32(0.4 * size)
+    return value + _noise(value, rng) * 0.2 * (float(np.abs(value).mean()) or 0.2)
 
 
 def _compiled_step(spec: ModelSpec, job: Job, rows: np.ndarray, values: Values) -> Step:
@@ -140,33 +148,36 @@ def _compiled_step(spec: ModelSpec, job: Job, rows: np.ndarray, values: Values) 
     )
 
 
-def _figures(step: Step, start: Values, order: np.ndarray) -> dict[Any, np.ndarray]:
+def _figures(step: Step, start: Values, order: np.ndarray) -> Figures:
     """What is compared, by name or by parameter: of the parameters, their changes."""
     predicted, confidence = step.prediction.predicted, step.prediction.confidence
-    figures: dict[Any, np.ndarray] = {
-        "predictions": (predicted if confidence is None else confidence)[np.argsort(order)]
-    }
+    figures: Figures = {"predictions": (predicted if confidence is None else confidence)[np.argsort(order)]}
     if step.loss is not None:
         figures["loss"] = np.array([step.loss])
     return figures | {p: value - start.get(p, p.value) for p, value in step.values.items()}
 
 
-def _allowance(name: Any, theirs: np.ndarray, start: Values) -> float:
-    # A change is only as exact as the value that it was made to.
-    size = _largest(start.get(name, name.value)) if isinstance(name, net.Parameter) else 1.0
-    return TOLERANCE * _largest(theirs) + ROUNDING * size
+def _allowances(theirs: Figures, start: Values) -> dict[Any, float]:
+    floor = FLOOR * float(np.median([_largest(theirs[p]) for p in start if p in theirs] or 0))
+    allowed = {name: TOLERANCE * _largest(figure) for name, figure in theirs.items()}
+    for name in allowed:
+        # A change is only as exact as the value that it was made to.
+        size = _largest(start.get(name, name.value)) if isinstance(name, net.Parameter) else 1.0
+        allowed[name] += ROUNDING * size + floor * (name in start)
+    return allowed
 
 
 def _largest(values: np.ndarray) -> float:
     return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
 
 
-def _first_difference(pairs: dict[Any, np.ndarray], allowed: dict[Any, float]) -> Any:
-    """The first figure that differs. What is not finite on both sides is for training to report."""
-    for name, (ours, theirs) in pairs.items():
-        if not np.all((np.abs(ours - theirs) <= allowed[name]) | ~(np.isfinite(ours) | np.isfinite(theirs))):
-            return name
-    return None
+def _difference(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """What is not finite on both sides does not differ: it is for training to report."""
+    return np.where(np.isfinite(ours) | np.isfinite(theirs), ours - theirs, 0)
+
+
+def _persists(difference: np.ndarray, again: np.ndarray, allowed: float) -> bool:
+    return not np.all(np.abs(difference) <= allowed + 2 * _largest(again - difference))
 
 
 def _describe(name: Any) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 # Copying, `fit` and the clipping of probabilities differ on every backend.
-EVERYWHERE = ["(every_backend and not False-compiled)", "are_clipped"]
+EVERYWHERE = ["(every_backend and not False-compiled)", "are_clipped", "(train_score and twice)"]
 DENSE = "dense_networks_train_as_in_keras[{}]".format
 CONVOLUTIONAL = "convolutional_networks_train_as_in_keras[{}]".format
 CHOSEN = {

@@ -3,6 +3,7 @@
 import copy
 from types import SimpleNamespace
 
+import cloudpickle
 import keras
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 from keras import callbacks, layers, losses, metrics, optimizers
 
 import foldwise as fw
+from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.keras.losses import Contract
 from foldwise.engines.keras.translation import checkpoints
 from foldwise.engines.keras.translation.metrics import compiled_metrics, translate_metric
@@ -153,6 +155,17 @@ def test_the_test_fold_steers_no_callback(noisy):
     )
     np.testing.assert_array_equal(one.history["loss"], other.history["loss"])
     assert "callbacks see 15% of the training rows" in " ".join(str(one).split())
+
+
+def test_a_checkpoint_can_be_written_by_a_worker(noisy, tmp_path, monkeypatch):
+    def after_pickling(engine, *arguments):
+        return train(cloudpickle.loads(cloudpickle.dumps(engine)), *arguments)
+
+    train = CompiledEngine.train
+    monkeypatch.setattr(CompiledEngine, "train", after_pickling)
+    given = [callbacks.ModelCheckpoint(tmp_path / "a.keras", "val_accuracy", save_best_only=True)]
+    run(classifier("adam", metrics=["accuracy"]), *noisy, callbacks=given, engine="compiled")
+    assert keras.saving.load_model(tmp_path / FOLDER / "a.keras").optimizer.iterations.numpy() > 0
 
 
 def test_a_log_is_appended_to(noisy, tmp_path):

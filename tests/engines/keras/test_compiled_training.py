@@ -78,7 +78,7 @@ def test_losses_train_score_and_predict_as_in_keras(head):
     for result in ours, theirs:
         assert ("doubtful-loss" in [finding.code for finding in result.findings]) == is_doubtful
     if head == "squared on scores":
-        assert (ours.predict(X) == (ours.fold_model(0)(X)[:, 0] > 0.5)).all()
+        assert (ours.predict(X) == (ours.fold_model(0).predict_on_batch(X)[:, 0] > 0.5)).all()
 
 
 def test_each_smoothed_probability_is_clipped():

@@ -10,6 +10,7 @@ from keras import layers
 import foldwise as fw
 from foldwise.engines.keras.translation import model as translation
 from foldwise.engines.keras.translation import verification
+from foldwise.engines.keras.translation.network import variables_of
 from foldwise.graph import network as net
 
 from .helpers import chain, run
@@ -32,9 +33,16 @@ def scaling_the_loss(spec):
     return replace(spec, training=replace(spec.training, loss=replace(spec.training.loss, scale=1.01)))
 
 
+def constraining_a_bias(spec):
+    *body, last = spec.network.layers
+    last = replace(last, bias=replace(last.bias, constraint=net.Constraint("non_negative")))
+    return replace(spec, network=replace(spec.network, layers=(*body, last)))
+
+
 MISTAKES = {
     "predictions": changing(net.Activation, name="leaky_relu", alpha=0.05),
     "loss": scaling_the_loss,
+    "gradients": constraining_a_bias,
     # Its effect is far smaller than the gradients.
     "running statistics": changing(net.BatchNorm, momentum=0.989),
 }
@@ -44,7 +52,8 @@ MISTAKES = {
 def test_a_wrong_translation_is_caught(figure, blobs, monkeypatch):
     def wrong(*arguments):
         translated = right(*arguments)
-        return replace(translated, spec=MISTAKES[figure](translated.spec))
+        spec = MISTAKES[figure](translated.spec)
+        return replace(translated, spec=spec, variables=variables_of(spec.network, translated.model))
 
     right = translation.translate
     monkeypatch.setattr(translation, "translate", wrong)

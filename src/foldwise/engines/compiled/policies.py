@@ -5,7 +5,6 @@ A call runs as many epochs as no policy can interrupt, and the policies then go 
 
 import csv
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,16 +16,34 @@ from foldwise.engines.seeding import seeded
 from foldwise.graph.policies import Checkpoint, Figure, Log, Plateau, RateRule, Stopping
 from foldwise.graph.training import Training
 
+_COLUMNS = {
+    (rows, measure): HISTORY.index(prefix + measure)
+    for rows, prefix in (("train", ""), ("stop", "stop_"))
+    for measure in ("loss", "accuracy")
+}
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False, slots=True)
 class Epoch:
-    """An epoch that has just run."""
+    """An epoch of the workspace's latest call, or an earlier one whose state was taken in time."""
 
+    workspace: Any
     number: int
     """Counted from 0."""
-    value_of: Callable[[Figure], float]
-    state: np.ndarray | None
-    """What the workspace held after it, until the next call. None if no policy keeps weights."""
+    history: list[float]
+    rate: float
+    _state: np.ndarray | None = None
+
+    def value_of(self, figure: Figure) -> float:
+        if callable(figure.measure):
+            return figure.measure(*self.workspace.latest_outputs(figure.rows))
+        return self.rate if figure.measure == "rate" else self.history[_COLUMNS[figure.rows, figure.measure]]
+
+    def state(self) -> np.ndarray:
+        """A lasting copy of what the workspace held after it."""
+        if self._state is None:
+            self._state = self.workspace.state_after(self.number).copy()
+        return self._state
 
 
 class Supervisor:
@@ -49,27 +66,20 @@ class Supervisor:
             workspace.train(max(1, int(free)), halt)
             if halt[0]:
                 return
-            for row in workspace.history[first:].tolist() if followers else ():
-                epoch = Epoch(first, self._reader(row, rate), workspace.state_after(first))
+            for number, row in enumerate(workspace.history[first:].tolist() if followers else (), first):
+                epoch = Epoch(workspace, number, row, rate)
                 for follower in followers:
                     follower.follow(epoch)
-                first += 1
+            for follower in followers:
+                if follower.kept:
+                    follower.kept.state()
             first = len(workspace.history)
-
-    def _reader(self, row: list[float], rate: float) -> Callable[[Figure], float]:
-        def value_of(figure: Figure) -> float:
-            if callable(figure.measure):
-                return figure.measure(*self._workspace.latest_outputs(figure.rows))
-            prefix = "stop_" if figure.rows == "stop" else ""
-            return rate if figure.measure == "rate" else row[HISTORY.index(prefix + figure.measure)]
-
-        return value_of
 
     def restore_best(self) -> int | None:
         """Go back to the weights that the last policy to keep any has kept. Returns their epoch, from 1."""
         for follower in reversed(self._followers):
             if isinstance(follower, _Stopper) and follower.kept is not None:
-                self._workspace.restore(follower.kept.state)
+                self._workspace.restore(follower.kept.state())
                 return follower.kept.number + 1
         return None
 
@@ -86,6 +96,8 @@ class _Follower:
         self.policy, self.workspace, self.job = policy, workspace, job
         self.best: float | None = None
         self.waited = 0
+        self.kept: Epoch | None = None
+        """The epoch whose state it needs later."""
 
     def begin(self, epoch: int) -> float:
         """Prepare for this epoch, and say how many can run from it before the policy may have to act."""
@@ -98,13 +110,8 @@ class _Follower:
         """Finish its file."""
 
 
-def _kept(epoch: Epoch) -> Epoch:
-    return Epoch(epoch.number, epoch.value_of, np.array(epoch.state))
-
-
 class _Stopper(_Follower):
     policy: Stopping
-    kept: Epoch | None = None
 
     def begin(self, epoch: int) -> float:
         return self.policy.patience - self.waited
@@ -118,7 +125,7 @@ class _Stopper(_Follower):
         if policy.keeps_small_gains and monitor.min_gain:
             is_best = replace(monitor, min_gain=0.0).improves(value, self.best)
         if is_best:
-            self.best, self.kept = value, _kept(epoch) if policy.restore_best else None
+            self.best, self.kept = value, epoch if policy.restore_best else None
         self.waited = 0 if improves and monitor.improves(value, policy.baseline) else self.waited + 1
         if not improves and self.waited >= policy.patience:
             self.workspace.finish()
@@ -157,7 +164,7 @@ class _Saver(_Follower):
     """It writes a file only once no later epoch will overwrite it."""
 
     policy: Checkpoint
-    due: tuple[str, Epoch, float] | None = None
+    path, rate = "", 0.0
 
     def follow(self, epoch: Epoch) -> None:
         policy = self.policy
@@ -168,17 +175,21 @@ class _Saver(_Follower):
             self.best = value
         figures = {name: _single(epoch.value_of(figure)) for name, figure in policy.figures.items()}
         path = self.job.own_path(policy.path).format(epoch=epoch.number + 1, **figures)
-        if self.due and self.due[0] != path:
+        if path != self.path:
             self.close()
+        # An earlier policy may just have changed the rate, which it can do only after a call's last epoch.
         is_latest = epoch.number + 1 == len(self.workspace.history)
-        rate = self.workspace.rates[0] if is_latest else epoch.value_of(Figure("rate"))
-        self.due = path, _kept(epoch), float(rate)
+        self.path, self.kept, self.rate = (
+            path,
+            epoch,
+            float(self.workspace.rates[0]) if is_latest else epoch.rate,
+        )
 
     def close(self) -> None:
-        if self.due:
-            (path, epoch, rate), self.due = self.due, None
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            self.policy.write(path, self.workspace.snapshot(epoch.state, epoch.number + 1, rate))
+        if epoch := self.kept:
+            self.kept = None
+            Path(self.path).parent.mkdir(parents=True, exist_ok=True)
+            self.policy.write(self.path, self.workspace.snapshot(epoch.state(), epoch.number + 1, self.rate))
 
 
 class _Logger(_Follower):

@@ -249,11 +249,9 @@ class TrainingWorkspace(Workspace):
             None if self._weights is None else self._weights[rows],
         )
 
-    def state_after(self, epoch: int) -> np.ndarray | None:
-        """A view of the state after an epoch of the latest call, if a policy keeps weights."""
-        if not (size := self._snapshots.shape[1]):
-            return None
-        is_latest = epoch + 1 == self._progress["epochs"]
+    def state_after(self, epoch: int) -> np.ndarray:
+        """A view of the state after an epoch of the latest call, for a policy that keeps weights."""
+        size, is_latest = self._snapshots.shape[1], epoch + 1 == self._progress["epochs"]
         return self._layout.state[:size] if is_latest else self._snapshots[epoch - self._first_epoch]
 
     def restore(self, state: np.ndarray) -> None:

@@ -204,7 +204,7 @@ def _doubt(loss: KnownLoss, ending: Ending, width: int, target: Target) -> str |
         )
     elif loss.name.startswith("sparse_") and target.task.is_discrete and not target.task.is_exclusive:
         remedy = _REMEDIES["several labels"]
-    elif mismatch in REFUSED:
+    elif mismatch and mismatch in REFUSED:
         remedy = _REMEDIES[mismatch]
     else:
         return mismatch and describe_doubt(loss.name, _REMEDIES[mismatch].format(ending=ending))

@@ -117,7 +117,7 @@ class _Form:
             if self.suffix == ".keras":
                 with zipfile.ZipFile(path) as archive:
                     self._members = {name: archive.read(name) for name in archive.namelist()}
-            self._content = self._members.pop(_WEIGHTS_MEMBER, None) or Path(path).read_bytes()
+            self._content = self._members.pop(_WEIGHTS_MEMBER, b"") or Path(path).read_bytes()
         datasets: list[Any] = []
         with h5py.File(io.BytesIO(self._content)) as file:
             file.visititems(lambda _, item: datasets.append(item) if isinstance(item, h5py.Dataset) else None)
@@ -127,9 +127,9 @@ class _Form:
             if offset is None or dtype.kind not in "fiu":
                 return
             saved = np.frombuffer(self._content, dtype, int(np.prod(shape)), offset)
-            if (place := marks.get((float(saved[0]), shape))) is None or (saved != saved[0]).any():
+            if (marked := marks.get((float(saved[0]), shape))) is None or (saved != saved[0]).any():
                 return  # A layer saves something other than its variables.
-            offsets.append((place, offset, dtype))
+            offsets.append((marked, offset, dtype))
         self.offsets = offsets
 
     def fill(self, path: str, values: Values) -> None:

@@ -64,6 +64,8 @@ def translate_metric(metric: Any, weighted: bool, contract: Contract, activation
     function, options = internals.wrapped_function(metric) or (type(metric), None)
     name = getattr(function, "__name__", "")
     is_known = name in _FORMULAS and is_stock(metric) and is_stock(function) and not overridden(metric)
+    # TensorFlow's cross-entropies look behind the last activation, whichever that is.
+    is_known &= not (name.endswith("crossentropy") and keras.backend.backend() == "tensorflow")
     if not is_known or name.startswith("sparse_") != contract.as_codes or metric.dtype != "float32":
         raise Untranslatable(f"a callback reads the metric {metric.name!r}, which only Keras can compute")
     options = metric.get_config() if options is None else options

@@ -57,7 +57,7 @@ def verify(translated: TranslatedModel, job: Job) -> None:
         compare(_QUICK_COMPILATION | {"xla_backend_optimization_level": 1})
 
 
-def _outline(part: Any) -> Hashable:
+def _outline(part: Any) -> tuple[Any, ...]:
     """A layer's or loss's class and plain settings."""
     settings = (
         (name, value)
@@ -168,7 +168,7 @@ def _jitted(function: Callable[..., Any], options: dict[str, Any]) -> Callable[.
     """The function as one JAX program. Run eagerly, each of its operations would be compiled apart."""
     import jax
 
-    programs = []
+    programs: list[Any] = []
 
     def run(*arguments: Any) -> Any:
         if not programs:
