@@ -87,3 +87,21 @@ def test_each_smoothed_probability_is_clipped():
     loss = losses.CategoricalCrossentropy(label_smoothing=0.3)
     model = chain(layers.Dense(3, "softmax"), optimizer=optimizers.SGD(0.001), loss=loss)
     assert_agreement(model, 30 * X, np.eye(3)[y], "saturated")
+
+
+def test_a_graph_is_clipped_constrained_and_saved_as_in_keras(tmp_path):
+    keras.utils.set_random_seed(0)
+    x = start = keras.Input((4,))
+    x = layers.Embedding(6, 5, embeddings_constraint=constraints.MaxNorm(0.1, 1))(x)
+    x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 3, use_bias=False)(x, x))
+    x = layers.GRU(3, kernel_constraint=constraints.MaxNorm(0.5))(x)
+    model = keras.Model(start, layers.Dense(3, "softmax")(x))
+    model.compile(optimizers.SGD(0.1, 0.5, clipnorm=0.05), "sparse_categorical_crossentropy")
+    X, y = np.random.default_rng(0).integers(6, size=(ROWS, 4)), np.arange(ROWS) % 3
+    saving = keras.callbacks.ModelCheckpoint(tmp_path / "a.keras")
+    run_in_order(model, X, y, 40, batch_size=10, callbacks=[saving], engine="compiled")
+    model.fit(X[:40], y[:40], 10, 2, verbose=0, shuffle=False)
+    loaded = keras.saving.load_model(tmp_path / "repeat-0-fold-0" / "a.keras")
+    assert_same_weights(loaded, model, 5e-5)
+    for ours, theirs in zip(loaded.optimizer.variables, model.optimizer.variables, strict=True):
+        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5, err_msg=ours.path)
