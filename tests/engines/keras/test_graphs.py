@@ -86,7 +86,7 @@ def test_inputs_branches_and_shared_layers():
         L.UnitNormalization()(z),
         L.Softmax(1)(L.EinsumDense("abc,cde->abde", (3, 2, 3), bias_axes="de")(steps)),
         L.EinsumDense("abc,bd->adc", (2, 5), "softmax", bias_axes="c")(steps),
-        L.Normalization(1, [1, 2, 3], [4, 1, 2])(L.Dense(3, "relu6")(steps)),
+        L.Normalization(-1, [1, 2, 3], [4, 1, 2], invert=True)(L.Dense(3, "relu6")(steps)),
         L.ReLU(0.4, 0.1, 0.1)(L.Rescaling([1, 2, 3, 4, 5], 0.1)(y)),
         *(L.Activation(name)(3 * y) for name in ("hard_sigmoid", "hard_silu", "softsign", "log_softmax")),
         L.Permute((2, 1))(L.RepeatVector(2)(y * single)),

@@ -114,7 +114,7 @@ def test_dropout_is_where_keras_has_it():
         L.Dropout(0.5, noise_shape=(None, None, 1)),
         L.TimeDistributed(L.Dropout(0.5)),
         Custom(lambda layer, x, training: layer.dropout(x) if training else x),
-        lambda x: L.Dropout(0.5)(L.Dropout(0.5)(x, training=False)),
+        lambda x: L.Dropout(0.5)(L.Dropout(0.0)(x, training=False)),
         L.SimpleRNN(4, "relu", False, "identity", "zeros", dropout=0.5, return_sequences=True),
     ]:
         model = connected(connect, (3, 4))

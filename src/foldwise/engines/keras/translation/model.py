@@ -61,13 +61,7 @@ def translate(model: Any, job: Job, settings: Settings, translator: Translator) 
             found = translator(model, job.data.inputs)
         training = translate_training(model, target.task, settings)
     network, variables = found.network, variables_of(found.network, model)
-    try:
-        return join(model, network, variables, found.ending, found.output_shape, training, target, settings)
-    except InputError as error:
-        if evident_ending(model) == found.ending:
-            raise
-        # Its outputs may be probabilities all the same, as a mean of softmaxes is. Keras's engine finds out.
-        raise Untranslatable("its last layer does not pair with its loss") from error
+    return join(model, network, variables, found.ending, found.output_shape, training, target, settings)
 
 
 @dataclass(frozen=True, eq=False)

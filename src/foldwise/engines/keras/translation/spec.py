@@ -45,7 +45,7 @@ def join(
     The network comes with a final sigmoid as its last layer, and without a final softmax.
     """
     contract = contract_for(model, shape, ending, target)
-    if contract.doubt and ending == "scores" and evident_ending(model) is None:
+    if contract.doubt and ending == "scores" and evident_ending(model) != "scores":
         # Its outputs may be probabilities all the same, as a mean of softmaxes is. Keras's engine finds out.
         raise Untranslatable("its last layer does not pair with its loss")
     if target.task.is_discrete and not target.task.is_exclusive and training.loss.name == "softmax":
