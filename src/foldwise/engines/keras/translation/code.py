@@ -10,7 +10,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -19,12 +19,10 @@ from keras import ops, tree
 from foldwise.engines.closures import is_installed, reached_from
 from foldwise.engines.keras.copying import skeleton_of
 from foldwise.engines.keras.graph import is_stock
+from foldwise.engines.keras.translation.trace import Trace
 from foldwise.engines.seeding import seeded
 from foldwise.graph.builder import Symbol
 from foldwise.graph.shapes import ShapeError
-
-if TYPE_CHECKING:
-    from foldwise.engines.keras.translation.tracing import Tracer
 
 # Methods of Keras that a subclass may replace, since they are traced or take no part in training.
 _REPLACEABLE = {
@@ -51,13 +49,13 @@ def replaced_method(layer: Any) -> str | None:
 class _Tensor(keras.KerasTensor):
     """A KerasTensor that stands for a symbol or a variable, and has a real tensor's usual methods."""
 
-    tracer: "Tracer"
+    trace: Trace
     source: Any
 
     @property
     def _keras_history(self) -> Any:
         # Keras hands each new node to the operations that made its inputs.
-        users = SimpleNamespace(append=functools.partial(_apply_node, self.tracer))
+        users = SimpleNamespace(append=functools.partial(_apply_node, self.trace))
         return SimpleNamespace(operation=SimpleNamespace(_outbound_nodes=users))
 
     @_keras_history.setter
@@ -66,12 +64,12 @@ class _Tensor(keras.KerasTensor):
 
     @property
     def _keras_mask(self) -> Any:
-        return _wrapped(self.tracer, self.tracer.masks.get(self.tracer.symbol(self.source)))
+        return _wrapped(self.trace, self.trace.masks.get(self.trace.symbol(self.source)))
 
     @_keras_mask.setter
     def _keras_mask(self, mask: Any) -> None:
-        self.tracer.masks.pop(self.source, None)
-        self.tracer.masks |= {} if mask is None else {self.source: _unwrapped(self.tracer, mask)}
+        self.trace.masks.pop(self.source, None)
+        self.trace.masks |= {} if mask is None else {self.source: _unwrapped(self.trace, mask)}
 
     __hash__ = object.__hash__
 
@@ -96,57 +94,55 @@ class _Tensor(keras.KerasTensor):
         return self
 
 
-def _stand_for(tensor: Any, tracer: "Tracer", source: Any) -> Any:
+def _stand_for(tensor: Any, trace: Trace, source: Any) -> Any:
     """Turn any object into a `_Tensor`, in place, so that all who hold it see that."""
-    dtype = tracer.dtype(source) if isinstance(source, Symbol) else source.dtype
+    dtype = trace.dtype(source) if isinstance(source, Symbol) else source.dtype
     object.__setattr__(tensor, "__class__", _Tensor)
     vars(tensor).clear()
     keras.KerasTensor.__init__(tensor, tuple(source.shape), dtype, name="traced")
-    tensor.tracer, tensor.source = tracer, source
+    tensor.trace, tensor.source = trace, source
     return tensor
 
 
-def _wrapped(tracer: "Tracer", values: Any) -> Any:
+def _wrapped(trace: Trace, values: Any) -> Any:
     def wrap(x: Any) -> Any:
-        return _stand_for(object.__new__(_Tensor), tracer, x) if isinstance(x, Symbol) else x
+        return _stand_for(object.__new__(_Tensor), trace, x) if isinstance(x, Symbol) else x
 
     return tree.map_structure(wrap, values)
 
 
-def _unwrapped(tracer: "Tracer", values: Any) -> Any:
+def _unwrapped(trace: Trace, values: Any) -> Any:
     def unwrap(x: Any) -> Any:
-        return tracer.symbol(x.source) if isinstance(x, keras.KerasTensor) else x
+        return trace.symbol(x.source) if isinstance(x, keras.KerasTensor) else x
 
     return tree.map_structure(unwrap, values)
 
 
-def _apply_node(tracer: "Tracer", node: Any) -> None:
+def _apply_node(trace: Trace, node: Any) -> None:
     if isinstance(node.outputs[0], _Tensor):
         return  # It comes once for each of its inputs.
     if getattr(node.operation, "variables", None):
         raise ShapeError("A layer with weights or a seed is made anew in each call.")
-    args, kwargs = _unwrapped(tracer, (node.arguments.args, node.arguments.kwargs))
-    for tensor, x in zip(node.outputs, tracer.call_node(node, args, kwargs), strict=True):
-        _stand_for(tensor, tracer, x)
+    args, kwargs = _unwrapped(trace, (node.arguments.args, node.arguments.kwargs))
+    for tensor, x in zip(node.outputs, trace.call_node(node, args, kwargs), strict=True):
+        _stand_for(tensor, trace, x)
 
 
-def run(tracer: "Tracer", function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def run(trace: Trace, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """What a function gives for these symbols. It must not read a variable or call a layer."""
-    args, kwargs = _wrapped(tracer, (args, kwargs))
-    return tree.map_structure(tracer.symbol, _unwrapped(tracer, function(*args, **kwargs)))
+    args, kwargs = _wrapped(trace, (args, kwargs))
+    return tree.map_structure(trace.symbol, _unwrapped(trace, function(*args, **kwargs)))
 
 
-def run_copy(
-    tracer: "Tracer", function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> Any:
+def run_copy(trace: Trace, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """What any function gives for these symbols. Raises ShapeError if it keeps state or draws at random."""
     copy, parts, shared = skeleton_of(function)
     held = [vars(part) for _, part in parts if isinstance(part, keras.Layer)]
     for original, part in parts:
         if isinstance(original, keras.Variable):
-            _stand_for(part, tracer, original)
+            _stand_for(part, trace, original)
         elif isinstance(original, keras.Layer):
-            _redirect_calls(part, tracer, original)
+            _redirect_calls(part, trace, original)
     held += [
         copy,
         getattr(copy, "__self__", None),
@@ -155,7 +151,7 @@ def run_copy(
     ]
     with seeded(0):
         before = _state_of(held), _random_state()
-        outputs = run(tracer, copy, args, kwargs)
+        outputs = run(trace, copy, args, kwargs)
         if _random_state() != before[1]:
             raise ShapeError("Its own code draws random numbers.")
         if _state_of(held) != before[0]:
@@ -167,14 +163,14 @@ def _is_own_class(value: Any) -> bool:
     return isinstance(value, type) and not is_installed(value)
 
 
-def _redirect_calls(layer: Any, tracer: "Tracer", original: Any) -> None:
-    """Have the tracer call the original whenever this copy is called."""
+def _redirect_calls(layer: Any, trace: Trace, original: Any) -> None:
+    """Have the trace call the original whenever this copy is called."""
 
     def call(_: Any, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = _unwrapped(tracer, (args, kwargs))
-        return _wrapped(tracer, tracer.call(original, *args, **kwargs))
+        args, kwargs = _unwrapped(trace, (args, kwargs))
+        return _wrapped(trace, trace.call(original, *args, **kwargs))
 
-    kind = type(layer)
+    kind: Any = layer.__class__
     object.__setattr__(layer, "__class__", type(kind)(kind.__name__, (kind,), {"__call__": call}))
 
 

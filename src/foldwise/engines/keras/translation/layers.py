@@ -1,11 +1,11 @@
-"""Keras's own layers, on symbols. Each reader takes the tracer, the layer and the arguments of its call."""
+"""Keras's own layers, on symbols. Each reader takes the trace, the layer and the arguments of its call."""
 
 import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,22 +13,30 @@ from keras import layers
 
 from foldwise.engines.keras.translation import operations, sequences
 from foldwise.engines.keras.translation.operations import axes_of, move
+from foldwise.engines.keras.translation.trace import Trace
 from foldwise.graph import functions as F
 from foldwise.graph import network as net
 from foldwise.graph.builder import Symbol
 from foldwise.graph.shapes import Shape, ShapeError, same_window
 
-if TYPE_CHECKING:
-    from foldwise.engines.keras.translation.tracing import Tracer
-
 Reader = Callable[..., Any]
 
 
-def _dense(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
-    return t.activate(layer.activation, F.dense(inputs, t.weight(layer._kernel), t.symbol(layer.bias)))
+def _activate(t: Trace, function: Any, x: Symbol) -> Symbol:
+    if function is None or function is keras.activations.linear:
+        return x
+    # A function of the same name in keras.ops may have other defaults.
+    name = getattr(function, "__name__", "")
+    if name in operations.ACTIVATIONS and function is getattr(keras.activations, name):
+        return t.noted(name, x, operations.ACTIVATIONS[name](x))
+    return t.apply(function, x)
 
 
-def _einsum_dense(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _dense(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
+    return _activate(t, layer.activation, F.dense(inputs, t.weight(layer._kernel), t.symbol(layer.bias)))
+
+
+def _einsum_dense(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     kernel, bias = t.weight(layer._kernel), t.symbol(layer.bias)
     given, own, wanted = layer.equation.replace("->", ",").split(",")
     depth = len(set(given) & set(own))
@@ -37,18 +45,18 @@ def _einsum_dense(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
     if is_dense and (bias is None or bias.shape == outer):
         x = inputs.reshape(*inputs.shape[:-depth], -1)
         y = F.dense(x, kernel.reshape(math.prod(inner), -1), bias and bias.reshape(-1))
-        return t.activate(layer.activation, y.reshape(*x.shape[:-1], *outer))
-    return t.activate(layer.activation, F.einsum(layer.equation, inputs, kernel, bias=bias))
+        return _activate(t, layer.activation, y.reshape(*x.shape[:-1], *outer))
+    return _activate(t, layer.activation, F.einsum(layer.equation, inputs, kernel, bias=bias))
 
 
-def _embedding(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _embedding(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     return operations.lookup(inputs, t.weight(layer._embeddings), t.may_be_negative(inputs))
 
 
 def _channels_last(reader: Reader) -> Reader:
     """A reader that also takes a layer whose channels come first."""
 
-    def read(t: "Tracer", layer: Any, inputs: Symbol, **kwargs: Any) -> Symbol:
+    def read(t: Trace, layer: Any, inputs: Symbol, **kwargs: Any) -> Symbol:
         if getattr(layer, "data_format", None) != "channels_first":
             return reader(t, layer, inputs, **kwargs)
         y = reader(t, layer, inputs.moveaxis(1, -1), **kwargs)
@@ -65,12 +73,12 @@ def _window(x: Symbol, layer: Any, size: Sequence[int]) -> net.Window:
     return replace(window, pad_before=(0, before))
 
 
-def _conv(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+def _conv(t: Trace, layer: Any, x: Symbol) -> Symbol:
     window = _window(x, layer, layer.kernel_size)
     return F.conv(x, t.weight(layer._kernel), t.symbol(layer.bias), window, layer.groups)
 
 
-def _depthwise(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+def _depthwise(t: Trace, layer: Any, x: Symbol) -> Symbol:
     """With a pointwise convolution after it, if the layer is separable."""
     is_separable, bias = hasattr(layer, "pointwise_kernel"), t.symbol(layer.bias)
     kernel = t.weight(layer.depthwise_kernel if is_separable else layer.kernel)
@@ -80,11 +88,11 @@ def _depthwise(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
 
 
 def _activated(reader: Reader) -> Reader:
-    return lambda t, layer, inputs: t.activate(layer.activation, _channels_last(reader)(t, layer, inputs))
+    return lambda t, layer, inputs: _activate(t, layer.activation, _channels_last(reader)(t, layer, inputs))
 
 
 @_channels_last
-def _pool(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+def _pool(t: Trace, layer: Any, x: Symbol) -> Symbol:
     window = _window(x, layer, layer.pool_size)
     if layer.pool_mode == "average" and any(window.pad_after) and keras.backend.backend() == "torch":
         raise ShapeError("The torch backend pads in a way of its own.")
@@ -92,7 +100,7 @@ def _pool(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
 
 
 @_channels_last
-def _global_pool(t: "Tracer", layer: Any, x: Symbol, mask: Symbol | None = None) -> Symbol:
+def _global_pool(t: Trace, layer: Any, x: Symbol, mask: Symbol | None = None) -> Symbol:
     if mask is None:
         window = F.window(x.shape[1:-1], (1,))
         y = F.pool(x, "max" if "Max" in type(layer).__name__ else "average", window)
@@ -102,7 +110,7 @@ def _global_pool(t: "Tracer", layer: Any, x: Symbol, mask: Symbol | None = None)
     return y if layer.keepdims else y.reshape(x.shape[0], -1)
 
 
-def _dropout(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _dropout(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     if not layer.rate or not t.trains(layer):
         return inputs
     if type(layer) is layers.Dropout:
@@ -115,7 +123,7 @@ def _dropout(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
     return F.dropout(inputs, layer.rate, shared)
 
 
-def _batch_norm(t: "Tracer", layer: Any, inputs: Symbol, *, mask: Symbol | None = None) -> Symbol:
+def _batch_norm(t: Trace, layer: Any, inputs: Symbol, *, mask: Symbol | None = None) -> Symbol:
     learns = layer.trainable and t.trains(layer)
     if learns and mask is not None:
         raise ShapeError("A mask leaves steps out of the statistics.")
@@ -124,10 +132,12 @@ def _batch_norm(t: "Tracer", layer: Any, inputs: Symbol, *, mask: Symbol | None 
     return F.batch_norm(inputs.moveaxis(layer.axis, -1), *weights, **options).moveaxis(-1, layer.axis)
 
 
-def _normalization(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _normalization(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     """Along the last axis or none, this is a batch normalisation that never learns."""
     by_channel = axes_of(inputs, layer.axis) in ([], [inputs.ndim - 1]) and not layer.invert
-    mean, variance = (np.float32(keras.ops.convert_to_numpy(x)) for x in (layer.mean, layer.variance))
+    mean, variance = (
+        np.array(keras.ops.convert_to_numpy(x), np.float32) for x in (layer.mean, layer.variance)
+    )
     if by_channel:
         mean, variance = (np.broadcast_to(np.ravel(x), inputs.shape[-1]).copy() for x in (mean, variance))
     floor, deviation = keras.config.epsilon(), np.sqrt(variance, dtype=float)
@@ -143,22 +153,22 @@ def _normalization(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
     return F.batch_norm(inputs, scale, None, center, spread, momentum=1.0, epsilon=floor**2, frozen=True)
 
 
-def _layer_norm(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _layer_norm(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     if layer.rms_scaling:
         raise ShapeError("It sets rms_scaling.")
     scale, shift = t.symbol(layer.gamma), t.symbol(layer.beta)
     return F.layer_norm(inputs, axes_of(inputs, layer.axis), scale, shift, layer.epsilon)
 
 
-def _group_norm(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _group_norm(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     return F.group_norm(inputs, layer.groups, t.symbol(layer.gamma), t.symbol(layer.beta), layer.epsilon)
 
 
-def _rms_norm(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+def _rms_norm(t: Trace, layer: Any, x: Symbol) -> Symbol:
     return operations.rms_norm(x, t.weight(layer.scale), axis=layer.axis, epsilon=layer.epsilon)
 
 
-def _rescaling(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _rescaling(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     scale, offset = (t.symbol(np.asarray(value, np.float32)) for value in (layer.scale, layer.offset))
     if not isinstance(scale, Symbol) and not isinstance(offset, Symbol):
         return t.typed(inputs.affine(scale, offset), "float32")
@@ -167,25 +177,25 @@ def _rescaling(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
     return inputs * scale + offset
 
 
-def _prelu(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _prelu(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     positive = F.activation(inputs, "relu")
     return positive - t.weight(layer.alpha) * F.activation(-inputs, "relu")
 
 
-def _softmax(t: "Tracer", layer: Any, inputs: Symbol, mask: Symbol | None = None) -> Symbol:
+def _softmax(t: Trace, layer: Any, inputs: Symbol, mask: Symbol | None = None) -> Symbol:
     axes = axes_of(inputs, layer.axis)
     y = sequences.masked_softmax(inputs, mask and F.compare(">", mask, 0.5), axes)
     return t.noted("softmax", inputs, y) if mask is None and axes == [inputs.ndim - 1] else y
 
 
-def _masking(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _masking(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     mask = F.reduce(F.compare("!=", inputs, float(layer.mask_value)), "max", [-1])
     y = F.binary("mask", inputs, mask[..., None])
     t.masks[y] = t.typed(mask, "bool")
     return y
 
 
-def _merge(t: "Tracer", layer: Any, inputs: list[Symbol]) -> Symbol:
+def _merge(t: Trace, layer: Any, inputs: list[Symbol]) -> Symbol:
     rank, kind, masks = max(x.ndim for x in inputs), type(layer), [t.masks.get(x) for x in inputs]
     parts = [move(np.expand_dims, x, tuple(range(1, 1 + rank - x.ndim))) for x in inputs]
     if all(t.dtype(x) != "float32" for x in inputs):
@@ -196,12 +206,12 @@ def _merge(t: "Tracer", layer: Any, inputs: list[Symbol]) -> Symbol:
         raise ShapeError("An input has a mask.")
     if any(masks) and kind is layers.Multiply:
         parts = [F.where(m[..., None], x, 1) if m else x for x, m in zip(parts, masks, strict=True)]
-        parts += [functools.reduce(operations.maximum, masks)[..., None]] if all(masks) else []
+        parts += [functools.reduce(operations.maximum, filter(None, masks))[..., None]] if all(masks) else []
     y = functools.reduce(_MERGES[kind], parts)
     return y / len(parts) if kind is layers.Average else y
 
 
-def _dot(t: "Tracer", layer: Any, inputs: list[Symbol]) -> Symbol:
+def _dot(t: Trace, layer: Any, inputs: list[Symbol]) -> Symbol:
     terms, parts = [], []
     for x, axis, labels in zip(inputs, np.broadcast_to(layer.axes, 2), ("bcdefg", "bijklm"), strict=True):
         terms.append(labels[: x.ndim].replace(labels[axis % x.ndim], "z"))
@@ -210,39 +220,39 @@ def _dot(t: "Tracer", layer: Any, inputs: list[Symbol]) -> Symbol:
     return y[:, None] if y.ndim == 1 else y
 
 
-def _concatenate(t: "Tracer", layer: Any, inputs: list[Symbol]) -> Symbol:
+def _concatenate(t: Trace, layer: Any, inputs: list[Symbol]) -> Symbol:
     return F.concatenate(inputs, layer.axis)
 
 
-def _reshape(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _reshape(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     return inputs.reshape(inputs.shape[0], *layer.target_shape)
 
 
 @_channels_last
-def _flatten(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+def _flatten(t: Trace, layer: Any, x: Symbol) -> Symbol:
     return x.reshape(x.shape[0], -1)
 
 
-def _permute(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _permute(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     return inputs.transpose((0, *layer.dims))
 
 
-def _repeat(t: "Tracer", layer: Any, inputs: Symbol) -> Symbol:
+def _repeat(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     return move(np.repeat, inputs[:, None], layer.n, 1)
 
 
 @_channels_last
-def _pad(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+def _pad(t: Trace, layer: Any, x: Symbol) -> Symbol:
     return F.pad(x, [*np.reshape(layer.padding, (-1, 2)), (0, 0)])
 
 
 @_channels_last
-def _crop(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+def _crop(t: Trace, layer: Any, x: Symbol) -> Symbol:
     return x[:, *(slice(before, -after or None) for before, after in np.reshape(layer.cropping, (-1, 2)))]
 
 
 @_channels_last
-def _upsample(t: "Tracer", layer: Any, x: Symbol) -> Symbol:
+def _upsample(t: Trace, layer: Any, x: Symbol) -> Symbol:
     for axis, factor in enumerate(np.ravel(layer.size), 1):
         x = move(np.repeat, x, factor, axis)
     return x
@@ -292,7 +302,7 @@ _TABLE: dict[str, tuple[Reader, str]] = {
     "Normalization": (_normalization, "axis mean variance invert"),
     "Rescaling": (_rescaling, "offset"),
     "Identity": (lambda t, layer, inputs: inputs, ""),
-    "Activation": (lambda t, layer, inputs: t.activate(layer.activation, inputs), ""),
+    "Activation": (lambda t, layer, inputs: _activate(t, layer.activation, inputs), ""),
     "ReLU": (
         lambda t, layer, x: operations.rectify(
             x, float(layer.negative_slope), layer.max_value, layer.threshold

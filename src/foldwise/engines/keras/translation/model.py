@@ -11,7 +11,6 @@ from foldwise.engines.keras.adaptation import adapted_to, notes_on
 from foldwise.engines.keras.callbacks import notes_on_callbacks
 from foldwise.engines.keras.copying import make_template
 from foldwise.engines.keras.environment import Environment, shortens_training
-from foldwise.engines.keras.losses import evident_ending
 from foldwise.engines.keras.model import ModelFactory, model_for, remember_inputs, shares_weights
 from foldwise.engines.keras.translation.network import Translator, variables_of
 from foldwise.engines.keras.translation.spec import TranslatedModel, join

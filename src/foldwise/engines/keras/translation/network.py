@@ -71,20 +71,20 @@ def translate_network(
 
     `decay_of` gives the optimiser's weight decay for a variable. `inputs` may show a step to be needless.
     """
-    run = partial(_Trace, model, shape, dtypes, decay_of, inputs)
-    trace = run()
-    translation = trace.translation()
+    run = partial(_Call, model, shape, dtypes, decay_of, inputs)
+    call = run()
+    translation = call.translation()
     used = set(map(id, variables_of(translation.network, model).values()))
     if unused := [variable for variable in model.trainable_weights if id(variable) not in used]:
         raise Untranslatable(f"its output does not depend on its weight {unused[0].path!r}")
-    if trace.tracer.may_vary:
+    if call.tracer.may_vary:
         # Dropout and BatchNormalization aside, the network must be the same in training and afterwards.
-        if trace.tracer.trained_layers:
-            trace = run(is_training=False)
+        if call.tracer.trained_layers:
+            call = run(is_training=False)
         predicting = run(rows=3, training=False, is_training=False)
         if names := predicting.tracer.trained_layers:
             raise Untranslatable(f"its layer {names[0]!r} is called with training=True even to predict")
-        if predicting.contents() != trace.contents():
+        if predicting.contents() != call.contents():
             raise Untranslatable("its own code depends on training, on the batch size or on earlier calls")
     return translation
 
@@ -150,7 +150,7 @@ def _may_be_negative(rows: SharedRows, x: Symbol) -> bool:
     return bool(rows.memo["lowest"][columns].min() < 0)
 
 
-class _Trace:
+class _Call:
     """One call of a model on symbols."""
 
     def __init__(
@@ -228,7 +228,7 @@ class _Trace:
         return "scores", output
 
     def contents(self) -> Any:
-        """What is equal for two traces only if they compute the same."""
+        """What is equal for two calls only if they compute the same."""
         network = self.translation().network
         sources = [p.origin.name if p.origin else p.value.tobytes() for p in network.parameters()]
         return outline(network), sources

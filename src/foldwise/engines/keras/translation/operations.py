@@ -8,7 +8,7 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -16,19 +16,16 @@ from keras import tree
 
 from foldwise.engines.keras.graph import is_stock
 from foldwise.engines.keras.translation.options import require_defaults
+from foldwise.engines.keras.translation.trace import DTYPES, Trace
 from foldwise.engines.protocol import Untranslatable
 from foldwise.graph import functions as F
 from foldwise.graph.builder import FIRST_ELEMENT, Symbol, names_of
 from foldwise.graph.shapes import ShapeError
 
-if TYPE_CHECKING:
-    from foldwise.engines.keras.translation.tracing import Tracer
-
-DTYPES = "float32", "int32", "int64", "bool"
 Reader = Callable[..., Any]
 
 
-def apply(tracer: "Tracer", operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def apply(trace: Trace, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """What an operation gives for these arguments."""
     name = type(operation).__name__
     if not is_stock(operation) or name not in _READERS:
@@ -37,17 +34,17 @@ def apply(tracer: "Tracer", operation: Any, args: Sequence[Any], kwargs: dict[st
     def operand(value: Any) -> Any:
         if isinstance(value, list | tuple):
             parts = list(map(operand, value))
-            return parts if any(isinstance(x, Symbol) for x in parts) else tracer.symbol(np.array(parts))
-        return tracer.symbol(value)
+            return parts if any(isinstance(x, Symbol) for x in parts) else trace.symbol(np.array(parts))
+        return trace.symbol(value)
 
     if name in ("GetItem", "Slice"):
         return _READERS[name](operand(args[0]), *args[1:], **_options(operation, name))
     args, kwargs = list(map(operand, args)), {key: operand(value) for key, value in kwargs.items()}
     if name in ("Cast", "ConvertToTensor"):
-        return tracer.cast(args[0], operation.dtype or tracer.dtype(args[0]))
+        return trace.cast(args[0], operation.dtype or trace.dtype(args[0]))
     y = _READERS[name](*args, **kwargs, **_options(operation, name))
     is_last_axis = name != "Softmax" or axes_of(y, operation.axis) == [y.ndim - 1]
-    return tracer.noted(name.lower(), args[0], y) if is_last_axis else y
+    return trace.noted(name.lower(), args[0], y) if is_last_axis else y
 
 
 def _options(operation: Any, name: str) -> dict[str, Any]:
@@ -61,7 +58,7 @@ def _keywords(function: Reader) -> set[str]:
     return set(inspect.signature(function).parameters)
 
 
-def typed_outputs(tracer: "Tracer", node: Any, args: Sequence[Any], outputs: list[Symbol]) -> list[Symbol]:
+def typed_outputs(trace: Trace, node: Any, args: Sequence[Any], outputs: list[Symbol]) -> list[Symbol]:
     """An operation's outputs with the types that Keras gives them, and without masks."""
     name, dtype = type(node.operation).__name__, node.outputs[0].dtype
     if name in ("Cast", "ConvertToTensor"):
@@ -72,7 +69,7 @@ def typed_outputs(tracer: "Tracer", node: Any, args: Sequence[Any], outputs: lis
         outputs = [F.compare("!=", x, 0) for x in outputs]
     elif dtype.startswith("int") and name in ("Sum", "Mean", "Power", "FullLike", "Pad", "Clip"):
         outputs = [F.unary(x, "truncate") for x in outputs]
-    return [tracer.typed(x, dtype) for x in outputs]
+    return [trace.typed(x, dtype) for x in outputs]
 
 
 def axes_of(x: Symbol, axis: Any) -> list[int]:
@@ -260,11 +257,11 @@ def _named(readers: dict[str, Reader]) -> dict[str, Reader]:
     return {name: reader for names, reader in readers.items() for name in names.split()}
 
 
-ACTIVATIONS: dict[str, Reader] = {
+ACTIVATIONS: dict[str, Any] = {
     **{name: _activation(name) for name in ("selu", "silu", "mish", "tanh", "sigmoid", "softplus")},
     "relu": rectify,
     "relu6": lambda x: rectify(x, max_value=6),
-    "leaky_relu": lambda x, negative_slope=0.2: rectify(x, negative_slope),
+    "leaky_relu": functools.partial(rectify, negative_slope=0.2),
     "elu": lambda x, alpha=1.0: F.activation(x, "elu", alpha),
     "celu": lambda x, alpha=1.0: F.activation(x / alpha, "elu", 1) * alpha,
     "gelu": lambda x, approximate=False: F.activation(x, "gelu_tanh" if approximate else "gelu"),

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,12 +12,10 @@ from foldwise.engines.keras import internals
 from foldwise.engines.keras.graph import is_stock
 from foldwise.engines.keras.translation.operations import move
 from foldwise.engines.keras.translation.options import require_defaults, require_plain
+from foldwise.engines.keras.translation.trace import Trace
 from foldwise.graph import functions as F
 from foldwise.graph.builder import Symbol
 from foldwise.graph.shapes import ShapeError
-
-if TYPE_CHECKING:
-    from foldwise.engines.keras.translation.tracing import Tracer
 
 MASKED_SCORE = -1e9
 CELL_OPTIONS = {"activation", "recurrent_activation", "use_bias", "unit_forget_bias", "dropout", "seed"}
@@ -30,7 +28,7 @@ _CELLS: dict[type, tuple[Any, list[int]]] = {
 _ACTIVATIONS: dict[Any, Any] = {activations.tanh: "tanh", activations.relu: "relu"}
 
 
-def recurrent(t: "Tracer", layer: Any, sequences: Symbol, initial_state: Any = None, mask: Any = None) -> Any:
+def recurrent(t: Trace, layer: Any, sequences: Symbol, initial_state: Any = None, mask: Any = None) -> Any:
     cell, x, mask = layer.cell, sequences, tree.flatten(mask)[0]
     if type(cell) not in _CELLS:
         raise ShapeError(f"The cell is a {type(cell).__name__}.")
@@ -65,7 +63,7 @@ def recurrent(t: "Tracer", layer: Any, sequences: Symbol, initial_state: Any = N
 
 
 def bidirectional(
-    t: "Tracer", layer: Any, sequences: Symbol, initial_state: Any = None, mask: Any = None
+    t: Trace, layer: Any, sequences: Symbol, initial_state: Any = None, mask: Any = None
 ) -> Any:
     half = len(initial_state or ()) // 2
     starts = (initial_state[:half], initial_state[half:]) if half else (None, None)
@@ -85,7 +83,7 @@ def bidirectional(
     return outputs if len(outputs) > 1 else outputs[0]
 
 
-def time_distributed(t: "Tracer", layer: Any, inputs: Symbol, mask: Symbol | None = None) -> Symbol:
+def time_distributed(t: Trace, layer: Any, inputs: Symbol, mask: Symbol | None = None) -> Symbol:
     inner, x = layer.layer, inputs.like(inputs.names)
     mask = mask if "mask" in internals.call_signature(inner).parameters else None
     if type(inner) is layers.Dense:
@@ -116,17 +114,17 @@ def _all_of(masks: list[Symbol | None]) -> Symbol | None:
     return functools.reduce(operator.mul, given) if given else None
 
 
-def _along(t: "Tracer", mask: Symbol | None, axis: int) -> Symbol | None:
+def _along(t: Trace, mask: Symbol | None, axis: int) -> Symbol | None:
     """A mask of steps, with a new axis for the steps of the other sequence."""
     return None if mask is None else move(np.expand_dims, t.cast(mask, "bool"), axis)
 
 
-def _causal(t: "Tracer", query: Symbol, value: Symbol, is_causal: bool) -> Symbol | None:
+def _causal(t: Trace, query: Symbol, value: Symbol, is_causal: bool) -> Symbol | None:
     return t.builder.constant(np.tri(query.shape[1], value.shape[1])[None]) if is_causal else None
 
 
 def multi_head_attention(
-    t: "Tracer",
+    t: Trace,
     layer: Any,
     query: Symbol,
     value: Symbol,
@@ -170,7 +168,7 @@ def multi_head_attention(
 
 
 def attention(
-    t: "Tracer",
+    t: Trace,
     layer: Any,
     inputs: list[Symbol],
     *,
