@@ -104,7 +104,9 @@ def build():
 @pytest.mark.parametrize("family", NOTEBOOK)
 def test_a_function_from_a_notebook_runs_on_two_jobs(family, blobs):
     exec(NOTEBOOK[family], cell := {"__name__": "__main__", "FACTOR": 0.5})
-    options = {"cv": 2} if family == "sklearn" else {"cv": 2, "epochs": 2, "batch_size": 25}
+    options = {"cv": 2} | (
+        {} if family == "sklearn" else {"epochs": 2, "batch_size": 25, "engine": "framework"}
+    )
     one, two = (fw.cross_validate(cell["build"], *blobs, n_jobs=jobs, **options) for jobs in (1, 2))
     assert two.engine == family
     pd.testing.assert_frame_equal(one.predictions, two.predictions, check_exact=True)
