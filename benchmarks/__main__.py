@@ -3,7 +3,17 @@
 import sys
 from importlib import import_module
 
-SECTIONS = ("built_in", "shapes", "keras_models", "torch_models", "searching", "start_up", "features", "gpu")
+SECTIONS = (
+    "built_in",
+    "shapes",
+    "keras_models",
+    "torch_models",
+    "graphs",
+    "searching",
+    "start_up",
+    "features",
+    "gpu",
+)
 
 for name in sys.argv[1:] or SECTIONS:
     section = import_module(f"benchmarks.{name}")

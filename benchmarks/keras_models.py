@@ -32,7 +32,7 @@ def _recurrent(w: Workload) -> tuple[object, Workload]:
 
 
 def recurrent(w: Workload) -> Run:
-    return foldwise_run(*_recurrent(w))
+    return foldwise_run(*_recurrent(w), engine="framework")
 
 
 def recurrent_loop(w: Workload) -> Run:

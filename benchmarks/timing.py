@@ -85,7 +85,9 @@ def print_verdicts(rows: list[list[object]]) -> None:
 if __name__ == "__main__":
     warnings.filterwarnings("ignore")
     module, name, workload = sys.argv[1:]
-    run = getattr(import_module(module), name)(*([WORKLOADS[workload]()] if workload else []))
+    section = import_module(module)
+    workloads = getattr(section, "WORKLOADS", WORKLOADS)
+    run = getattr(section, name)(*([workloads[workload]()] if workload else []))
     accuracies: list[float] = []
     first, later = seconds(lambda: accuracies.extend(run())), []
     megabytes = peak_megabytes()
