@@ -138,7 +138,9 @@ def compiled_output_kind(loss: Loss) -> OutputKind:
 def compiled_targets(loss: Loss, target: Target, width: int) -> np.ndarray:
     """The targets as the kernels read them for this loss. Raises InputError for the wrong `width`."""
     check_width(width, target)
-    targets = loss_targets(target, width, as_codes=loss.name == "softmax" and target.soft is None)
+    targets = loss_targets(
+        target, width, as_codes=loss.takes_codes or (loss.name == "softmax" and target.soft is None)
+    )
     return 1 - targets if loss.flipped else targets
 
 

@@ -4,12 +4,14 @@ New weights are one random draw among many, however easy the data. So the model'
 is compared with that of the same model with its weights drawn again. docs/runs.md gives the error rates.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from foldwise.data.features import as_array
 from foldwise.data.target import Target
@@ -26,6 +28,9 @@ NOTABLE, OVERWHELMING = 2, 32
 """Evidence is half the square of a z-score, so these are 2 and 8 standard errors."""
 SMALL_LAYER = 128
 SATURATED = 1e-6
+
+Predict = Callable[[np.ndarray, dict[int, np.ndarray]], Prediction]
+_thread_pools = functools.cache(ThreadpoolController)
 
 REMEDY = (
     "Every fit would start out knowing its test rows. Pass a new model or a function that builds one; "
@@ -49,14 +54,18 @@ class _Match:
         return math.exp(min(math.log(max(p, 1e-300)) + self.log_choices, 0))
 
 
-def refuse_if_trained(
-    predict: Callable[[np.ndarray, dict[int, np.ndarray]], Prediction], matrices: Sequence[Any], sample: Job
-) -> None:
+def refuse_if_trained(predict: Predict, matrices: Sequence[Any], sample: Job) -> None:
     """Raise InputError if the model agrees with the targets better than random weights can.
 
     `matrices` are the weights less the biases, ending with the last layer's.
     `predict(rows, drawn)` runs the untrained model, with `drawn[i]` in place of `matrices[i]`.
     """
+    # BLAS's threads gain nothing on these products, and would go on spinning while the fits train.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        _refuse_if_trained(predict, matrices, sample)
+
+
+def _refuse_if_trained(predict: Predict, matrices: Sequence[Any], sample: Job) -> None:
     target, rng = sample.data.target, np.random.default_rng(0)
     count = min(len(target.values), MOST_ROWS, max(FEWEST_ROWS, MOST_OUTPUTS // target.n_outputs))
     rows = np.sort(rng.choice(len(target.values), count, replace=False))
@@ -164,14 +173,15 @@ def _p_value(outputs: np.ndarray, draw: Callable[[], np.ndarray], match: _Match,
     weights of unit length is as likely, which gives far smaller p-values than counting draws could.
     """
     targets, drawn = _centred(match.targets).ravel(), [outputs]
-    for count in DRAWS:
-        drawn += [draw() for _ in range(count + 1 - len(drawn))]
-        finite = [each for each in drawn if np.isfinite(each).all()]
-        stack, alike = np.array([_centred(each).ravel() for each in finite]), np.eye(len(finite))
+    centred = [_centred(outputs).ravel()]
+    for count, before in zip(DRAWS, (0, *DRAWS), strict=False):
+        new = [each for each in (draw() for _ in range(count - before)) if np.isfinite(each).all()]
+        drawn, centred = drawn + new, centred + [_centred(each).ravel() for each in new]
+        stack, alike = np.array(centred), np.eye(len(drawn))
         covariances = stack @ targets
         p = min(_tail(covariances, alike), _tail(covariances, stack @ stack.T))
         if match.has_level:
-            p = min(p, _tail(np.array([each.mean() for each in finite]), alike))
+            p = min(p, _tail(np.array([each.mean() for each in drawn]), alike))
         if match.adjusted(p) < enough or p > 0.6 / count**1.25:  # More draws would hardly change the answer.
             break
     return match.adjusted(p)

@@ -61,7 +61,13 @@ def verify(
     must be the same for that: the framework's side of the outline.
     """
     network = _without_dropout(spec.network)
-    key = outline(network), replace(spec.training.loss, scale=1.0), source
+    loss = spec.training.loss
+    key = (
+        outline(network),
+        replace(loss, scale=1.0, network=None),
+        loss.network and contents(loss.network),
+        source,
+    )
     if key in verified:
         return
     spec, reference, rng = replace(spec, network=network), make_reference(), np.random.default_rng(0)
@@ -98,7 +104,8 @@ def outline(network: net.Network) -> Hashable:
     def outline_of(value: Any) -> Any:
         if isinstance(value, net.Parameter):
             penalties = bool(value.l1), bool(value.l2)
-            return places.get(value), value.value.shape, value.trainable, penalties, value.constraint
+            order = outline_of(value.origin)
+            return places.get(value), value.value.shape, value.trainable, penalties, value.constraint, order
         if isinstance(value, tuple | list):
             return tuple(map(outline_of, value))
         if isinstance(value, np.ndarray):
@@ -106,6 +113,12 @@ def outline(network: net.Network) -> Hashable:
         return (type(value), outline_of(list(vars(value).values()))) if is_dataclass(value) else value
 
     return outline_of([getattr(network, field.name) for field in fields(net.Network)])
+
+
+def contents(network: net.Network) -> Hashable:
+    """What is equal for two traces of the same weights only if they compute the same."""
+    sources = (p.origin.name if p.origin else p.value.tobytes() for p in network.parameters())
+    return outline(network), *sources
 
 
 def _without_dropout(network: net.Network) -> net.Network:

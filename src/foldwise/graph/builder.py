@@ -57,6 +57,12 @@ class Symbol:
     def ndim(self) -> int:
         return self.names.ndim
 
+    @property
+    def constants(self) -> np.ndarray | None:
+        """Its values, if it holds only constants."""
+        is_constant = self.axis is None and (self.names < FIRST_ELEMENT).all()
+        return self.names.astype(np.uint32).view(np.float32) if is_constant else None
+
     def like(self, names: np.ndarray) -> "Symbol":
         """Other elements, with the batch on the same axis."""
         return Symbol(self.builder, names, self.axis, self.samples)
@@ -141,7 +147,7 @@ class Builder:
     def __init__(self, rows: int, input_shapes: Sequence[tuple[int, ...]]) -> None:
         sizes = [math.prod(shape) for shape in input_shapes]
         self.rows = rows
-        self._input_shape = (len(sizes) == 1 and input_shapes[0]) or (sum(sizes),)
+        self._input_shape = (len(sizes) == 1 and tuple(input_shapes[0])) or (sum(sizes),)
         self._values = [Value(Shape.of(self._input_shape), per_sample=True)]
         self._nodes: list[tuple[net.Layer, tuple[net.Operand, ...]]] = []
         self._blocks: list[_Block] = []
@@ -164,6 +170,10 @@ class Builder:
         shape, nowhere = parameter.value.shape, np.empty(0, np.int64)
         named = replace(parameter, origin=net.Origin(name, shape, nowhere, nowhere))
         return Symbol(self, self._name(shape, False, named))
+
+    def targets(self, shape: tuple[int, ...]) -> Symbol:
+        """The targets that a loss reads, which have this shape for each row."""
+        return self.inputs[0].like(self.add(net.Targets(math.prod(shape))).reshape(1, *shape))
 
     def constant(self, value: Any) -> Symbol:
         """A number or array as a symbol. A symbol is returned as it is."""

@@ -6,7 +6,12 @@ from foldwise.graph.shapes import values_of
 from foldwise.graph.training import ModelSpec
 
 _PREFIXES = {net.Dense: "", net.Conv: "conv", net.Depthwise: "depthwise", net.Embedding: "embedding"}
-_LOSSES = {"softmax": "cross-entropy", "sigmoid": "binary cross-entropy", "huber": "Huber loss"}
+_LOSSES = {
+    "softmax": "cross-entropy",
+    "sigmoid": "binary cross-entropy",
+    "huber": "Huber loss",
+    "traced": "its own loss",
+}
 _RATE_POLICIES = {Plateau: "a lower rate on plateaus", RateRule: "a rate for each epoch"}
 
 

@@ -7,13 +7,14 @@ import math
 import string
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from foldwise.graph import network as net
 from foldwise.graph.builder import FIRST_ELEMENT, MixesRows, Symbol, names_of
 from foldwise.graph.shapes import ShapeError
+from foldwise.graph.totals import Total
 
 Number = Symbol | float
 MOST_DEPTHWISE_COPIES = 4
@@ -23,7 +24,7 @@ GROUPED_CHANNELS = 16
 
 
 def _apply(layer: net.Layer, *operands: Any) -> Symbol:
-    builder = next(x.builder for x in operands if isinstance(x, Symbol))
+    builder = next(x.builder for x in operands if isinstance(x, Symbol | Total))
     return builder.pointwise(layer, *operands)
 
 
@@ -117,7 +118,7 @@ def _last(x: Symbol, axes: Sequence[int]) -> tuple[Symbol, Callable[[Symbol], Sy
 
 
 def _stored_order(channels: np.ndarray) -> np.ndarray:
-    """The order in which channels lie. A layer that takes them so, with its weights to match, saves a copy."""
+    """The order in which channels lie. A layer that takes them so, with weights to match, saves a copy."""
     return channels.argsort(kind="stable") if channels.min() >= FIRST_ELEMENT else np.arange(len(channels))
 
 
@@ -197,7 +198,14 @@ def batch_norm(
 def reduce(
     x: Symbol, name: Literal["sum", "mean", "max", "first_max"], axes: Sequence[int], keepdims: bool = False
 ) -> Symbol:
-    """Equal maxima share the gradient of `max`, and the first of them gets that of `first_max`."""
+    """Equal maxima share the gradient of `max`, and the first of them gets that of `first_max`.
+
+    The sum or mean of a whole batch is a `Total`, which only a loss may use.
+    """
+    if name in ("sum", "mean") and x.axis is not None and len(axes) == x.ndim and not keepdims:
+        rows = x.moveaxis(x.axis, 0).reshape(x.builder.rows, -1)
+        each = reduce(rows, "sum", [1]) if rows.shape[1] > 1 else rows[:, 0]
+        return cast(Symbol, Total(((each, 1 / math.prod(x.shape) if name == "mean" else 1.0),)))
     flat, undo = _last(x, axes)
     builder, count = x.builder, flat.shape[-1]
     lines = flat.names.reshape(-1, count)

@@ -269,10 +269,17 @@ class Product:
     factor: float = 1.0
 
 
+@dataclass(frozen=True)
+class Targets:
+    """The row's targets, which only a loss has. It reads no source."""
+
+    width: int
+
+
 Weighted = Dense | Conv | Depthwise | Embedding | Recurrent
 Layer = (
     Weighted | LayerNorm | BatchNorm | Activation | Dropout | Pool | Flatten
-    | Gather | Unary | Binary | Reduce | Softmax | Product
+    | Gather | Unary | Binary | Reduce | Softmax | Product | Targets
 )  # fmt: skip
 
 _WEIGHTS = "weights", "recurrent_weights", "bias", "recurrent_bias", "scale", "shift", "mean", "variance"
@@ -330,6 +337,14 @@ class Network:
         """The same network with other weights."""
         new: dict[Operand, Operand] = {p: replace(p, value=value_of(p)) for p in self.parameters()}
         return self.with_operands(lambda operand: new.get(operand, operand))
+
+    def followed_by(self, other: "Network") -> "Network":
+        """One network in which `other` reads what this one gives."""
+        count = len(self.layers)
+        later = replace(other, sources=tuple(sources for _, sources in other.nodes()))
+        later = later.with_operands(lambda operand: operand + count if isinstance(operand, int) else operand)
+        sources = tuple(sources for _, sources in self.nodes()) + later.sources
+        return Network(self.input_shape, self.layers + later.layers, self.channels_first, sources=sources)
 
     @property
     def ending(self) -> Literal["scores", "softmax", "log_softmax", "sigmoid"]:

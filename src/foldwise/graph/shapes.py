@@ -108,6 +108,9 @@ def _are_positions(indices: np.ndarray, size: int) -> bool:
 def output_of(layer: net.Layer, sources: Sequence[net.Operand], values: Sequence[Value]) -> Value:
     """What the layer gives, where `values` are the input and what the layers before it give."""
 
+    if isinstance(layer, net.Targets):
+        return Value(Shape.of((layer.width,)), per_sample=True)
+
     def value(operand: net.Operand) -> Value:
         if isinstance(operand, net.Parameter):
             return Value(Shape.of(np.shape(operand.value)), per_sample=False)

@@ -20,8 +20,8 @@ Indicators are unbounded estimates of each class's 0 or 1, so that one half divi
 class Loss:
     """A loss function. A row's loss is averaged over its outputs, times its weight and `scale`."""
 
-    name: Literal["softmax", "sigmoid", "squared", "absolute", "huber"]
-    """The first two are cross-entropies: over all the outputs, and for each."""
+    name: Literal["softmax", "sigmoid", "squared", "absolute", "huber", "traced"]
+    """The first two are cross-entropies: over all the outputs, and for each. The last is `network`."""
     scale: float = 1.0
     huber_delta: float = 1.0
     label_smoothing: float = 0.0
@@ -47,6 +47,10 @@ class Loss:
     """Whether a row is right if its largest output is, and not only if each is. So it is for "softmax"."""
     flipped: bool = False
     """Whether a single output stands for the first of two classes."""
+    network: Network | None = None
+    """It reads the outputs and the targets, and gives the row's loss."""
+    takes_codes: bool = False
+    """Whether its targets are class codes."""
     doubt: str | None = None
     """Why the loss may not be the one that the user meant, as a finding's message."""
 

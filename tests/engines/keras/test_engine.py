@@ -251,3 +251,9 @@ def test_refusals(message, blobs):
     build, options = REFUSED[message]
     with pytest.raises(fw.InputError, match=message):
         run(build(), *blobs, **options)
+
+
+def test_the_cpu_can_be_named_on_every_backend(blobs):
+    model = chain(layers.Dense(3, "softmax"))
+    named, plain = (run(model, *blobs, cv=2, engine="framework", device=device) for device in ("cpu", None))
+    np.testing.assert_allclose(outputs(named), outputs(plain), atol=1e-4)

@@ -153,3 +153,15 @@ def test_predictions_are_in_the_units_of_the_targets(loop, loss, back):
     expected = back(outputs).numpy()
     np.testing.assert_allclose(result.predict(loop.rows(5)[0]), expected, atol=1e-4)
     assert result.summary.estimate["mae"] == pytest.approx(np.abs(expected - y)[43:].mean(), abs=1e-4)
+
+
+class Named(nn.Linear):
+    def forward(self, x):
+        return {"logits": super().forward(x), "size": self.weight.norm()}
+
+
+@pytest.mark.parametrize("logits_of", [lambda given: given["logits"], lambda given: given])
+def test_a_loss_gets_a_returned_mapping_or_its_logits(loop, logits_of):
+    module, (X, y) = Named(5, 3), loop.rows(5)
+    own = loop.run(fw.Torch(module, lambda given, y: F.cross_entropy(logits_of(given), y)), X, y)
+    loop.assert_same_weights(own.fold_model(0), loop.run(module, X, y, engine="framework").fold_model(0))

@@ -17,6 +17,10 @@ from foldwise.graph.shapes import Shape, values_of
 
 _OPERANDS = "input", "other", "weights", "bias", "recurrent_weights", "recurrent_bias"
 """A layer's tensors that can have a gradient, in the order in which its kernel writes them."""
+_BASIC = {
+    LayerKind[name]
+    for name in ("dense", "conv", "relu", "activation", "dropout", "batch_norm", "max", "average", "gather")
+}
 _FIELDS = {"scale": "weights", "shift": "bias"}
 _FLAT = "truncate", "stop_gradient", "greater", "equal"
 """Functions through which no gradient passes."""
@@ -49,10 +53,19 @@ class Layout(Memory):
     """
 
     def __init__(
-        self, network: net.Network, capacity: int, for_training: bool, plain_sgd: bool = False
+        self,
+        network: net.Network,
+        capacity: int,
+        for_training: bool,
+        plain_sgd: bool = False,
+        loss: net.Network | None = None,
     ) -> None:
+        """The layers of a `loss` follow the network's. They read `targets`, and end in `losses`."""
         super().__init__()
+        last = len(network.layers)
+        network = network.followed_by(loss) if loss else network
         self.capacity, self._for_training = capacity, for_training
+        self.targets: Address = 0
         self.trainable: list[Placement] = []
         self._steps: list[dict[str, Any]] = []
         self._views: dict[net.Parameter, np.ndarray] = {}
@@ -61,7 +74,7 @@ class Layout(Memory):
         self._pitches: dict[Address, int] = {}
         """The widest rows that each buffer has room to be transposed in."""
         self._picks: dict[net.Operand, _Picks] = {}
-        self._uses = Counter(network.operands())
+        self._uses = Counter([*network.operands(), last])
         self._network = network = _pool_before_relu(network, self._uses)
         self._values = values = values_of(network)
         parameters = network.parameters()
@@ -78,9 +91,10 @@ class Layout(Memory):
         self.input = self._add_input()
         for number, (layer, sources) in enumerate(network.nodes(), 1):
             self._add(number, layer, sources)
-        self.output = self._read(len(network.layers), packed=False)
-        if for_training and not self.output.gradient:
-            self.output = self.output._replace(gradient=self.reserve(capacity * self.output.stride))
+        self.output, self.losses = (self._read(number, False) for number in (last, len(network.layers)))
+        if for_training and not self.losses.gradient:
+            self.losses = self.losses._replace(gradient=self.reserve(capacity * self.losses.stride))
+        self.output = self.output if loss else self.losses
         self.layers = self._records()
 
     def value_of(self, parameter: net.Parameter) -> np.ndarray:
@@ -186,6 +200,11 @@ class Layout(Memory):
             indices = layer.indices if isinstance(layer, net.Gather) else _in_order(shape)
             self._picks[number] = _Picks(sources, indices)
             return
+        if isinstance(layer, net.Targets):  # They come as a row for each column.
+            self.targets = self.reserve(layer.width * self.capacity)
+            columns = Tensor(self.targets, 0, 1, layer.width, 1, self.capacity, 1)
+            self._tensors[number] = [self._copy(_Picks((number,), _in_order(shape)), [columns], False, True)]
+            return
         packed = None if isinstance(layer, net.Activation | net.Dropout) else isinstance(layer, net.Conv)
         x, *others = (self._read(source, packed) for source in sources)
         step: dict[str, Any] = {"input": x}
@@ -227,7 +246,7 @@ class Layout(Memory):
             case net.Dense() | net.Conv():
                 return self._linear(layer, x, y, step["weights"].shape.pixels)
             case net.Activation():
-                variant = records.ActivationKind[layer.name]
+                variant: int = records.ActivationKind[layer.name]
                 return {
                     "kind": LayerKind.activation,
                     "variant": variant,
@@ -321,7 +340,7 @@ class Layout(Memory):
                 sizes = [math.prod(self._shape_of(source)) for source in sources[: sources.index(number) + 1]]
                 start = sum(sizes[:-1])
                 harmless += not ((layer.indices >= start + count) & (layer.indices < sum(sizes))).any()
-        return harmless < max(self._uses[number], 1)
+        return harmless < self._uses[number]
 
     def _shape_of(self, operand: net.Operand) -> tuple[int, ...]:
         return self._values[operand].shape if isinstance(operand, int) else operand.value.shape
@@ -344,11 +363,7 @@ class Layout(Memory):
 def _kernel(kind: int) -> int:
     """The address of the kernel for a kind of layer. Its first use loads or compiles it."""
     name = (
-        "basic_layers"
-        if kind <= LayerKind.gather
-        else "recurrent"
-        if kind == LayerKind.recurrent
-        else "graph_layers"
+        "basic_layers" if kind in _BASIC else "recurrent" if kind == LayerKind.recurrent else "graph_layers"
     )
     return import_module(f"foldwise.engines.compiled.kernels.{name}").run.address
 

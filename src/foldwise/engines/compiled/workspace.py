@@ -15,7 +15,7 @@ from foldwise.engines.compiled.kernels.vectors import address_of, padded
 from foldwise.engines.compiled.layout import Layout, Placement
 from foldwise.engines.outputs import compiled_output_kind, threshold_of
 from foldwise.engines.protocol import HISTORY
-from foldwise.graph.network import Network
+from foldwise.graph.network import Network, Targets
 from foldwise.graph.policies import Checkpoint, Snapshot, Stopping
 from foldwise.graph.training import Loss, Training
 from foldwise.splits import Fit
@@ -57,11 +57,16 @@ class Workspace:
     """A network laid out in memory with its inputs: enough to predict."""
 
     def __init__(
-        self, network: Network, inputs: Inputs, batch_size: int = 0, plain_sgd: bool = False
+        self,
+        network: Network,
+        inputs: Inputs,
+        batch_size: int = 0,
+        plain_sgd: bool = False,
+        loss: Network | None = None,
     ) -> None:
         self.network = network
         capacity = padded(max(batch_size, SCORING_BATCH))
-        self._layout = layout = Layout(network, capacity, batch_size > 0, plain_sgd)
+        self._layout = layout = Layout(network, capacity, batch_size > 0, plain_sgd, loss)
         self._setup = fit_records.Setup.array(
             [fit_records.Setup.row(input=layout.input, output=layout.output)]
         )
@@ -136,7 +141,11 @@ class TrainingWorkspace(Workspace):
         _require(len(fit.train) > 0, "There are no training rows")
         batch_size = min(training.batch_size, len(fit.train))
         super().__init__(
-            network, inputs, batch_size + training.join_last_row, training.optimizer.is_plain_sgd
+            network,
+            inputs,
+            batch_size + training.join_last_row,
+            training.optimizer.is_plain_sgd,
+            training.loss.network,
         )
         self._arrays["decay"] *= decays
         layout, setup, optimizer = self._layout, self._setup[0], training.optimizer
@@ -187,7 +196,7 @@ class TrainingWorkspace(Workspace):
     def _attach_loss(self, loss: Loss, targets: np.ndarray, weights: np.ndarray | None) -> None:
         layout, setup = self._layout, self._setup[0]
         count, outputs = len(self._matrix), layout.output.channels
-        are_codes = loss.name == "softmax" and targets.shape == (count, 1)
+        are_codes = (loss.name == "softmax" or loss.takes_codes) and targets.shape == (count, 1)
         _require(
             _are_indices(targets, outputs) if are_codes else targets.shape == (count, outputs),
             f"Targets of shape {targets.shape} do not fit {count:,} inputs and {outputs} outputs",
@@ -200,15 +209,19 @@ class TrainingWorkspace(Workspace):
         source["weights"] = 0 if self._weights is None else address_of(self._weights)
 
         options: dict = dict(vars(loss), capacity=layout.capacity)
-        for name in "output_kind", "flipped", "doubt":
+        for name in "output_kind", "flipped", "doubt", "network", "takes_codes":
             del options[name]
         for name in "class_weights", "positive_weights":
             _require(len(options[name]) in (0, outputs), f"The loss's {name} are not one for each output")
             options[name] = self._stored(np.array(options[name]), outputs) if options[name] else 0
         options["threshold"] = threshold_of(compiled_output_kind(loss))
-        options["soft"] = loss.name == "softmax" and not are_codes
+        options["soft"] = not are_codes
         for name in "outputs", "gradient", "targets", "weights":
             options[name] = layout.reserve(padded(outputs) * layout.capacity)
+        if loss.network:
+            widths = {layer.width for layer in loss.network.layers if isinstance(layer, Targets)}
+            _require(widths <= {targets.shape[1]}, "The loss's layers do not fit the targets")
+            options |= {"values": layout.losses, "targets": layout.targets or options["targets"]}
         setup["loss"] = fit_records.Loss.row(kind=fit_records.LossKind[options.pop("name")], **options)
 
     @property

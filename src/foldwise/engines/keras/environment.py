@@ -108,7 +108,8 @@ def device_name(device: str | None) -> str | None:
             f"device={device!r} is not there: Keras's {keras.backend.backend()} backend sees {count} "
             f"{kind.upper()} devices. Install that backend's GPU build, or leave device out."
         )
-    return f"{kind}:{index}"
+    # Torch takes "cpu:0" for another device than its tensors', and would train copies of the weights.
+    return kind if (kind, keras.backend.backend()) == ("cpu", "torch") else f"{kind}:{index}"
 
 
 def _device_count(kind: str) -> int:

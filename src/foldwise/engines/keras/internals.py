@@ -135,3 +135,12 @@ def is_excluded_from_decay(optimizer: Any, variable: Any) -> bool:
     """Whether the variable itself, rather than its name, was excluded from weight decay."""
     excluded = getattr(optimizer, "_exclude_from_weight_decay", ())
     return bool(excluded) and optimizer._var_key(variable) in excluded
+
+
+def loss_function(loss: Any) -> tuple[Any, dict[str, Any], bool]:
+    """What gives a loss's values, its options, and whether Keras first matches the ranks of its arguments."""
+    if not isinstance(loss, keras.Loss):
+        return loss, {}, True
+    if hasattr(loss, "_fn_kwargs") and type(loss).call is keras.losses.MeanSquaredError.call:
+        return loss.fn, dict(loss._fn_kwargs), True
+    return loss.call, {}, False

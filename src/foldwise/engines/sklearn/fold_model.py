@@ -20,7 +20,7 @@ def export(model: Any, trained: Any) -> Any:
     if isinstance(trained, PipelinePredictor):
         name, network = model.steps[-1]
         return Pipeline([*copy.deepcopy(trained.transformer).steps, (name, export(network, trained.network))])
-    layers = [layer for layer in trained.network.layers if isinstance(layer, Dense)]
+    layers: list[Any] = [layer for layer in trained.network.layers if isinstance(layer, Dense)]
     fitted, task, labels = clone(model), trained.task, trained.labels
     fitted.coefs_ = [layer.weights.value.copy() for layer in layers]
     fitted.intercepts_ = [layer.bias.value.copy() for layer in layers if layer.bias]

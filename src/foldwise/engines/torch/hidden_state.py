@@ -3,6 +3,7 @@
 Translating, stacking and caching all replace real calls of the module, and would lose those effects.
 """
 
+import functools
 import inspect
 import random
 from collections.abc import Iterator
@@ -55,16 +56,31 @@ def _has_hook(holder: Any, harmless: tuple[type, ...]) -> bool:
 
 def find_hidden_state(module: nn.Module) -> str | None:
     """The name of something that the user's code can reach, and that could change between calls."""
+    return next((name for name, _ in _suspects(*_code_of(module), set())), None)
+
+
+def find_hidden_state_of_loss(loss: Any) -> str | None:
+    """The same for a loss, which may also hold tensors, as a trace shows any change in those."""
+    parts = (
+        [loss.func, *loss.args, *loss.keywords.values()] if isinstance(loss, functools.partial) else [loss]
+    )
+    values, members = _code_of(loss) if isinstance(loss, nn.Module) else ([("the loss", parts)], [])
+    suspects = _suspects(values, members, set())
+    return next((name for name, value in suspects if not isinstance(value, torch.Tensor)), None)
+
+
+def _code_of(module: nn.Module) -> tuple[Named, Named]:
+    """The attributes and entry points of the parts that the user wrote, and their classes' members."""
     written = [part for part in module.modules() if not _is_pure(type(part))]
     kinds = {kind for part in written for kind in type(part).__mro__ if not _is_pure(kind)}
     members = [member for kind in kinds for member in vars(kind).items()]
     values = [item for part in written for item in attributes_of(part).items()]
     values += [(name, member) for name, member in members if name in ("forward", "__call__", "train")]
-    return next(_suspects(values, members, set()), None)
+    return values, members
 
 
-def _suspects(values: Named, members: Named, seen: set[int]) -> Iterator[str]:
-    """The names of those values that may change, or that are functions which use such a value."""
+def _suspects(values: Named, members: Named, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """The values that may change, among these and those that their functions use."""
     for name, value in values:
         value = getattr(value, "__func__", value.fget if isinstance(value, property) else value)
         if isinstance(value, tuple | list | dict):
@@ -75,7 +91,7 @@ def _suspects(values: Named, members: Named, seen: set[int]) -> Iterator[str]:
                 seen.add(id(value))
                 yield from _suspects(_reached_by(value, members), members, seen)
         elif not (isinstance(value, _CONSTANTS) or _is_pure(value)):
-            yield name
+            yield name, value
 
 
 def _reached_by(function: Any, members: Named) -> Named:

@@ -5,7 +5,7 @@ import copy
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -159,6 +159,8 @@ class _Form(NamedTuple):
     flat_targets: bool = False
     flat_outputs: bool = False
     signs: bool = False
+    mapping: bool = False
+    """Whether it takes all of a returned mapping, such as a Hugging Face model's, and not its logits."""
 
 
 class Objective:
@@ -208,6 +210,11 @@ class Objective:
         if isinstance(self.loss, ProbabilityLoss):
             return "cross-entropy"
         return getattr(self.loss, "__name__", type(self.loss).__name__)
+
+    @property
+    def takes_codes(self) -> bool:
+        """Whether the targets are class codes."""
+        return self._form.codes
 
     @property
     def output_kind(self) -> OutputKind:
@@ -263,6 +270,8 @@ class Objective:
             column = [_Form(codes=True)] * is_read
             forms = [_Form(True, True), *(column + forms if target.is_column else forms + column)]
 
+        forms += [form._replace(mapping=True) for form in forms if isinstance(returned, Mapping)]
+
         def arguments(form: _Form) -> tuple[Any, Tensor]:
             return self._arguments(returned, codes if form.codes else labels, form)
 
@@ -300,7 +309,7 @@ class Objective:
 
     def _arguments(self, returned: Any, targets: Tensor, form: _Form) -> tuple[Any, Tensor]:
         """The loss's arguments in this form. A custom loss gets the whole of a returned tuple."""
-        if not (self.is_custom and isinstance(returned, tuple | list)):
+        if not (form.mapping or (self.is_custom and isinstance(returned, tuple | list))):
             returned = main_output(returned, targets.shape[0])
             returned = returned[:, 0] if form.flat_outputs else returned
         if form.flat_targets != (targets.ndim == 1):

@@ -5,16 +5,25 @@ from foldwise.engines.compiled.kernels.matrices import put
 from foldwise.engines.compiled.kernels.records import Layer
 from foldwise.engines.compiled.kernels.vectors import LANES, Address, Vector, load, splat, sqrt, store
 
+BLOCK = 128
+
 
 @inlined
 def _moments(x: Address, count: int, pitch: int) -> tuple[Vector, Vector]:
+    """Sums of blocks are summed, as one long sum of like terms would drift."""
     mean = variance = splat(0.0)
-    for i in range(0, count * pitch, pitch):
-        mean += load(x + i)
+    end, block = x + count * pitch, BLOCK * pitch
+    for first in range(x, end, block):
+        summed = splat(0.0)
+        for at in range(first, min(first + block, end), pitch):
+            summed += load(at)
+        mean += summed
     mean /= count
-    for i in range(0, count * pitch, pitch):
-        deviation = load(x + i) - mean
-        variance += deviation * deviation
+    for first in range(x, end, block):
+        summed = splat(0.0)
+        for at in range(first, min(first + block, end), pitch):
+            summed += (load(at) - mean) * (load(at) - mean)
+        variance += summed
     return mean, variance / count
 
 

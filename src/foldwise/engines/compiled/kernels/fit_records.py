@@ -5,7 +5,7 @@ from enum import IntEnum
 from foldwise.engines.compiled.kernels.records import Record, Tensor
 from foldwise.engines.compiled.kernels.vectors import Address
 
-LossKind = IntEnum("LossKind", "softmax sigmoid squared absolute huber")
+LossKind = IntEnum("LossKind", "softmax sigmoid squared absolute huber traced")
 OptimizerKind = IntEnum("OptimizerKind", "sgd adam rmsprop")
 ConstraintKind = IntEnum("ConstraintKind", "non_negative norm")
 
@@ -78,7 +78,7 @@ class Loss(Record):
     label_smoothing: float
     clip: float
     soft: bool
-    """Whether softmax's targets are a probability for each class, and not a class code."""
+    """Whether the targets are a value for each output, and not a class code."""
     divide_by_weights: bool
     divide_penalty: bool
     summed: bool
@@ -96,6 +96,8 @@ class Loss(Record):
     gradient: Address
     targets: Address
     weights: Address
+    values: Tensor
+    """Each sample's loss, if layers compute it."""
 
 
 class Optimizer(Record):

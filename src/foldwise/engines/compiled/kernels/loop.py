@@ -45,6 +45,7 @@ def _run_batches(
         batch = rows[first : len(rows) if index == batches - 1 else first + size]
         fetch_inputs(setup.source, setup.input, batch)
         prefetch_rows(setup.source, rows[first + size : first + 2 * size])
+        weight = fetch_targets(setup.source, loss, batch) if setup.source.targets else 0.0
         forward(layers, len(batch), training, progress)
         if outputs:
             for i in range(len(batch)):
@@ -55,7 +56,6 @@ def _run_batches(
                 )
         if not setup.source.targets:
             continue
-        weight = fetch_targets(setup.source, loss, batch)
         divisor = divisor_of(loss, len(batch), weight)
         share = (-rates[index, 1] if training and in_backward_pass else 1.0) / (divisor if divisor else 1.0)
         summed, right = score(loss, output, len(batch), share, training)

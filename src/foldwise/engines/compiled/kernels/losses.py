@@ -15,6 +15,7 @@ from foldwise.engines.compiled.kernels.vectors import (
     load_one,
     splat,
     store,
+    store_one,
     total,
     where,
 )
@@ -53,8 +54,8 @@ def _softmax(loss: Loss, first: int, classes: int, factor: Vector) -> tuple[Vect
 
 @inlined
 def _share(loss: Loss, first: int, c: int) -> Vector:
-    """The target for output `c`, also where softmax's targets are class codes."""
-    if loss.kind == LossKind.softmax and not loss.soft:
+    """The target for output `c`, also where the targets are class codes."""
+    if not loss.soft:
         return where(load(loss.targets + first) == c, 1.0, 0.0)
     return load(loss.targets + first + c * loss.capacity)
 
@@ -130,6 +131,13 @@ def _value_and_slope(loss: Loss, output: Vector, target: Vector, c: int) -> tupl
 
 
 @inlined
+def _still_right(loss: Loss, at: int, right: Vector) -> Vector:
+    """`right`, with zeros where this output's label is wrong."""
+    predicted = where(load(loss.outputs + at) > loss.threshold, 1.0, 0.0)
+    return where(predicted == where(load(loss.targets + at) > 0.5, 1.0, 0.0), right, 0.0)
+
+
+@inlined
 def _per_output(loss: Loss, first: int, outputs: int, factor: Vector) -> tuple[Vector, Vector]:
     """The mean of a loss over the outputs."""
     summed, right = splat(0.0), splat(1.0)
@@ -141,9 +149,24 @@ def _per_output(loss: Loss, first: int, outputs: int, factor: Vector) -> tuple[V
         if loss.class_weights:
             value, slope = value * load_one(loss.class_weights + c), slope * load_one(loss.class_weights + c)
         summed += value
-        right = where(where(output > loss.threshold, 1.0, 0.0) == where(target > 0.5, 1.0, 0.0), right, 0.0)
+        right = _still_right(loss, at, right)
         store(loss.gradient + at, slope * factor)
     return summed / outputs, _largest_is_right(loss, first, outputs) if loss.picks_one else right
+
+
+@inlined
+def _traced(loss: Loss, first: int, outputs: int, factor: Vector) -> tuple[Vector, Vector]:
+    """The losses that layers have computed. Their gradient is the factor itself."""
+    values, right = loss.values, splat(1.0)
+    store(loss.gradient, factor)
+    for i in range(LANES):
+        at = (first + i) * values.stride
+        if values.gradient:
+            store_one(values.gradient + at, load_one(loss.gradient + i))
+        store_one(loss.gradient + i, load_one(values.address + at))
+    for c in range(0 if loss.picks_one else outputs):
+        right = _still_right(loss, first + c * loss.capacity, right)
+    return load(loss.gradient), _largest_is_right(loss, first, outputs) if loss.picks_one else right
 
 
 @kernel
@@ -175,7 +198,9 @@ def score(loss: Loss, output: Tensor, rows: int, share: float, training: bool) -
     for first in range(0, rows, LANES):
         weight = load(loss.weights + first)
         factor = weight * (loss.scale * share)
-        if loss.kind != LossKind.softmax:
+        if loss.kind == LossKind.traced:
+            value, right = _traced(loss, first, output.channels, factor)
+        elif loss.kind != LossKind.softmax:
             value, right = _per_output(loss, first, output.channels, factor)
         elif (
             loss.soft or loss.class_weights or loss.from_probabilities or (loss.clip and loss.label_smoothing)
@@ -185,7 +210,7 @@ def score(loss: Loss, output: Tensor, rows: int, share: float, training: bool) -
             value, right = _softmax(loss, first, output.channels, factor)
         losses += where(weight > 0.0, value * weight, 0.0)
         rights += right * weight
-    if training:
+    if training and loss.kind != LossKind.traced:
         gradient = Matrix(loss.gradient, loss.capacity, 1)
         transpose(Matrix(output.gradient, output.stride, 1), gradient, output.channels, rows)
     return total(losses) * loss.scale, total(rights) * 1.0

@@ -23,6 +23,7 @@ from foldwise.engines.keras.translation.trace import Trace
 from foldwise.engines.seeding import seeded
 from foldwise.graph.builder import Symbol
 from foldwise.graph.shapes import ShapeError
+from foldwise.graph.totals import Total
 
 # Methods of Keras that a subclass may replace, since they are traced or take no part in training.
 _REPLACEABLE = {
@@ -96,7 +97,7 @@ class _Tensor(keras.KerasTensor):
 
 def _stand_for(tensor: Any, trace: Trace, source: Any) -> Any:
     """Turn any object into a `_Tensor`, in place, so that all who hold it see that."""
-    dtype = trace.dtype(source) if isinstance(source, Symbol) else source.dtype
+    dtype = trace.dtype(source) if isinstance(source, Symbol | Total) else source.dtype
     object.__setattr__(tensor, "__class__", _Tensor)
     vars(tensor).clear()
     keras.KerasTensor.__init__(tensor, tuple(source.shape), dtype, name="traced")
@@ -106,7 +107,7 @@ def _stand_for(tensor: Any, trace: Trace, source: Any) -> Any:
 
 def _wrapped(trace: Trace, values: Any) -> Any:
     def wrap(x: Any) -> Any:
-        return _stand_for(object.__new__(_Tensor), trace, x) if isinstance(x, Symbol) else x
+        return _stand_for(object.__new__(_Tensor), trace, x) if isinstance(x, Symbol | Total) else x
 
     return tree.map_structure(wrap, values)
 

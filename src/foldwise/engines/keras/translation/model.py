@@ -3,10 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from foldwise.engines.compiled import CompiledEngine
-from foldwise.engines.compiled.engine import CompiledPredictor
+from foldwise.engines.compiled.pretrained import refuse_trained_network
 from foldwise.engines.keras.adaptation import adapted_to, notes_on
 from foldwise.engines.keras.callbacks import notes_on_callbacks
 from foldwise.engines.keras.copying import make_template
@@ -16,9 +14,7 @@ from foldwise.engines.keras.translation.network import Translator, variables_of
 from foldwise.engines.keras.translation.spec import TranslatedModel, join
 from foldwise.engines.keras.translation.training import translate_training
 from foldwise.engines.keras.translation.verification import verify
-from foldwise.engines.outputs import compiled_output_kind
-from foldwise.engines.pretrained import refuse_if_trained
-from foldwise.engines.protocol import Engine, Job, Obstacles, Prediction, Settings, Untranslatable
+from foldwise.engines.protocol import Engine, Job, Obstacles, Settings, Untranslatable
 from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
 from foldwise.graph.shapes import row_size
@@ -37,7 +33,7 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     translator = Translator(expects_more=source.builder is not None)
     translated = translate(model, sample, settings, translator)
     if not settings.pretrained:
-        _refuse_trained_model(translated.spec, sample)
+        refuse_trained_network(translated.spec, sample)
     with environment.seeded(settings.seed):
         adapted, kinds = adapted_to(sample, model, settings)
     original = make_template(model) if kinds and source.builder is None else None
@@ -60,7 +56,7 @@ def translate(model: Any, job: Job, settings: Settings, translator: Translator) 
             found = translator(model, job.data.inputs)
         training = translate_training(model, target.task, settings)
     network, variables = found.network, variables_of(found.network, model)
-    return join(model, network, variables, found.ending, found.output_shape, training, target, settings)
+    return join(model, network, variables, found.ending, found.output_shape, training, job.data, settings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,16 +91,3 @@ class _SpecFactory:
                 f"The function's first model suited the compiled engine, but the one for {job.fit} does not, "
                 f'because {obstacle}. Pass engine="framework".'
             ) from None
-
-
-def _refuse_trained_model(spec: ModelSpec, job: Job) -> None:
-    network, target = spec.network, job.data.target
-    matrices = network.matrices
-    kind = compiled_output_kind(spec.training.loss)
-
-    def predict(rows: np.ndarray, drawn: dict[int, np.ndarray]) -> Prediction:
-        values = {matrices[index]: value for index, value in drawn.items()}
-        varied = network.with_values(lambda parameter: values.get(parameter, parameter.value))
-        return CompiledPredictor(varied, target.task, kind, target.labels).predict(job.data.inputs, rows)
-
-    refuse_if_trained(predict, [matrix.value for matrix in matrices], job)

@@ -19,7 +19,7 @@ from foldwise.engines.keras.translation.tracing import Tracer
 from foldwise.engines.keras.translation.training import translate_constraint, weight_decay
 from foldwise.engines.outputs import Ending
 from foldwise.engines.protocol import Untranslatable
-from foldwise.engines.verification import outline
+from foldwise.engines.verification import contents
 from foldwise.graph import network as net
 from foldwise.graph.builder import FIRST_ELEMENT, Builder, Symbol
 from foldwise.graph.shapes import ShapeError
@@ -228,7 +228,5 @@ class _Call:
         return "scores", output
 
     def contents(self) -> Any:
-        """What is equal for two calls only if they compute the same."""
-        network = self.translation().network
-        sources = [p.origin.name if p.origin else p.value.tobytes() for p in network.parameters()]
-        return outline(network), sources
+        """What is equal for two traces only if they compute the same."""
+        return contents(self.translation().network)

@@ -19,7 +19,7 @@ from foldwise.engines.keras.translation.options import require_defaults
 from foldwise.engines.keras.translation.trace import DTYPES, Trace
 from foldwise.engines.protocol import Untranslatable
 from foldwise.graph import functions as F
-from foldwise.graph.builder import FIRST_ELEMENT, Symbol, names_of
+from foldwise.graph.builder import Symbol, names_of
 from foldwise.graph.shapes import ShapeError
 
 Reader = Callable[..., Any]
@@ -79,9 +79,7 @@ def axes_of(x: Symbol, axis: Any) -> list[int]:
 
 def _numbers(x: Any) -> Any:
     """A constant symbol's values, or None for any other symbol."""
-    if not isinstance(x, Symbol):
-        return x
-    return None if x.names.max() >= FIRST_ELEMENT else x.names.astype(np.uint32).view(np.float32)
+    return x.constants if isinstance(x, Symbol) else x
 
 
 def move(function: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -241,6 +239,30 @@ def _one_hot(x: Symbol, num_classes: int, axis: int) -> Symbol:
     return F.one_hot(x, num_classes).moveaxis(-1, axis)
 
 
+def _probabilities(output: Symbol) -> Symbol:
+    if _is_on("tensorflow"):
+        raise ShapeError("TensorFlow looks behind the probabilities for logits.")
+    return _clip(output, keras.config.epsilon(), 1 - keras.config.epsilon())
+
+
+def _binary_crossentropy(target: Symbol, output: Symbol, from_logits: bool) -> Symbol:
+    if from_logits:
+        return F.activation(output, "softplus") - target * output
+    output = _probabilities(output)
+    return -(target * F.unary(output, "log") + (1 - target) * F.unary(1 - output, "log"))
+
+
+def _crossentropy(target: Symbol, output: Symbol, from_logits: bool) -> Symbol:
+    if from_logits:
+        return -F.reduce(target * F.softmax(output, log=True), "sum", [-1])
+    shares = _probabilities(output / F.reduce(output, "sum", [-1], keepdims=True))
+    return -F.reduce(target * F.unary(shares, "log"), "sum", [-1])
+
+
+def _sparse_crossentropy(target: Symbol, output: Symbol, from_logits: bool) -> Symbol:
+    return _crossentropy(F.one_hot(target.reshape(*output.shape[:-1]), output.shape[-1]), output, from_logits)
+
+
 def _activation(name: Any, alpha: float = 0.0) -> Reader:
     return lambda x: F.activation(x, name, alpha)
 
@@ -366,6 +388,9 @@ _READERS = _named(
         "Normalize": normalize,
         "LayerNorm": _layer_norm,
         "RMSNorm": rms_norm,
+        "BinaryCrossentropy": _binary_crossentropy,
+        "CategoricalCrossentropy": _crossentropy,
+        "SparseCategoricalCrossentropy": _sparse_crossentropy,
         "Matmul": F.matmul,
         "Dot": lambda a, b: _tensordot(a, b, (-1, max(b.ndim - 2, 0))),
         "Tensordot": _tensordot,

@@ -7,11 +7,12 @@ from typing import Any
 
 import keras
 
-from foldwise.data.target import Target
+from foldwise.data.preprocessing.preparation import FitData
 from foldwise.engines.keras.callbacks import wants_validation
 from foldwise.engines.keras.losses import Contract, contract_for, evident_ending, known_loss
 from foldwise.engines.keras.translation.callbacks import CallbackReader
 from foldwise.engines.keras.translation.checkpoints import CheckpointWriter
+from foldwise.engines.keras.translation.losses import traced_loss
 from foldwise.engines.outputs import GIVES_PROBABILITIES, Ending
 from foldwise.engines.protocol import Settings, Untranslatable
 from foldwise.graph.network import Network, Parameter, Softmax
@@ -37,13 +38,14 @@ def join(
     ending: Ending,
     shape: tuple[int, ...],
     training: Training,
-    target: Target,
+    data: FitData,
     settings: Settings,
 ) -> TranslatedModel:
     """Fit the loss to the model's `ending` and output `shape`, and add the callbacks and the patience.
 
     The network comes with a final sigmoid as its last layer, and without a final softmax.
     """
+    target = data.target
     contract = contract_for(model, shape, ending, target)
     if contract.doubt and ending == "scores" and evident_ending(model) != "scores":
         # Its outputs may be probabilities all the same, as a mean of softmaxes is. Keras's engine finds out.
@@ -51,6 +53,10 @@ def join(
     if target.task.is_discrete and not target.task.is_exclusive and training.loss.name == "softmax":
         raise Untranslatable("it has a categorical loss for several labels")
     network, loss, activation = _paired(model, network, ending, training.loss, contract)
+    if loss.name == "traced":
+        if evident_ending(model) != ending or not contract.gives_probabilities:
+            raise Untranslatable("its loss and last layer do not show what its outputs are")
+        loss, contract = traced_loss(model, loss, contract, target, data.weights is not None)
     picks_one = target.task.is_exclusive and math.prod(shape) > 1
     training = replace(training, loss=replace(loss, picks_one=picks_one, doubt=contract.doubt))
     if settings.callbacks:

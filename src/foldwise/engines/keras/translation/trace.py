@@ -11,6 +11,7 @@ from foldwise.engines.protocol import Obstacles
 from foldwise.graph import functions as F
 from foldwise.graph.builder import Builder, Symbol
 from foldwise.graph.shapes import ShapeError
+from foldwise.graph.totals import Total
 
 DTYPES = "float32", "int32", "int64", "bool"
 
@@ -53,11 +54,13 @@ class Trace(ABC):
         array = np.asarray(keras.ops.convert_to_numpy(value) if keras.ops.is_tensor(value) else value)
         return self.typed(self.builder.constant(array), array.dtype.name) if array.ndim else array.item()
 
-    def dtype(self, x: Symbol) -> str:
+    def dtype(self, x: Any) -> str:
         return self.dtypes.get(x, "float32")
 
     def typed(self, x: Symbol, dtype: str) -> Symbol:
         """A new symbol for the same elements, with this type and no mask."""
+        if isinstance(x, Total):
+            return x
         x = x.like(x.names)
         if dtype not in ("float32", "float64"):
             self.dtypes[x] = dtype

@@ -14,7 +14,8 @@ from foldwise.data.task import Task
 from foldwise.engines.keras import internals
 from foldwise.engines.keras.batches import DEFAULT_BATCH_SIZE
 from foldwise.engines.keras.copying import value_of
-from foldwise.engines.keras.losses import known_loss
+from foldwise.engines.keras.graph import overridden
+from foldwise.engines.keras.losses import KnownLoss, known_loss, loss_of
 from foldwise.engines.keras.translation.callbacks import check_callbacks
 from foldwise.engines.keras.translation.options import require_defaults
 from foldwise.engines.protocol import Obstacles, Settings, Untranslatable
@@ -60,13 +61,19 @@ def translate_training(model: Any, task: Task, settings: Settings) -> Training:
 
 def translate_loss(model: Any, task: Task) -> Loss:
     """The model's loss, or raise Untranslatable."""
-    loss = known_loss(model)
-    if loss is None or internals.compiled_loss(model) is None:
-        raise Untranslatable("it has a custom loss")
+    loss, own = known_loss(model), loss_of(model)
+    if own is None or internals.compiled_loss(model) is None:
+        raise Untranslatable("it has no single compiled loss")
+    if isinstance(own, keras.Loss) and (type(own).__call__ is not keras.Loss.__call__ or overridden(own)):
+        raise Untranslatable("its loss is called in a way of its own")
+    if loss is None:
+        loss = (
+            KnownLoss("", {}, own.reduction, own.dtype) if isinstance(own, keras.Loss) else KnownLoss("", {})
+        )
     name, options = _LOSSES.get(loss.name), dict(loss.options)
-    if name is None or (name in ("softmax", "sigmoid") and not task.is_discrete):
-        raise Untranslatable(f"it has the loss {loss.name} for {task}")
-    if loss.reduction not in _REDUCTIONS:
+    if name in ("softmax", "sigmoid") and not task.is_discrete:
+        name = None
+    if loss.reduction not in _REDUCTIONS or (name is None and loss.reduction == "mean_with_sample_weight"):
         raise Untranslatable(f"its loss has reduction={loss.reduction!r}")
     given = internals.loss_weights(model)
     factors = [1.0] if given is None else keras.tree.flatten(given)
@@ -74,6 +81,8 @@ def translate_loss(model: Any, task: Task) -> Loss:
         raise Untranslatable("its loss_weights are not one plain number")
     if loss.dtype != "float32":
         raise Untranslatable(f"its loss is computed in {loss.dtype}")
+    if name is None:  # Its layers are traced once the shape of the outputs is known.
+        return Loss("traced", float(factors[0]), summed=loss.reduction == "sum")
     smoothing, delta = float(options.pop("label_smoothing", 0)), float(options.pop("delta", 1))
     # TensorFlow looks behind a softmax or sigmoid for the logits. The other backends clip probabilities.
     is_clipped = name in ("softmax", "sigmoid") and not options.pop("from_logits", False)

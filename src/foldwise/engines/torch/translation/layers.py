@@ -22,7 +22,7 @@ def _linear(x: Symbol, weight: Symbol, bias: Weight = None) -> Symbol:
     return fn.dense(x, weight.transpose((1, 0)), bias)
 
 
-def _each(value: Any, x: Symbol) -> np.ndarray:
+def _each(value: Any, x: Symbol) -> Any:
     """An option for each axis of pixels."""
     return np.broadcast_to(value, x.ndim - 2)
 
@@ -370,7 +370,7 @@ for _axes in 1, 2:
         "adaptive_avg_pool": partial(_adaptive_pool, kind="average"),
     }.items():
         LAYERS[getattr(F, f"{_name}{_axes}d")] = _channels_first(_handler, _axes)  # type: ignore[arg-type]
-RECURRENT = {
+RECURRENT: dict[str, dict[str, Any]] = {
     "lstm": {"cell": "lstm"},
     "gru": {"cell": "gru"},
     "rnn_tanh": {"cell": "simple"},

@@ -18,7 +18,7 @@ from foldwise.engines.torch.translation.layers import LAYERS, without_dropout
 from foldwise.engines.torch.translation.operations import MOVES, ON_BOOLEANS, OPERATIONS, moved, require
 from foldwise.engines.torch.translation.tracing import Constant, Step, Trace, Traced, name_of, replaced, trace
 from foldwise.engines.torch.translation.weights import TranslatedNetwork
-from foldwise.engines.verification import outline
+from foldwise.engines.verification import contents
 from foldwise.graph import functions as fn
 from foldwise.graph import network as net
 from foldwise.graph.builder import Builder, MixesRows, Symbol
@@ -93,22 +93,20 @@ def _check_always_same(
 ) -> None:
     """Raise Untranslatable unless only dropout and BatchNorm depend on the mode, and nothing on the batch."""
     as_scoring = training._replace(steps=tuple(map(_in_evaluation, training.steps)))
-    if as_scoring != scoring and not _are_same(_network(as_scoring, weights), _network(scoring, weights)):
+    if (
+        as_scoring != scoring
+        and len({contents(_network(each, weights)) for each in (as_scoring, scoring)}) > 1
+    ):
         raise Untranslatable("the module's layers depend on its mode")
     full, state = min(learner.batch_size, len(learner.job.fit.train)), python_state(learner.module)
     is_same = all(
         _calls(_trace(learner, max(full, 2), mode)) == _calls(small)
         for mode, small in ((True, training), (False, scoring))
     )
-    if not (is_same and _are_same(network, _network(_trace(learner, 3, True), weights))):
+    if not (is_same and contents(network) == contents(_network(_trace(learner, 3, True), weights))):
         raise Untranslatable("the module's layers depend on the size of the batch")
     if python_state(learner.module) != state:
         raise Untranslatable("the module changes or draws on state outside its tensors")
-
-
-def _are_same(first: net.Network, second: net.Network) -> bool:
-    pairs = zip(first.parameters(), second.parameters(), strict=True)
-    return outline(first) == outline(second) and all(a.value.tobytes() == b.value.tobytes() for a, b in pairs)
 
 
 def _in_evaluation(step: Step) -> Step:
@@ -195,7 +193,7 @@ def _run_step(step: Step, symbol_of: Callable[[Any], Any], handlers: dict[Any, A
         )
     except MixesRows:
         raise Untranslatable(f"the module's {name} mixes the rows of a batch") from None
-    except (TypeError, ShapeError) as error:
+    except (TypeError, AttributeError, ShapeError) as error:
         raise Untranslatable(f"the module uses {name} with other options") from error
     return results if step.has_gradient else [x and fn.unary(x, "stop_gradient") for x in results]
 

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from foldwise.engines.torch.translation.tracing import replaced
 from foldwise.graph import functions as fn
-from foldwise.graph.builder import FIRST_ELEMENT, Symbol, names_of
+from foldwise.graph.builder import Symbol, names_of
 
 Handler = Callable[..., Any]
 
@@ -31,12 +31,6 @@ def _axes(x: Symbol, dim: Any) -> list[int]:
     return np.ravel(dim).tolist() if dim is not None and np.size(dim) else list(range(x.ndim))
 
 
-def _constant(x: Symbol) -> np.ndarray | None:
-    """The values of a symbol that holds only constants."""
-    is_constant = x.axis is None and (x.names < FIRST_ELEMENT).all()
-    return x.names.astype(np.uint32).view(np.float32) if is_constant else None
-
-
 def _add(x: Symbol, other: Any, *, alpha: float = 1) -> Symbol:
     return x + other * alpha
 
@@ -47,7 +41,7 @@ def _subtract(x: Symbol, other: Any, *, alpha: float = 1) -> Symbol:
 
 def _power(x: Symbol, exponent: Any) -> Symbol:
     if isinstance(exponent, Symbol):
-        require((value := _constant(exponent)) is not None and value.ndim == 0)
+        require((value := exponent.constants) is not None and value.ndim == 0)
         exponent = value
     return fn.power(x, float(exponent))
 
@@ -87,6 +81,11 @@ def norm(
     return fn.unary(fn.clip(fn.reduce(x * x, "sum", _axes(x, dim), keepdim), 1e-37, None), "sqrt")
 
 
+def _linear_algebra_norm(x: Symbol, ord: Any = 2, dim: Any = None, keepdim: bool = False) -> Symbol:
+    require(isinstance(dim, int))  # Over two axes, these orders mean other norms.
+    return norm(x, ord, dim, keepdim)
+
+
 def _softmax(
     x: Symbol, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None, *, log: bool
 ) -> Symbol:
@@ -124,7 +123,7 @@ def _item_by_value(x: Symbol, key: Any) -> Symbol:
         and all(isinstance(k, Symbol) for k in key[:2])
         and all(k == slice(None) for k in key[2:])
     )
-    require(np.array_equal(_constant(key[0]), np.arange(x.shape[0])) and key[1].shape == x.shape[:1])  # type: ignore[arg-type]
+    require(np.array_equal(key[0].constants, np.arange(x.shape[0])) and key[1].shape == x.shape[:1])
     return _pick(x, 1, key[1].reshape(-1, *[1] * (x.ndim - 1)))[:, 0]
 
 
@@ -193,7 +192,7 @@ _BY_NAME: dict[str, Handler] = {
     "gather": _gather,
     "getitem": _item_by_value,
     "clone contiguous float long int bool to type type_as cpu": _same,
-    **{name: partial(fn.unary, name=name) for name in ("exp", "log", "sqrt", "abs")},  # type: ignore[arg-type]
+    **{name: partial(fn.unary, name=name) for name in ("exp", "log", "sqrt", "abs")},
     **{
         name: partial(fn.compare, relation)  # type: ignore[arg-type]
         for name, relation in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items()
@@ -201,8 +200,10 @@ _BY_NAME: dict[str, Handler] = {
 }
 ON_BOOLEANS: dict[Any, Handler] = {
     Tensor.__invert__: lambda x: 1 - x,
-    **dict.fromkeys((Tensor.__and__, Tensor.__iand__), operator.mul),
-    **dict.fromkeys((Tensor.__or__, Tensor.__ior__), operator.add),
+    Tensor.__and__: operator.mul,
+    Tensor.__iand__: operator.mul,
+    Tensor.__or__: operator.add,
+    Tensor.__ior__: operator.add,
 }
 """These work on the bits of whole numbers, which is not translated."""
 
@@ -220,10 +221,8 @@ OPERATIONS: dict[Any, Handler] = {
     torch.where: fn.where,
     Tensor.where: lambda x, condition, other: fn.where(condition, x, other),
     Tensor.data.__get__: _BY_NAME["detach"],  # type: ignore[attr-defined]
-    **dict.fromkeys(
-        (torch.linalg.norm, torch.linalg.vector_norm),
-        lambda x, ord=2, dim=None, keepdim=False: norm(x, ord, dim, keepdim),
-    ),
+    torch.linalg.norm: _linear_algebra_norm,
+    torch.linalg.vector_norm: _linear_algebra_norm,
 }
 
 MOVES = {

@@ -14,6 +14,7 @@ from foldwise.engines.torch.clipping import NORM_EPSILON
 from foldwise.engines.torch.losses import Objective, ProbabilityLoss
 from foldwise.engines.torch.model import Learner
 from foldwise.engines.torch.schedulers import members
+from foldwise.engines.torch.translation.losses import traced_loss
 from foldwise.graph.network import Network
 from foldwise.graph.policies import STOPPING_SHARE, Figure, Monitor, Plateau
 from foldwise.graph.training import Loss, Optimizer, Training
@@ -34,7 +35,7 @@ def translate_training(learner: Learner, patience: int | None, shuffle: bool) ->
     """The learner's training as data, or Untranslatable. This runs its scheduler to the end."""
     with Obstacles() as obstacles:
         with obstacles.noted():
-            loss = _translate_loss(learner.objective)
+            loss = _translate_loss(learner)
         with obstacles.noted():
             _check_optimizer(learner.optimizer)
             options = _options(learner.optimizer)
@@ -73,9 +74,29 @@ def _takes_ending(objective: Objective) -> bool:
     return objective.task.is_discrete and (type(objective.loss), objective.ending) in _PAIRS
 
 
-def _translate_loss(objective: Objective) -> Loss:
+def _translate_loss(learner: Learner) -> Loss:
+    """One of the fused losses if it can be, and otherwise the loss's own layers."""
+    objective, task = learner.objective, learner.objective.task
+    try:
+        loss = _fused_loss(objective)
+    except Untranslatable:
+        if _takes_ending(objective) or objective.link:
+            raise
+        network, is_summed = traced_loss(learner)
+        loss = Loss("traced", summed=is_summed, network=network, takes_codes=objective.takes_codes)
+        loss = replace(loss, batchwise=is_summed and not objective.is_summed)
+    return replace(
+        loss,
+        output_kind=objective.output_kind if task.is_discrete and not _takes_ending(objective) else None,
+        picks_one=task.is_exclusive and objective.width > 1,
+        flipped=objective.is_flipped,
+        doubt=objective.doubt,
+    )
+
+
+def _fused_loss(objective: Objective) -> Loss:
     given: Any = objective.loss
-    loss, task, name = _formula(objective), objective.task, objective.name
+    loss, name = _formula(objective), objective.name
     weights = {"class_weights": "weight", "positive_weights": "pos_weight"}
     options: dict[str, Any] = {ours: _for_each_output(objective, theirs) for ours, theirs in weights.items()}
     if getattr(given, "ignore_index", -100) != -100:
@@ -86,10 +107,6 @@ def _translate_loss(objective: Objective) -> Loss:
         loss,
         scale=loss.scale * (objective.width if objective.is_summed and loss.name != "softmax" else 1),
         summed=objective.is_summed,
-        output_kind=objective.output_kind if task.is_discrete and not _takes_ending(objective) else None,
-        picks_one=task.is_exclusive and objective.width > 1,
-        flipped=objective.is_flipped,
-        doubt=objective.doubt,
         **options,
     )
 

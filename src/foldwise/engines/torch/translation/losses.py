@@ -1,0 +1,131 @@
+"""Any loss as a network: the user's own, or one of torch's with options that no fused kernel has."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from foldwise.engines.losses import loss_network
+from foldwise.engines.protocol import Untranslatable
+from foldwise.engines.torch.hidden_state import find_hidden_state_of_loss
+from foldwise.engines.torch.losses import Objective
+from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.translation.network import HANDLERS, run
+from foldwise.engines.torch.translation.operations import Handler, require
+from foldwise.engines.torch.translation.tracing import trace
+from foldwise.graph import functions as fn
+from foldwise.graph.builder import Builder, Symbol
+from foldwise.graph.network import Network
+from foldwise.graph.totals import Total
+
+Weight = Symbol | None
+
+
+def traced_loss(learner: Learner) -> tuple[Network, bool]:
+    """A row's loss as a network, and whether a batch's is their sum. Or raise Untranslatable."""
+    objective = learner.objective
+    if name := find_hidden_state_of_loss(objective.loss):
+        raise Untranslatable(f"the loss's code can reach {name}, which may change between batches")
+    learner.set_training(False)
+    with torch.no_grad():
+        returned = learner.run()
+    if not isinstance(returned, Tensor):
+        raise Untranslatable("the loss takes more than one of the module's outputs")
+    targets = objective.targets(learner.job.data.target, learner.dtype)[learner.few_rows]
+    full = max(min(learner.batch_size, len(learner.job.fit.train)), 4)
+    cases = (objective, 2), (objective, full), (objective.for_scoring(learner.module), 3)
+    return loss_network([_total(each, returned, targets, rows) for each, rows in cases])
+
+
+def _total(objective: Objective, returned: Tensor, targets: Tensor, rows: int) -> Total:
+    given = [tensor[np.arange(rows) % len(tensor)] for tensor in (returned, targets)]
+    try:
+        traced = trace(lambda: objective(given[0], given[1], None), given, {})
+        builder = Builder(rows, [(given[0][0].numel(),)])
+        symbols = builder.inputs[0].reshape(*given[0].shape), builder.targets(given[1].shape[1:])
+        return run(traced, builder, symbols, {}, _HANDLERS)
+    except Untranslatable as obstacle:
+        raise Untranslatable(
+            *(reason.replace("the module", "the loss") for reason in obstacle.args)
+        ) from None
+
+
+def _reduced(function: Handler) -> Handler:
+    """A function of each element as a loss. Torch passes all its options by name."""
+
+    def loss(outputs: Symbol, targets: Symbol, **options: Any) -> Any:
+        options = {name: value for name, value in options.items() if value is not None}
+        reduction = options.pop("reduction", "mean")
+        each = function(outputs, targets, **options)
+        if reduction == "none":
+            return each
+        total = fn.reduce(each, "mean" if reduction == "mean" else "sum", range(each.ndim))
+        return total / each.shape[0] if reduction == "batchmean" else total
+
+    return loss
+
+
+def _on_classes(
+    outputs: Symbol,
+    targets: Symbol,
+    weight: Weight = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    *,
+    from_logits: bool,
+) -> Symbol:
+    require(outputs.ndim == 2 and ignore_index < 0)
+    classes, logs = outputs.shape[1], fn.softmax(outputs, log=True) if from_logits else outputs
+    shares = targets if targets.ndim == 2 else fn.one_hot(targets, classes)
+    shares = shares.affine(1 - label_smoothing, label_smoothing / classes) * (weight or 1)
+    return -fn.reduce(fn.binary("mask", logs, shares) * shares, "sum", [1])
+
+
+def _cross_entropy(outputs: Symbol, targets: Symbol, *, from_logits: bool, **options: Any) -> Any:
+    # A weighted mean over class codes is divided by the batch's total weight.
+    require(options.get("weight") is None or options["reduction"] != "mean" or targets.ndim == 2)
+    return _reduced(partial(_on_classes, from_logits=from_logits))(outputs, targets, **options)
+
+
+def _with_logits(
+    outputs: Symbol, targets: Symbol, weight: Weight = None, pos_weight: Weight = None
+) -> Symbol:
+    scale = 1 if pos_weight is None else (pos_weight - 1) * targets + 1
+    return ((1 - targets) * outputs + fn.activation(-outputs, "softplus") * scale) * (weight or 1)
+
+
+def _on_probabilities(outputs: Symbol, targets: Symbol, weight: Weight = None) -> Symbol:
+    # Torch holds each logarithm above −100. This is as near as float32 comes without subnormals.
+    yes, no = (fn.unary(fn.clip(p, 2e-38, None), "log") for p in (outputs, 1 - outputs))
+    return -(targets * yes + (1 - targets) * no) * (weight or 1)
+
+
+def _huber(outputs: Symbol, targets: Symbol, delta: float = 1.0) -> Symbol:
+    held = fn.clip(error := outputs - targets, -delta, delta)
+    return held * (error - held / 2)
+
+
+def _smooth_l1(outputs: Symbol, targets: Symbol, beta: float = 1.0) -> Symbol:
+    return _huber(outputs, targets, beta) / beta if beta else fn.unary(outputs - targets, "abs")
+
+
+def _divergence(outputs: Symbol, targets: Symbol, log_target: bool = False) -> Symbol:
+    if log_target:
+        return fn.unary(targets, "exp") * (targets - outputs)
+    return targets * (fn.unary(fn.clip(targets, 2e-38, None), "log") - outputs)
+
+
+_HANDLERS = HANDLERS | {
+    F.cross_entropy: partial(_cross_entropy, from_logits=True),
+    F.nll_loss: partial(_cross_entropy, from_logits=False),
+    F.binary_cross_entropy_with_logits: _reduced(_with_logits),
+    F.binary_cross_entropy: _reduced(_on_probabilities),
+    F.mse_loss: _reduced(lambda outputs, targets: fn.power(outputs - targets, 2)),
+    F.l1_loss: _reduced(lambda outputs, targets: fn.unary(outputs - targets, "abs")),
+    F.huber_loss: _reduced(_huber),
+    F.smooth_l1_loss: _reduced(_smooth_l1),
+    F.kl_div: _reduced(_divergence),
+}

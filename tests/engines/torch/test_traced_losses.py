@@ -1,0 +1,107 @@
+"""The user's own losses train on the compiled engine as they do in torch, or stay in torch."""
+
+import itertools
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch import nn, optim
+from torch.nn import functional as F
+
+import foldwise as fw
+
+SGD = partial(optim.SGD, lr=0.02)
+
+
+class Focal(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.alpha = torch.tensor([0.5, 1, 2])
+
+    def forward(self, logits, y):
+        each = F.cross_entropy(logits, y, reduction="none")
+        return (self.alpha.gather(0, y) * (1 - torch.exp(-each)) ** 2 * each).mean()
+
+
+def margin(scores, y):
+    violations = F.relu(1 + scores - scores.gather(1, y.unsqueeze(1)))
+    return (violations * (1 - F.one_hot(y, 3))).sum() / len(y)
+
+
+def pinball(outputs, y):
+    return torch.max(0.8 * (y - outputs), 0.2 * (outputs - y)).mean()
+
+
+LOSSES = {
+    "focal": (Focal(), 3, (), "classes"),
+    "margin": (margin, 3, (), "classes"),
+    "two terms": (
+        lambda p, y: 0.7 * F.nll_loss(p, y) + 0.3 * -p.mean() + 1,
+        3,
+        [nn.LogSoftmax(1)],
+        "classes",
+    ),
+    "smoothed": (lambda x, y: F.cross_entropy(x, y, label_smoothing=0.2), 3, (), "classes"),
+    "logits": (
+        lambda x, y: F.binary_cross_entropy_with_logits(x, y, pos_weight=torch.ones(4) * 2),
+        4,
+        (),
+        "labels",
+    ),
+    "probabilities": (
+        lambda p, y: F.binary_cross_entropy(p, y) + F.mse_loss(p, y),
+        1,
+        [nn.Sigmoid()],
+        "labels",
+    ),
+    "pinball": (pinball, 2, (), "values"),
+    "distances": (
+        lambda x, y: F.huber_loss(x, y) + F.l1_loss(x, y) - F.smooth_l1_loss(x, y, beta=0.3) / 2,
+        1,
+        (),
+        "values",
+    ),
+    "summed": (lambda x, y: (x - y).square().sum() / 10, 2, (), "values"),
+}
+
+
+def model_and_rows(loop, loss, width, ending, kind):
+    X, y = loop.rows(5)
+    y = {"classes": y, "labels": (X[:, :width] > 0).astype("float32"), "values": X[:, :width] ** 2}[kind]
+    return fw.Torch(nn.Sequential(nn.Linear(5, 6), nn.Tanh(), nn.Linear(6, width), *ending), loss, SGD), X, y
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_loss_trains_and_is_reported_as_in_torch(loop, name):
+    model, X, y = model_and_rows(loop, *LOSSES[name])
+    ours, theirs = (loop.run(model, X, y, engine=engine) for engine in ("compiled", "framework"))
+    loop.assert_same_weights(ours.fold_model(0), loop.train(model, X, y)[0])
+    # On held-out rows, a sum depends on how many are scored at once.
+    compared = ours.history.columns.drop(["val_loss"] * (name == "summed"))
+    np.testing.assert_allclose(ours.history[compared], theirs.history[compared], rtol=2e-4)
+    np.testing.assert_allclose(ours.predictions, theirs.predictions, atol=1e-5)
+
+
+def test_rows_can_be_weighted(loop):
+    model, X, y = model_and_rows(loop, lambda x, y: (x - y).abs() ** 1.5, 2, (), "values")
+    weights = np.arange(60.0) % 4
+    ours, theirs = (loop.run(model, X, y, engine=e, sample_weight=weights) for e in ("compiled", "framework"))
+    loop.assert_same_weights(ours.fold_model(0), theirs.fold_model(0))
+
+
+STEPS = itertools.count()
+OBSTACLES = {
+    "sqrt mixes the rows": lambda x, y: F.mse_loss(x, y).sqrt(),
+    "div mixes the rows": lambda x, y: (x - y).square().sum() / y.sum(),
+    "not the mean or sum": lambda x, y: (x - y).square().sum() / len(y) ** 0.5,
+    "reach STEPS": lambda x, y: F.mse_loss(x, y) * (1 + next(STEPS) // 10**6),
+    "loss uses getitem": lambda x, y: (x - y)[y > 0.1].square().mean(),
+}
+
+
+@pytest.mark.parametrize("reason", OBSTACLES)
+def test_a_loss_that_is_not_one_of_rows_runs_in_torch(loop, reason):
+    result = loop.run(*model_and_rows(loop, OBSTACLES[reason], 2, (), "values"), epochs=1)
+    assert result.engine == "torch"
+    assert reason in dict(result.run.metadata.account)["Engine"]
