@@ -133,11 +133,14 @@ def _best_match(outputs: np.ndarray, target: Target, rows: np.ndarray) -> _Match
     if not forms:
         return None
     whole = max(forms, key=evidence)
-    parts = (
-        _Match(stretch, whole.targets[stretch], whole.log_choices + math.log(4 * alike), whole.has_level)
-        for stretch, alike in _stretches(len(rows))
-    )
-    best = whole if evidence(whole) > OVERWHELMING else max([whole, *parts], key=evidence)
+    best = whole
+    if evidence(whole) <= OVERWHELMING and (stretches := list(_stretches(len(rows)))):
+        starts, ends, alike = np.array(stretches).T
+        choices = whole.log_choices + np.log(4 * alike)
+        squares = _squared_correlations(outputs, whole.targets, starts, ends)
+        i = np.argmax(squares * (ends - starts) * columns / 2 - choices)
+        stretch = slice(starts[i], ends[i])
+        best = max(whole, _Match(stretch, whole.targets[stretch], choices[i], whole.has_level), key=evidence)
     return best if evidence(best) > NOTABLE else None
 
 
@@ -158,12 +161,31 @@ def _forms(outputs: np.ndarray, target: Target, rows: np.ndarray) -> Iterator[_M
         yield _Match(everything, classes[codes[values]], math.lgamma(len(codes) + 1))
 
 
-def _stretches(rows: int) -> Iterator[tuple[slice, int]]:
-    """Overlapping halves, quarters and so on, each with the number of that length."""
+def _stretches(rows: int) -> Iterator[tuple[int, int, int]]:
+    """Overlapping halves, quarters and so on: each one's start and end, and the number of that length."""
     for parts in 2, 4, 8, 16, 32:
         if rows // parts >= SHORTEST_STRETCH:
             for half in range(2 * parts - 1):
-                yield slice(half * rows // (2 * parts), (half + 2) * rows // (2 * parts)), 2 * parts - 1
+                yield half * rows // (2 * parts), (half + 2) * rows // (2 * parts), 2 * parts - 1
+
+
+def _squared_correlations(
+    outputs: np.ndarray, targets: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
+    """The square of `_correlation` in each stretch, from running sums."""
+
+    def sums(values: np.ndarray) -> np.ndarray:
+        running = np.concatenate([np.zeros_like(values[:1]), values.cumsum(axis=0)])
+        return running[ends] - running[starts]
+
+    pair = [(values, sums(values)) for values in map(_centred, (outputs, targets))]
+    covariance, *variances = (
+        sums((a * b).sum(axis=1)) - (of_a * of_b).sum(axis=1) / (ends - starts)
+        for (a, of_a), (b, of_b) in (pair, pair[:1] * 2, pair[1:] * 2)
+    )
+    # Where either is constant, its variance is only rounding.
+    varies = np.all([variance > 1e-9 * variance.max() for variance in variances], axis=0)
+    return np.divide(covariance**2, variances[0] * variances[1], np.zeros(len(ends)), where=varies)
 
 
 def _p_value(outputs: np.ndarray, draw: Callable[[], np.ndarray], match: _Match, enough: float) -> float:

@@ -70,10 +70,11 @@ class CompiledEngine:
         name: str,
         shared_weights: bool,
         augment: Callable[..., Any] | None = None,
+        example: ModelSpec | None = None,
     ) -> None:
-        """`design` is called on the training threads."""
+        """`design` is called on the training threads. `example` is what it gives for `sample`, if known."""
         self._design, self._augment = design, augment
-        self._example = spec = design(sample)
+        self._example = spec = example or design(sample)
         loss = spec.training.loss
         workspaces()  # Here, where Ctrl-C can stop a compilation, and not on a training thread.
         self.model_bytes = sum(parameter.value.nbytes for parameter in spec.network.parameters())

@@ -32,6 +32,10 @@ def refuse_trained_network(spec: ModelSpec, job: Job) -> None:
         else:  # Most draws change only the last layer.
             weights, bias = values.get(head[0], head[0].value), head[1]
             outputs = features(rows.astype(np.int64).tobytes()) @ weights + bias
+        if kind == "logits" and task.is_exclusive and outputs.shape[1] > 1:
+            # The check wants centred logits, so the way through probabilities is saved.
+            logits = np.asfortranarray(outputs, np.float64)
+            return Prediction(logits[:, 0], logits - logits.mean(axis=1, keepdims=True))
         return interpret(outputs, task, kind, spec.training.loss.flipped)
 
     refuse_if_trained(predict, [matrix.value for matrix in matrices], job)

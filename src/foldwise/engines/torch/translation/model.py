@@ -46,6 +46,7 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
         type(learner.module).__name__,
         is_instance(source),
         _TensorAugment(settings.augment, learner.convention) if settings.augment else None,
+        spec,
     )
     engine.model_info = replace(engine.model_info, training=describe_training(learner, settings.patience))
     return engine
