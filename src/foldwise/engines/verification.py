@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.data.features import numbers_of, parts_of
+from foldwise.data.preprocessing.inputs import Inputs
 from foldwise.engines.compiled.engine import workspaces
 from foldwise.engines.outputs import compiled_output_kind, compiled_targets, interpret
 from foldwise.engines.protocol import Job, Prediction, Untranslatable, Watcher
@@ -27,6 +29,7 @@ ROUNDING = 2.0**-22
 NUDGE = 2.0**-9
 """A relative change in the weights that makes even long sums round anew."""
 NUDGES = 4
+LARGEST_EXACT = 2**24
 
 Values = Mapping[net.Parameter, np.ndarray]
 Figures = dict[Any, np.ndarray]
@@ -95,6 +98,13 @@ def verify(
         raise Untranslatable(f"on a few rows its {_describe(wrong[0])} differed from the framework's")
     if all(np.isfinite(figure).all() for figure in theirs.values()):
         verified.add(key)
+
+
+def require_exact_integers(inputs: Inputs) -> None:
+    """For a model that computes with whole numbers, as floats. A few rows need not show those rounded."""
+    for part in map(numbers_of, parts_of(inputs.source.features)):
+        if part.dtype.kind in "iu" and max(int(part.max()), -int(part.min())) > LARGEST_EXACT:
+            raise Untranslatable("it computes with whole numbers that are too large for float32")
 
 
 def outline(network: net.Network) -> Hashable:

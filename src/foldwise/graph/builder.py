@@ -179,6 +179,13 @@ class Builder:
         """A number or array as a symbol. A symbol is returned as it is."""
         return value if isinstance(value, Symbol) else Symbol(self, names_of(value))
 
+    def for_each_sample(self, x: Symbol, axis: int) -> Symbol:
+        """A shared tensor as a batch along `axis`, if it holds the same for every sample there."""
+        if x.axis is not None or x.shape[axis] != self.rows:
+            return x
+        first = x.names.take([0], axis)
+        return Symbol(self, first, axis, tuple(range(self.rows))) if (x.names == first).all() else x
+
     def move(self, function: Callable[..., Any], *symbols: Symbol) -> Any:
         """Apply a function that only moves the elements of arrays, and gives one array or several."""
         moved = function(*map(self.batch_names, symbols))

@@ -428,6 +428,17 @@ def matmul(a: Symbol, b: Symbol) -> Symbol:
     return einsum(f"...{left}j,...j{right}->...{left}{right}", a, b)
 
 
+def tensordot(a: Symbol, b: Symbol, axes: Any) -> Symbol:
+    """As in NumPy."""
+    pair = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else map(np.ravel, axes)
+    left, right, inner = list("abcdefgh"[: a.ndim]), list("ijklmnop"[: b.ndim]), set()
+    for ours, theirs in zip(*pair, strict=True):
+        right[theirs] = left[ours]
+        inner.add(left[ours])
+    kept = "".join(label for label in left + right if label not in inner)
+    return einsum(f"{''.join(left)},{''.join(right)}->{kept}", a, b)
+
+
 def attention(
     query: Symbol, key: Symbol, value: Symbol, scale: float, bias: Symbol | None = None, rate: float = 0.0
 ) -> tuple[Symbol, Symbol]:

@@ -225,7 +225,7 @@ OBSTACLES = {
     "dampening": lambda: fw.Torch(small(), optimizer=partial(SGD, momentum=0.9, dampening=0.5)),
     "centered": lambda: fw.Torch(small(), optimizer=partial(optim.RMSprop, centered=True)),
     "Adagrad": lambda: fw.Torch(small(), optimizer="adagrad"),
-    "option ignore_index": lambda: fw.Torch(small(), nn.CrossEntropyLoss(ignore_index=0)),
+    "cross_entropy with other options": lambda: fw.Torch(small(), nn.CrossEntropyLoss(ignore_index=0)),
 }
 
 

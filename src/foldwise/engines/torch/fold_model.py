@@ -21,7 +21,7 @@ def export(model: Any, trained: Any) -> nn.Module:
         return body.joined_with(export(body.head, trained.head)).eval()
     if isinstance(trained, TorchPredictor):
         return private_copy(Torch(trained.module)).module
-    with isolated(0):
+    with isolated(trained.network.seed):
         module = private_copy(build_model(ModelSource(model), trained.network.offered)).module.to(CPU)
     load_weights(module, trained.network)
     return module.eval()

@@ -6,7 +6,7 @@ Translating, stacking and caching all replace real calls of the module, and woul
 import functools
 import inspect
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -54,9 +54,28 @@ def _has_hook(holder: Any, harmless: tuple[type, ...]) -> bool:
     )
 
 
-def find_hidden_state(module: nn.Module) -> str | None:
+def find_hidden_state(module: nn.Module, harmless: Iterable[Any] = ()) -> str | None:
     """The name of something that the user's code can reach, and that could change between calls."""
-    return next((name for name, _ in _suspects(*_code_of(module), set())), None)
+    known = set(map(id, harmless))
+    return next((name for name, value in _suspects(*_code_of(module), set()) if id(value) not in known), None)
+
+
+def plain_tensors_of(module: nn.Module) -> dict[str, Any]:
+    """The tensors and arrays that the parts which the user wrote hold as mere attributes, by name."""
+    return {
+        f"{path}.{name}".lstrip("."): value
+        for path, part in module.named_modules()
+        if not _is_pure(type(part))
+        for name, value in attributes_of(part).items()
+        if _is_plain(value)
+    }
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.dtype.kind in "bif" and value.flags.writeable and value.flags.c_contiguous
+    is_dense = type(value) is torch.Tensor and value.layout == torch.strided and value.is_contiguous()
+    return is_dense and value.is_cpu and not value.requires_grad and value.dtype != torch.bfloat16
 
 
 def find_hidden_state_of_loss(loss: Any) -> str | None:
@@ -104,6 +123,8 @@ def _reached_by(function: Any, members: Named) -> Named:
             reached += [member for member in members if member[0] == name]
         elif operation in _UNSTEADY or (operation == "STORE_DEREF" and name in outside):
             reached.append((name, _CHANGING))
+    if "random" not in {name for _, name in instructions(function.__code__)}:
+        outside = {name: value for name, value in outside.items() if value is not np}
     # A list out there is shared with other code, which may change it.
     return reached + [(name, _CHANGING if isinstance(v, list | dict) else v) for name, v in outside.items()]
 

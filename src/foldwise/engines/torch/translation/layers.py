@@ -347,6 +347,8 @@ LAYERS: dict[Any, Handler] = {
         x, "leaky_relu", negative_slope
     ),
     F.elu: lambda x, alpha=1.0, inplace=False: fn.activation(x, "elu", alpha),
+    F.celu: lambda x, alpha=1.0, inplace=False: fn.activation(x / alpha, "elu", 1) * alpha,
+    F.bilinear: lambda a, b, weight, bias=None: fn.einsum("...i,oij,...j->...o", a, weight, b, bias=bias),
     F.gelu: lambda x, approximate="none": fn.activation(x, "gelu" if approximate == "none" else "gelu_tanh"),
     F.hardtanh: lambda x, min_val=-1.0, max_val=1.0, inplace=False: fn.clip(x, min_val, max_val),
     F.relu6: lambda x, inplace=False: fn.clip(fn.activation(x, "relu"), None, 6),

@@ -1,5 +1,6 @@
 """Any loss as a network: the user's own, or one of torch's with options that no fused kernel has."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from foldwise.engines.torch.losses import Objective
 from foldwise.engines.torch.model import Learner
 from foldwise.engines.torch.translation.network import HANDLERS, run
 from foldwise.engines.torch.translation.operations import Handler, require
-from foldwise.engines.torch.translation.tracing import trace
+from foldwise.engines.torch.translation.tracing import Trace, trace
 from foldwise.graph import functions as fn
 from foldwise.graph.builder import Builder, Symbol
 from foldwise.graph.network import Network
@@ -37,20 +38,26 @@ def traced_loss(learner: Learner) -> tuple[Network, bool]:
     targets = objective.targets(learner.job.data.target, learner.dtype)[learner.few_rows]
     full = max(min(learner.batch_size, len(learner.job.fit.train)), 4)
     cases = (objective, 2), (objective, full), (objective.for_scoring(learner.module), 3)
-    return loss_network([_total(each, returned, targets, rows) for each, rows in cases])
-
-
-def _total(objective: Objective, returned: Tensor, targets: Tensor, rows: int) -> Total:
-    given = [tensor[np.arange(rows) % len(tensor)] for tensor in (returned, targets)]
     try:
-        traced = trace(lambda: objective(given[0], given[1], None), given, {})
-        builder = Builder(rows, [(given[0][0].numel(),)])
-        symbols = builder.inputs[0].reshape(*given[0].shape), builder.targets(given[1].shape[1:])
-        return run(traced, builder, symbols, {}, _HANDLERS)
+        traces = [_trace(each, returned, targets, rows) for each, rows in cases]
+        totals = [_total(each, traces[i - 1]) for i, each in enumerate(traces)]
     except Untranslatable as obstacle:
         raise Untranslatable(
             *(reason.replace("the module", "the loss") for reason in obstacle.args)
         ) from None
+    return loss_network(totals)
+
+
+def _trace(objective: Objective, returned: Tensor, targets: Tensor, rows: int) -> Trace:
+    given = [tensor[np.arange(rows) % len(tensor)] for tensor in (returned, targets)]
+    return trace(lambda: objective(given[0], given[1], None), given, {})
+
+
+def _total(traced: Trace, other: Trace) -> Total:
+    outputs, targets = (given.shape for given in traced.inputs)
+    builder = Builder(outputs[0], [(math.prod(outputs[1:]),)])
+    symbols = builder.inputs[0].reshape(*outputs), builder.targets(targets[1:])
+    return run(traced, other, builder, symbols, {}, _HANDLERS)
 
 
 def _reduced(function: Handler) -> Handler:

@@ -16,7 +16,7 @@ from foldwise.engines.source import ModelSource
 from foldwise.engines.torch.batches import augmented
 from foldwise.engines.torch.calls import CallingConvention
 from foldwise.engines.torch.environment import CPU, choose_device, isolated
-from foldwise.engines.torch.hidden_state import find_hidden_state, find_hook
+from foldwise.engines.torch.hidden_state import find_hidden_state, find_hook, plain_tensors_of
 from foldwise.engines.torch.identity import attributes_of, describe_training
 from foldwise.engines.torch.model import Learner, is_instance
 from foldwise.engines.torch.translation.network import NetworkTranslator
@@ -110,7 +110,7 @@ def _unseen_effects(learner: Learner) -> Iterator[str]:
     for part in learner.module.modules():
         if "forward" in attributes_of(part):
             yield f"the forward method of {type(part).__name__} was replaced"
-    if name := find_hidden_state(learner.module):
+    if name := find_hidden_state(learner.module, harmless=plain_tensors_of(learner.module).values()):
         yield f"the module's code can reach {name}, which may change between batches"
     places = [parameter.untyped_storage().data_ptr() for parameter in learner.used]
     if len(set(places)) < len(places):

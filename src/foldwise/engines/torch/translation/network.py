@@ -1,6 +1,7 @@
 """A module as a `Network`: its traces, run on symbols."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,23 +9,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from foldwise.data.features import parts_of
+from foldwise.data.features import as_array, parts_of
 from foldwise.engines.protocol import Obstacles, Untranslatable
 from foldwise.engines.torch.calls import main_tensor
 from foldwise.engines.torch.environment import CPU
-from foldwise.engines.torch.hidden_state import python_state
+from foldwise.engines.torch.hidden_state import plain_tensors_of, python_state
 from foldwise.engines.torch.model import Learner, arguments_for, tensors_of
 from foldwise.engines.torch.translation.layers import LAYERS, without_dropout
 from foldwise.engines.torch.translation.operations import MOVES, ON_BOOLEANS, OPERATIONS, moved, require
 from foldwise.engines.torch.translation.tracing import Constant, Step, Trace, Traced, name_of, replaced, trace
 from foldwise.engines.torch.translation.weights import TranslatedNetwork
-from foldwise.engines.verification import contents
+from foldwise.engines.verification import contents, require_exact_integers
 from foldwise.graph import functions as fn
 from foldwise.graph import network as net
 from foldwise.graph.builder import Builder, MixesRows, Symbol
 from foldwise.graph.shapes import ShapeError
 
 HANDLERS = OPERATIONS | LAYERS
+_ALIASES = {"axis": "dim", "keepdims": "keepdim"}
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
 _SHAPED_LIKE = Tensor.view_as, Tensor.reshape_as, Tensor.expand_as
 
@@ -43,20 +45,15 @@ class NetworkTranslator:
         weights, training, scoring = _weights_of(learner), _trace(learner, 2, True), _trace(learner, 2, False)
         facts = training, scoring, {name: vars(p) | {"value": None} for name, p in weights.items()}
         if (last := self._last) is None or last[0] != facts:
-            network = _network(training, weights)
-            _check_always_same(learner, network, training, scoring, weights)
-            self._last = last = facts, network
+            self._last = last = facts, _checked_network(learner, training, scoring, weights)
         network = last[1].with_values(
             lambda p: p.origin.take(weights[p.origin.name].value) if p.origin else p.value
         )
-        whole = {
-            name: buffer.numpy().copy()
-            for name, buffer in learner.module.named_buffers()
-            if name not in weights
-        }
-        offered = arguments_for(learner.job)
+        held = dict(learner.module.named_buffers()) | plain_tensors_of(learner.module)
+        constants = {name: np.array(as_array(value)) for name, value in held.items() if name not in weights}
+        rebuilding = arguments_for(learner.job), constants, learner.job.fit.seed
         return TranslatedNetwork(
-            network.input_shape, network.layers, False, offered, whole, sources=network.sources
+            network.input_shape, network.layers, False, *rebuilding, sources=network.sources
         )
 
 
@@ -88,25 +85,42 @@ def _trace(learner: Learner, rows: int, training: bool) -> Trace:
     )
 
 
-def _check_always_same(
-    learner: Learner, network: net.Network, training: Trace, scoring: Trace, weights: dict[str, net.Parameter]
-) -> None:
-    """Raise Untranslatable unless only dropout and BatchNorm depend on the mode, and nothing on the batch."""
+def _checked_network(
+    learner: Learner, training: Trace, scoring: Trace, weights: dict[str, net.Parameter]
+) -> net.Network:
+    """The network, if only dropout and BatchNorm depend on the mode, and nothing on the batch."""
+    build, state = partial(_network, weights=weights), python_state(learner.module)
+    three = _trace(learner, 3, True)
+    network = build(training, three)
+    # With BatchNorm, a last row joins the batch before it.
+    most = max(min(learner.batch_size + learner.has_batch_norm, len(learner.job.data.inputs)), 3)
+    full_training, full_scoring = _trace(learner, most, True), _trace(learner, most, False)
     as_scoring = training._replace(steps=tuple(map(_in_evaluation, training.steps)))
-    if (
-        as_scoring != scoring
-        and len({contents(_network(each, weights)) for each in (as_scoring, scoring)}) > 1
-    ):
+    if as_scoring != scoring and contents(build(as_scoring, three)) != contents(build(scoring, full_scoring)):
         raise Untranslatable("the module's layers depend on its mode")
-    full, state = min(learner.batch_size, len(learner.job.fit.train)), python_state(learner.module)
-    is_same = all(
-        _calls(_trace(learner, max(full, 2), mode)) == _calls(small)
-        for mode, small in ((True, training), (False, scoring))
-    )
-    if not (is_same and contents(network) == contents(_network(_trace(learner, 3, True), weights))):
+    if not (
+        (_calls(full_training), _calls(full_scoring)) == (_calls(training), _calls(scoring))
+        and contents(network) == contents(build(three, training))
+        and _takes_one_row_alike(learner, training)
+    ):
         raise Untranslatable("the module's layers depend on the size of the batch")
     if python_state(learner.module) != state:
         raise Untranslatable("the module changes or draws on state outside its tensors")
+    if torch.int64 in learner.convention.dtypes:
+        require_exact_integers(learner.job.data.inputs)
+    return network
+
+
+def _takes_one_row_alike(learner: Learner, training: Trace) -> bool:
+    """Whether a batch of one row, if there can be one, meets the same operations but for reshaping."""
+    if learner.has_batch_norm and learner.batch_size > 1:
+        return True
+    try:
+        alone = _trace(learner, 1, True)
+    except Exception:  # As after a `squeeze()`. Torch then trains no other model, but fails.
+        return True
+    ours, theirs = ([s.function for s in each.steps if s.function not in MOVES] for each in (alone, training))
+    return ours == theirs
 
 
 def _in_evaluation(step: Step) -> Step:
@@ -130,26 +144,47 @@ def _calls(trace: Trace) -> list[Any]:
     return [(step.function, replaced((step.arguments, step.options), kept)) for step in trace.steps]
 
 
-def _network(trace: Trace, weights: dict[str, net.Parameter]) -> net.Network:
+def _network(trace: Trace, other: Trace, weights: dict[str, net.Parameter]) -> net.Network:
     builder = Builder(trace.inputs[0].shape[0], [given.shape[1:] for given in trace.inputs])
-    output = run(trace, builder, builder.inputs, weights)
+    output = run(trace, other, builder, builder.inputs, weights)
     try:
         return builder.network(output)
     except MixesRows:
         raise Untranslatable("the module's output mixes the rows of a batch") from None
 
 
+def _batch_axes(trace: Trace, other: Trace) -> dict[int, int]:
+    """The axis whose length differs in the other trace, by the id of a tensor that a step computes with."""
+    axes = {}
+    for steps in zip(trace.steps, other.steps, strict=False):
+        for ours, theirs in zip(*(_tensors_in((s.arguments, s.options)) for s in steps), strict=False):
+            differing = [i for i, (a, b) in enumerate(zip(ours.shape, theirs.shape, strict=False)) if a != b]
+            if len(differing) == 1 and steps[0].function not in MOVES:
+                axes[id(ours)] = differing[0]
+    return axes
+
+
 def run(
     trace: Trace,
+    other: Trace,
     builder: Builder,
     inputs: Sequence[Symbol],
     weights: dict[str, net.Parameter],
     handlers: dict[Any, Any] = HANDLERS,
 ) -> Any:
-    """What a trace gives for these symbols. Raises Untranslatable with every step that cannot be run."""
+    """What a trace gives for these symbols. Raises Untranslatable with every step that cannot be run.
+
+    `other` is a trace of another number of rows, which shows the axes that run over the batch.
+    """
+    batch_axes = _batch_axes(trace, other)
     symbols: dict[int | str, Any] = {given.key: x for given, x in zip(trace.inputs, inputs, strict=True)}
 
     def symbol_of(value: Any) -> Any:
+        # Zeros or weights that are repeated for every row begin as a shared tensor.
+        x, axis = found(value), batch_axes.get(id(value))
+        return x if axis is None else builder.for_each_sample(x, axis)
+
+    def found(value: Any) -> Any:
         if isinstance(value, Constant):
             return builder.constant(value.array)
         if not isinstance(value, Traced):
@@ -182,6 +217,7 @@ def _run_step(step: Step, symbol_of: Callable[[Any], Any], handlers: dict[Any, A
                 function in handlers and (function not in ON_BOOLEANS or step.results[0].dtype == torch.bool)
             )
             arguments, options = replaced(_with_boolean_masks(step), symbol_of)
+            options = {_ALIASES.get(option, option): value for option, value in options.items()}
             results = handlers[function](*arguments, **options)
             results = list(results) if isinstance(results, tuple | list) else [results]
             results = [

@@ -50,9 +50,8 @@ def _clamp(x: Symbol, min: Any = None, max: Any = None) -> Symbol:
     return fn.clip(x, min, max)
 
 
-def _reduce(x: Symbol, dim: Any = None, keepdim: bool = False, *, name: Any, **aliases: Any) -> Symbol:
-    require(set(aliases) <= {"axis", "keepdims"})
-    return fn.reduce(x, name, _axes(x, aliases.get("axis", dim)), aliases.get("keepdims", keepdim))
+def _reduce(x: Symbol, dim: Any = None, keepdim: bool = False, *, name: Any) -> Symbol:
+    return fn.reduce(x, name, _axes(x, dim), keepdim)
 
 
 def _extreme(x: Symbol, dim: Any = None, keepdim: bool = False, *, sign: int, with_indices: bool) -> Any:
@@ -101,9 +100,36 @@ def _cumulative_sum(x: Symbol, dim: int) -> Symbol:
     return fn.dense(x.moveaxis(dim, -1), ones).moveaxis(-1, dim)
 
 
+def _tensordot(a: Symbol, b: Symbol, dims: Any = 2, out: None = None) -> Symbol:
+    require(out is None and not isinstance(dims, Symbol))
+    return fn.tensordot(a, b, dims)
+
+
+def _cosine_similarity(x1: Symbol, x2: Symbol, dim: int = 1, eps: float = 1e-8) -> Symbol:
+    a, b = (x / fn.clip(norm(x, 2, dim, True), eps, None) for x in x1.builder.broadcast(x1, x2))
+    return fn.reduce(a * b, "sum", [dim])
+
+
+def _distance(x1: Symbol, x2: Symbol, p: float = 2, eps: float = 1e-6, keepdim: bool = False) -> Symbol:
+    return norm(x1 - x2 + eps, p, -1, keepdim)
+
+
+def _from_start(index: Symbol, length: int) -> Symbol:
+    """A negative index counts from the end."""
+    return index + fn.compare("<", index, 0) * length
+
+
+def _scatter(x: Symbol, dim: int, index: Symbol, value: float) -> Symbol:
+    """A number, at one place along `dim`."""
+    require(isinstance(value, int | float) and index.shape[dim] == 1)
+    chosen = fn.one_hot(index.moveaxis(dim, -1)[..., 0], x.shape[dim]).moveaxis(-1, dim)
+    require(chosen.shape == x.shape)
+    return fn.where(1 - chosen, x, value)
+
+
 def _pick(x: Symbol, dim: int, index: Symbol) -> Symbol:
     """Along `dim`, the elements at `index`, which has the rank of `x`."""
-    wrapped = index + fn.compare("<", index, 0) * x.shape[dim]
+    wrapped = _from_start(index, x.shape[dim])
     choices = x.moveaxis(dim, -1)[(slice(None),) * (dim % x.ndim) + (None,)]
     return fn.reduce(fn.binary("mask", choices, fn.one_hot(wrapped, x.shape[dim])), "sum", [-1])
 
@@ -116,14 +142,12 @@ def _gather(x: Symbol, dim: int, index: Symbol) -> Symbol:
 def _item_by_value(x: Symbol, key: Any) -> Symbol:
     """`table[indices]`, and `x[torch.arange(len(x)), positions]`."""
     if isinstance(key, Symbol):
-        require(x.ndim == 2 and x.axis is None)
-        return fn.embedding(key, x)
-    require(
-        len(key) >= 2
-        and all(isinstance(k, Symbol) for k in key[:2])
-        and all(k == slice(None) for k in key[2:])
-    )
-    require(np.array_equal(key[0].constants, np.arange(x.shape[0])) and key[1].shape == x.shape[:1])
+        require(x.axis is None)
+        rows = fn.embedding(_from_start(key, x.shape[0]), x.reshape(x.shape[0], -1))
+        return rows.reshape(*key.shape, *x.shape[1:])
+    require(type(key) is tuple and len(key) >= 2 and all(k == slice(None) for k in key[2:]))
+    rows = key[0].constants if isinstance(key[0], Symbol) else key[0]
+    require(np.array_equal(rows, np.arange(x.shape[0])) and key[1].shape == x.shape[:1])
     return _pick(x, 1, key[1].reshape(-1, *[1] * (x.ndim - 1)))[:, 0]
 
 
@@ -159,6 +183,7 @@ _BY_NAME: dict[str, Handler] = {
     "rsqrt": lambda x: 1 / fn.unary(x, "sqrt"),
     "log1p": lambda x: fn.unary(x + 1, "log"),
     "expm1": lambda x: fn.unary(x, "exp") - 1,
+    "cosh": lambda x: (fn.unary(x, "exp") + fn.unary(-x, "exp")) / 2,
     "sign": lambda x: fn.compare(">", x, 0) - fn.compare("<", x, 0),
     "clamp clip": _clamp,
     "clamp_min": lambda x, min: fn.clip(x, min, None),
@@ -189,7 +214,12 @@ _BY_NAME: dict[str, Handler] = {
     "log_softmax": partial(_softmax, log=True),
     "matmul mm bmm mv": fn.matmul,
     "einsum": _einsum,
+    "tensordot": _tensordot,
+    "addmm": lambda x, a, b: x + fn.matmul(a, b),
+    "cosine_similarity": _cosine_similarity,
+    "pairwise_distance": _distance,
     "gather": _gather,
+    "scatter": _scatter,
     "getitem": _item_by_value,
     "clone contiguous float long int bool to type type_as cpu": _same,
     **{name: partial(fn.unary, name=name) for name in ("exp", "log", "sqrt", "abs")},
@@ -234,6 +264,7 @@ MOVES = {
     *(getattr(Tensor, name).__get__ for name in ("T", "mT")),
     Tensor.unfold,
     F.pad,
+    F.interpolate,
 }
 """Functions that only move elements, if any indices are constant. They are applied to the elements' names."""
 
@@ -251,6 +282,8 @@ def moved(function: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
     arguments, options = replaced((arguments, options), as_names)
     if function is F.pad:
         names = _padded(*arguments, **options)
+    elif function is F.interpolate:
+        names = _resampled(*arguments, **options)
     elif function is Tensor.__setitem__:
         names, key, value = arguments
         names[key] = value if isinstance(value, Tensor) else int(names_of(value))
@@ -259,6 +292,12 @@ def moved(function: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
     return [
         builder.from_batch_names(part.numpy()) for part in ([names] if isinstance(names, Tensor) else names)
     ]
+
+
+def _resampled(names: Tensor, **options: Any) -> Tensor:
+    require(options["mode"] in ("nearest", "nearest-exact"))
+    places = torch.arange(names.shape[2:].numel(), dtype=torch.float32).view(1, 1, *names.shape[2:])
+    return names.flatten(2)[..., F.interpolate(places, **options)[0, 0].long()]
 
 
 def _padded(names: Tensor, pad: Any, mode: str = "constant", value: float | None = None) -> Tensor:

@@ -22,8 +22,9 @@ QUERIES = frozenset(
     [getattr(Tensor, name).__get__ for name in _PROPERTIES]
     + [getattr(Tensor, name) for name in (*_METHODS, *(f"new_{name}" for name in _FILLED))]
     + [getattr(torch, name) for name in ("is_floating_point", "numel", *(f"{name}_like" for name in _FILLED))]
+    + [torch._nested_tensor_from_mask_left_aligned]
 )
-"""Functions of a tensor that do not look at its values."""
+"""Functions of a tensor that do not look at its values, or only to choose a path that a trace rules out."""
 _DTYPES = torch.float32, torch.int64, torch.int32, torch.bool
 
 
@@ -144,12 +145,16 @@ class _Tracer(TorchFunctionMode):
         if value.requires_grad or id(value) in self._counters or value.dtype == torch.bfloat16:
             self._obstacles.add("the module uses a count of batches, or a tensor that is not its own")
             return None
+        if value.numel() and _storage(value) in self._weights:
+            self._obstacles.add("the module holds a view of its weights")
         return self.described(value.numpy())
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in QUERIES or (func is Tensor.add_ and id(args[0]) in self._counters):
             return func(*args, **kwargs)
+        if func is Tensor.new_tensor:  # Of the tensor, it takes only the type.
+            args = args[0].new_empty(0), *args[1:]
         self._reads_traced = False
         arguments, options = replaced((tuple(args), kwargs), self.described)
         first = args[0] if args and isinstance(args[0], Tensor) else None

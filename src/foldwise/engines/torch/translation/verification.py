@@ -9,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from foldwise.engines import verification
+from foldwise.engines.protocol import Untranslatable
 from foldwise.engines.torch.model import Learner, tensors_of
 from foldwise.engines.torch.predictor import predictor_of
 from foldwise.engines.torch.translation.layers import without_dropout
@@ -32,8 +33,11 @@ def _step(learner: Learner, origins: dict[Parameter, Origin], rows: np.ndarray, 
         tensors[origin.name].data = torch.from_numpy(origin.restore(values.get(parameter, parameter.value)))
     prediction = predictor_of(learner).predict(learner.job.data.inputs, rows)
     learner.set_training(True)
-    with _WithoutDropout():
+    with _WithoutDropout() as mode:
         returned = learner.run(rows)
+    # To predict, such an encoder puts zeros at padded steps. Only padded rows show if the module reads them.
+    if mode.met_idle_mask and any(getattr(x, "use_nested_tensor", False) for x in learner.module.modules()):
+        raise Untranslatable("too few rows are padded to tell how the module's encoder treats them")
     learner.module.zero_grad()
     loss = learner.objective(returned, *learner.targets_and_weights(rows))
     loss.backward()
@@ -47,6 +51,11 @@ def _step(learner: Learner, origins: dict[Parameter, Origin], rows: np.ndarray, 
 class _WithoutDropout(TorchFunctionMode):
     """Skips Dropout, for which the two engines draw different masks."""
 
+    met_idle_mask = False
+    """Whether attention had a mask for padding that hid nothing."""
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = without_dropout(func, args, kwargs or {})
+        if (mask := kwargs.get("key_padding_mask")) is not None:
+            self.met_idle_mask |= not mask.any()
         return func(*args, **kwargs)
