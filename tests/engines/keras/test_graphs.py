@@ -11,6 +11,7 @@ import pytest
 from keras import layers as L
 from keras import ops, optimizers
 
+import foldwise as fw
 from foldwise.data.features import take
 
 from .helpers import SPARSE, assert_same_weights, run_in_order
@@ -246,3 +247,35 @@ def test_random_graphs_of_operations(seed):
         first, second = rng.choice(len(values), 2, replace=False)
         values.append(ops.tanh(OPERATIONS[index](values[first], values[second])) + 0.1 * start)
     assert_trains_as_in_keras(joined(start, *values), floats(3, 5, seed=seed))
+
+
+class LearnedQuery(L.Layer):
+    def build(self, shape):
+        self.query = self.add_weight(shape=(1, 2, shape[-1]), initializer="normal")
+
+    def call(self, x):
+        queries = ops.tile(self.query, [ops.shape(x)[0], 1, 1])
+        return ops.softmax(ops.tanh(queries) @ ops.swapaxes(x, 1, 2)) @ x
+
+
+def test_weights_that_are_repeated_for_each_row():
+    x = keras.Input((3, 2))
+    assert_trains_as_in_keras(joined(x, LearnedQuery()(x)), floats(3, 2))
+
+
+def test_whole_numbers_that_floats_cannot_tell_apart():
+    X = 2**30 + np.c_[np.zeros(ROWS, int), np.arange(ROWS) % 2 * 1000]
+    X[1, 1] = 2**30 + 1
+    x = keras.Input((2,), dtype="int32")
+    model = joined(x, ops.cast(ops.equal(x[:, :1], x[:, 1:]), "float32"))
+    with pytest.raises(fw.InputError, match="too large for float32"):
+        run_in_order(model, X, CLASSES, TRAIN_ROWS, engine="compiled")
+
+
+def test_a_regression_that_ends_in_a_sum_under_a_loss_of_its_own():
+    x, X, y = keras.Input((4,)), floats(4), floats(1, seed=1)
+    model = keras.Model(x, L.Add()([L.Dense(1)(x), L.Dense(1, "tanh")(x)]))
+    model.compile("sgd", lambda y, p: ops.mean(ops.maximum(0.9 * (y - p), 0.1 * (p - y)), -1))
+    result = run_in_order(model, X, y, TRAIN_ROWS, engine="compiled", batch_size=BATCH)
+    model.fit(X[:TRAIN_ROWS], y[:TRAIN_ROWS], BATCH, epochs=2, shuffle=False, verbose=0)
+    assert_same_weights(result.fold_model(0), model, 3e-5)

@@ -19,7 +19,7 @@ from foldwise.engines.keras.translation.tracing import Tracer
 from foldwise.engines.keras.translation.training import translate_constraint, weight_decay
 from foldwise.engines.outputs import Ending
 from foldwise.engines.protocol import Untranslatable
-from foldwise.engines.verification import contents
+from foldwise.engines.verification import contents, require_exact_integers
 from foldwise.graph import network as net
 from foldwise.graph.builder import FIRST_ELEMENT, Builder, Symbol
 from foldwise.graph.shapes import ShapeError
@@ -77,6 +77,8 @@ def translate_network(
     used = set(map(id, variables_of(translation.network, model).values()))
     if unused := [variable for variable in model.trainable_weights if id(variable) not in used]:
         raise Untranslatable(f"its output does not depend on its weight {unused[0].path!r}")
+    if call.tracer.uses_integers and inputs is not None:
+        require_exact_integers(inputs)
     if call.tracer.may_vary:
         # Dropout and BatchNormalization aside, the network must be the same in training and afterwards.
         if call.tracer.trained_layers:

@@ -43,6 +43,8 @@ def apply(trace: Trace, operation: Any, args: Sequence[Any], kwargs: dict[str, A
     if name in ("Cast", "ConvertToTensor"):
         return trace.cast(args[0], operation.dtype or trace.dtype(args[0]))
     y = _READERS[name](*args, **kwargs, **_options(operation, name))
+    if name in ("Tile", "Repeat", "BroadcastTo") and args[0].shape[:1] != y.shape[:1]:
+        y = trace.builder.for_each_sample(y, 0)  # If that is no batch, a trace of more rows will differ.
     is_last_axis = name != "Softmax" or axes_of(y, operation.axis) == [y.ndim - 1]
     return trace.noted(name.lower(), args[0], y) if is_last_axis else y
 
@@ -63,6 +65,7 @@ def typed_outputs(trace: Trace, node: Any, args: Sequence[Any], outputs: list[Sy
     name, dtype = type(node.operation).__name__, node.outputs[0].dtype
     if name in ("Cast", "ConvertToTensor"):
         return outputs
+    trace.uses_integers |= any(isinstance(x, Symbol) and "int" in trace.dtype(x) for x in tree.flatten(args))
     if dtype not in DTYPES and name not in _MOVES:
         raise Untranslatable(f"its operation {name} computes in {dtype}")
     if dtype == "bool" and name not in _MOVES | _LOGIC:
@@ -225,16 +228,6 @@ def rms_norm(x: Symbol, scale: Symbol | None = None, *, axis: Any, epsilon: floa
     return F.layer_norm(x, axes, None, None, epsilon, centered=False) * scale
 
 
-def _tensordot(a: Symbol, b: Symbol, axes: Any) -> Symbol:
-    pair = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else map(tree.flatten, axes)
-    left, right, inner = list("abcdefgh"[: a.ndim]), list("ijklmnop"[: b.ndim]), set()
-    for ours, theirs in zip(*pair, strict=True):
-        right[theirs] = left[ours]
-        inner.add(left[ours])
-    kept = "".join(label for label in left + right if label not in inner)
-    return F.einsum(f"{''.join(left)},{''.join(right)}->{kept}", a, b)
-
-
 def _one_hot(x: Symbol, num_classes: int, axis: int) -> Symbol:
     return F.one_hot(x, num_classes).moveaxis(-1, axis)
 
@@ -392,8 +385,8 @@ _READERS = _named(
         "CategoricalCrossentropy": _crossentropy,
         "SparseCategoricalCrossentropy": _sparse_crossentropy,
         "Matmul": F.matmul,
-        "Dot": lambda a, b: _tensordot(a, b, (-1, max(b.ndim - 2, 0))),
-        "Tensordot": _tensordot,
+        "Dot": lambda a, b: F.tensordot(a, b, (-1, max(b.ndim - 2, 0))),
+        "Tensordot": F.tensordot,
         "Einsum": lambda *operands, subscripts: F.einsum(subscripts, *operands),
     }
 )

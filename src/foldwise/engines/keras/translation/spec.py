@@ -54,7 +54,7 @@ def join(
         raise Untranslatable("it has a categorical loss for several labels")
     network, loss, activation = _paired(model, network, ending, training.loss, contract)
     if loss.name == "traced":
-        if evident_ending(model) != ending or not contract.gives_probabilities:
+        if target.task.is_discrete and (evident_ending(model) != ending or not contract.gives_probabilities):
             raise Untranslatable("its loss and last layer do not show what its outputs are")
         loss, contract = traced_loss(model, loss, contract, target, data.weights is not None)
     picks_one = target.task.is_exclusive and math.prod(shape) > 1

@@ -36,6 +36,8 @@ class Trace(ABC):
         """The names of the layers that were told to drop values or to learn statistics."""
         self.may_vary = False
         """Whether another mode, batch size or call might give another network."""
+        self.uses_integers = False
+        """Whether an operation has taken whole numbers."""
         self.may_be_negative: Callable[[Symbol], bool] = lambda x: True
         self._training: bool | None = training
         self._is_training = is_training
