@@ -17,6 +17,7 @@ from foldwise.graph.shapes import ShapeError
 from foldwise.graph.totals import Total
 
 Number = Symbol | float
+LARGEST = float(np.finfo(np.float32).max)
 MOST_DEPTHWISE_COPIES = 4
 """With more outputs for each channel, a product of matrices is quicker than a pass for each."""
 GROUPED_CHANNELS = 16
@@ -42,8 +43,9 @@ def binary(name: net.BinaryName, a: Number, b: Number) -> Symbol:
 
 def clip(x: Symbol, low: Number | None, high: Number | None) -> Symbol:
     if isinstance(low, Symbol) or isinstance(high, Symbol):
-        x = x if low is None else binary("maximum", x, low)
-        return x if high is None else minimum(x, high)
+        # At a bound, the whole gradient goes to x.
+        x = x if low is None else where(compare(">=", x, low), x, low)
+        return x if high is None else where(compare("<=", x, high), x, high)
     return unary(x, "clip", -math.inf if low is None else low, math.inf if high is None else high)
 
 
@@ -228,8 +230,9 @@ def variance(x: Symbol, axes: Sequence[int], keepdims: bool = False, correction:
 
 
 def logsumexp(x: Symbol, axes: Sequence[int], keepdims: bool = False) -> Symbol:
-    # x − log_softmax(x) is the same at every position, and cannot overflow.
-    return reduce(x - softmax(x, axes, log=True), "mean", axes, keepdims)
+    top = clip(reduce(unary(x, "stop_gradient"), "max", axes, keepdims=True), -LARGEST, LARGEST)
+    total = unary(reduce(unary(x - top, "exp"), "sum", axes, keepdims), "log")
+    return total + total.like(top.names.reshape(total.names.shape))
 
 
 def embedding(indices: Symbol, table: Symbol, frozen_row: int = -1) -> Symbol:

@@ -136,3 +136,26 @@ def indexed_loss(outputs, y):
 
 def test_a_loss_that_indexes_by_its_targets(loop):
     loop.assert_agrees(fw.Torch(nn.Linear(4, 3), indexed_loss, SGD), *loop.rows(4), "compiled")
+
+
+RARE_VALUES = {  # Each takes whole numbers, which are 0 or 41 only in rows that are not compared.
+    "quotient": lambda m, x: m.e((x.float() / 41).long()) + m.e(x),
+    "infinite mask": lambda m, x: m.e(x).masked_fill(x[..., None] == 0, -math.inf).logsumexp(1),
+    "large mask": lambda m, x: m.e(x).masked_fill(x[..., None] == 0, -1e9).logsumexp(1),
+    "at a bound": lambda m, x: m.e(x).clamp(min=m.e(torch.zeros_like(x)).detach()),
+}
+
+
+@pytest.mark.parametrize("name", RARE_VALUES)
+def test_rare_values(loop, name):
+    X = np.random.default_rng(0).integers(1, 9, (60, 3))
+    X[[1, 3, 50], 1:] = 0, 41
+    assert_compiles(loop, Net(RARE_VALUES[name], e=nn.Embedding(42, 2)), X)
+
+
+def test_a_loss_on_saturated_probabilities(loop):
+    X, y = loop.rows(1)[0], np.arange(60, dtype="f4")[:, None] % 2
+    X[[1, 3, 4, 6], 0] = -35, -200, 40, 200
+    module = nn.Sequential(nn.Linear(1, 1), nn.Sigmoid())
+    nn.init.ones_(module[0].weight)
+    loop.assert_agrees(fw.Torch(module, lambda p, y: F.binary_cross_entropy(p, y), SGD), X, y, "compiled")

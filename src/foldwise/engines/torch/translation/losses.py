@@ -105,9 +105,11 @@ def _with_logits(
 
 
 def _on_probabilities(outputs: Symbol, targets: Symbol, weight: Weight = None) -> Symbol:
-    # Torch holds each logarithm above −100. This is as near as float32 comes without subnormals.
-    yes, no = (fn.unary(fn.clip(p, 2e-38, None), "log") for p in (outputs, 1 - outputs))
-    return -(targets * yes + (1 - targets) * no) * (weight or 1)
+    # Torch puts one floor under the logarithms, and another under the gradient's denominator.
+    p = fn.unary(outputs, "stop_gradient")
+    yes, no = (fn.clip(fn.unary(share, "log"), -100, None) for share in (p, 1 - p))
+    slope = fn.unary((p - targets) / fn.clip(p * (1 - p), 1e-12, None), "stop_gradient")
+    return ((outputs - p) * slope - (targets * yes + (1 - targets) * no)) * (weight or 1)
 
 
 def _huber(outputs: Symbol, targets: Symbol, delta: float = 1.0) -> Symbol:

@@ -1,5 +1,6 @@
 """A module as a `Network`: its traces, run on symbols."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -198,11 +199,29 @@ def run(
         return symbols[value.key]
 
     with Obstacles() as obstacles:
-        for step in trace.steps:
+        for step in _with_exact_divisions(trace.steps):
             with obstacles.noted():
                 results = _run_step(step, symbol_of, handlers)
                 symbols |= {traced.key: result for traced, result in zip(step.results, results, strict=True)}
         return symbol_of(trace.output)
+
+
+def _with_exact_divisions(steps: Sequence[Step]) -> list[Step]:
+    """The steps, with tensors as the divisors of whatever is later truncated or compared.
+
+    Division by a number is a product with its reciprocal, by which 41 / 41 comes out below 1.
+    """
+    decisive, exact = set[int | str](), []
+    for step in reversed(steps):
+        if any(result.dtype != torch.float32 or result.key in decisive for result in step.results):
+            decisive |= {x.key for x in _tensors_in((step.arguments, step.options)) if isinstance(x, Traced)}
+            if HANDLERS.get(step.function) is operator.truediv and isinstance(
+                step.arguments[-1], int | float
+            ):
+                divisor = Constant((), "f4", np.float32(step.arguments[-1]).tobytes())
+                step = step._replace(arguments=(*step.arguments[:-1], divisor))
+        exact.append(step)
+    return exact[::-1]
 
 
 def _run_step(step: Step, symbol_of: Callable[[Any], Any], handlers: dict[Any, Any]) -> list[Any]:

@@ -152,8 +152,7 @@ def _item_by_value(x: Symbol, key: Any) -> Symbol:
 
 
 def _nan_to_num(x: Symbol, nan: float = 0.0) -> Symbol:
-    largest = float(np.finfo(np.float32).max)
-    return fn.clip(fn.where(fn.compare("==", x, x), x, nan), -largest, largest)
+    return fn.clip(fn.where(fn.compare("==", x, x), x, nan), -fn.LARGEST, fn.LARGEST)
 
 
 def _either(a: Symbol, b: Any) -> Symbol:
