@@ -24,7 +24,13 @@ def unless_alone(module, x):
 
 @pytest.mark.parametrize(
     ("body", "norm", "batch_size"),
-    [(unless_alone, nn.LayerNorm, 6), (unless_alone, nn.BatchNorm1d, 1), (in_chunks, nn.BatchNorm1d, 21)],
+    [
+        (unless_alone, nn.LayerNorm, 6),
+        (unless_alone, nn.BatchNorm1d, 1),
+        (in_chunks, nn.BatchNorm1d, 21),
+        (lambda m, x: x * (1 + len(x) // 20), nn.Identity, 20),
+        (lambda m, x: x * torch.tensor(1 + len(x) // 20), nn.Identity, 20),
+    ],
 )
 def test_a_path_that_only_an_odd_batch_takes(loop, body, norm, batch_size):
     result = loop.run(Net(body, n=norm(4)), *loop.rows(4), batch_size=batch_size)

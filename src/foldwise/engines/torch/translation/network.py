@@ -133,16 +133,17 @@ def _in_evaluation(step: Step) -> Step:
 def _calls(trace: Trace) -> list[Any]:
     """A trace without all that may rightly depend on the number of rows."""
 
-    def kept(value: Any) -> Any:
-        return (
-            value.key
-            if isinstance(value, Traced)
-            else value
-            if isinstance(value, float | bool | str)
-            else None
-        )
+    def kept(value: Any, is_move: bool) -> Any:
+        if isinstance(value, Traced):
+            return value.key
+        if isinstance(value, Constant):  # It may be repeated for each row.
+            return None if is_move else np.unique(value.array).tobytes()
+        return value if isinstance(value, float | bool | str if is_move else int | float | str) else None
 
-    return [(step.function, replaced((step.arguments, step.options), kept)) for step in trace.steps]
+    return [
+        (s.function, replaced((s.arguments, s.options), partial(kept, is_move=s.function in MOVES)))
+        for s in trace.steps
+    ]
 
 
 def _network(trace: Trace, other: Trace, weights: dict[str, net.Parameter]) -> net.Network:

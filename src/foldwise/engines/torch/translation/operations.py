@@ -146,8 +146,8 @@ def _item_by_value(x: Symbol, key: Any) -> Symbol:
         rows = fn.embedding(_from_start(key, x.shape[0]), x.reshape(x.shape[0], -1))
         return rows.reshape(*key.shape, *x.shape[1:])
     require(type(key) is tuple and len(key) >= 2 and all(k == slice(None) for k in key[2:]))
-    rows = key[0].constants if isinstance(key[0], Symbol) else key[0]
-    require(np.array_equal(rows, np.arange(x.shape[0])) and key[1].shape == x.shape[:1])
+    taken: Any = key[0].constants if isinstance(key[0], Symbol) else key[0]
+    require(np.array_equal(taken, np.arange(x.shape[0])) and key[1].shape == x.shape[:1])
     return _pick(x, 1, key[1].reshape(-1, *[1] * (x.ndim - 1)))[:, 0]
 
 
