@@ -171,11 +171,11 @@ def test_losses_train_score_and_predict_as_in_torch(loop, head, weighted, tmp_pa
 
 def test_every_obstacle_is_named(loop):
     model = fw.Torch(small().double(), nn.CrossEntropyLoss(ignore_index=0), "adagrad")
-    with pytest.raises(fw.InputError, match=r"float64.*; .*ignore_index; .*Adagrad"):
+    with pytest.raises(fw.InputError, match=r"float64 weights.*; the loss .*; .*Adagrad"):
         loop.run(model, *loop.rows(5), engine="compiled")
 
 
-def test_a_categorical_loss_on_several_labels_trains_in_torch_with_a_finding(loop):
+def test_a_categorical_loss_on_several_labels_trains_as_in_torch_with_a_finding(loop):
     y = np.random.default_rng(0).integers(2, size=(60, 3)).astype("float32")
     model = fw.Torch(small(), nn.CrossEntropyLoss(), partial(optim.SGD, lr=0.1))
-    assert "BCEWithLogitsLoss" in str(loop.assert_agrees(model, loop.rows(5)[0], y, "torch").findings)
+    assert "BCEWithLogitsLoss" in str(loop.assert_agrees(model, loop.rows(5)[0], y, "compiled").findings)
