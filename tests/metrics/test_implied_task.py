@@ -20,14 +20,13 @@ def task(y, metrics, **options):
 @pytest.mark.parametrize(
     "metrics",
     ["rmse", "neg_root_mean_squared_error", [MSE], {"error": "mae"}, sk.r2_score, sk.get_scorer(MSE)],
-    ids=str,
 )
 def test_a_metric_for_amounts(metrics):
     assert (task(RATINGS, None), task(RATINGS, metrics)) == ("classification", "regression")
 
 
 @pytest.mark.parametrize(
-    "metrics", ["f1_macro", {"right": "accuracy"}, "neg_log_loss", fw.metric(sk.accuracy_score)], ids=str
+    "metrics", ["f1_macro", {"right": "accuracy"}, "neg_log_loss", fw.metric(sk.accuracy_score)]
 )
 def test_a_metric_for_classes(metrics):
     assert (task(POINTS, None), task(POINTS, metrics)) == ("regression", "classification")

@@ -132,12 +132,8 @@ def contents(network: net.Network) -> Hashable:
 
 
 def _without_dropout(network: net.Network) -> net.Network:
-    def switched_off(layer: Any) -> Any:
-        if isinstance(layer, net.Dropout):
-            return replace(layer, rate=0.0)
-        return replace(layer, dropout=0.0) if hasattr(layer, "dropout") else layer
-
-    return replace(network, layers=tuple(map(switched_off, network.layers)))
+    layers = (replace(x, rate=0.0) if isinstance(x, net.Dropout | net.Noise) else x for x in network.layers)
+    return replace(network, layers=tuple(layers))
 
 
 def _noise(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -103,6 +103,11 @@ def dropout(x: Symbol, rate: float, shared_axes: Sequence[int] = ()) -> Symbol:
     return x * dropout(Symbol(x.builder, ones) if x.axis in shared else x.like(ones), rate)
 
 
+def noise(x: Symbol, deviation: float) -> Symbol:
+    """In training, add Gaussian noise."""
+    return _apply(net.Noise(float(deviation)), x) if deviation else x
+
+
 def _last(x: Symbol, axes: Sequence[int]) -> tuple[Symbol, Callable[[Symbol], Symbol]]:
     """`x` with these axes as one last axis, and the function that undoes that."""
     axes = [axis % x.ndim for axis in axes]
@@ -337,10 +342,12 @@ def recurrent(
     mask: Symbol | None = None,
     activation: Literal["tanh", "relu"] = "tanh",
     reverse: bool = False,
+    rates: tuple[float, float] = (0.0, 0.0),
 ) -> list[Symbol]:
     """The state, and an LSTM's cell, after each step of (batch, steps, inputs).
 
     `weights` are the four of `Recurrent`. Each `state` is (batch, units), and `mask` is (batch, steps).
+    `rates` are of dropout on the inputs and on the state, drawn once for each gate.
     """
     builder = x.builder
 
@@ -352,8 +359,11 @@ def recurrent(
     has_state = any(part.names.any() for part in state)
     sources = [x.names] + ([np.stack(list(map(of_sample, state)))] if has_state else [])
     sources += [] if mask is None else [of_sample(mask)]
+    for rate, matrix in zip(rates, weights if any(rates) else (), strict=False):
+        assert matrix is not None
+        sources.append(dropout(x.like(np.full((1, *matrix.shape[:2]), names_of(1))), rate).names)
     w, u, b, d = map(_weights, weights)
-    layer = net.Recurrent(cell, w, u, b, d, activation, reverse, has_state, mask is not None)
+    layer = net.Recurrent(cell, w, u, b, d, activation, reverse, has_state, mask is not None, any(rates))
     names = builder.add(layer, *(builder.operand(source, per_sample=True) for source in sources))
     return [x.like(each[None]) for each in names]
 

@@ -127,7 +127,8 @@ class Recurrent:
     """A recurrent layer over a sequence. It gives the state after each step, and under it an LSTM's cell.
 
     It reads the sequence; then the first state (and cell), if `has_state`; then, if `has_mask`, a number
-    for each step, where 0 leaves the state as it is. With gates a = x·W + b + h·U + d,
+    for each step, where 0 leaves the state as it is; then, if `has_factors`, what each gate multiplies x by
+    and what it multiplies h by, at every step, which get no gradient. With gates a = x·W + b + h·U + d,
     the sigmoid s and the activation f:
 
     simple  h ← f(a₀)
@@ -148,6 +149,7 @@ class Recurrent:
     """Whether it goes from the last step to the first. Each state still stands at its step."""
     has_state: bool = False
     has_mask: bool = False
+    has_factors: bool = False
 
 
 GATES = {"simple": 1, "gru": 3, "lstm": 4}
@@ -193,6 +195,13 @@ class Activation:
 @dataclass(frozen=True)
 class Dropout:
     """In training, zeroes each value with probability `rate` and scales up the rest."""
+
+    rate: float
+
+
+@dataclass(frozen=True)
+class Noise:
+    """In training, adds Gaussian noise whose standard deviation is `rate`."""
 
     rate: float
 
@@ -278,7 +287,7 @@ class Targets:
 
 Weighted = Dense | Conv | Depthwise | Embedding | Recurrent
 Layer = (
-    Weighted | LayerNorm | BatchNorm | Activation | Dropout | Pool | Flatten
+    Weighted | LayerNorm | BatchNorm | Activation | Dropout | Noise | Pool | Flatten
     | Gather | Unary | Binary | Reduce | Softmax | Product | Targets
 )  # fmt: skip
 

@@ -66,6 +66,8 @@ def output_shape(layer: net.Layer, sources: Sequence[Shape], weights: dict[str, 
             net.Activation() | net.Dropout() | net.BatchNorm() | net.LayerNorm() | net.Unary() | net.Softmax()
         ):
             y = x
+        case net.Noise():
+            y = x
         case net.Flatten():
             y = Shape(1, 1, math.prod(x))
         case net.Pool() if layer.window.dilation == (1, 1):
@@ -84,6 +86,7 @@ def output_shape(layer: net.Layer, sources: Sequence[Shape], weights: dict[str, 
             y, rows = Shape(states, x.width, units), dict.fromkeys(weights, gates)
             rows |= {"weights": gates * x.channels, "recurrent_weights": gates * units}
             wanted = [Shape(1, states, units)] * layer.has_state + [Shape(1, 1, x.width)] * layer.has_mask
+            wanted += [Shape(1, gates, x.channels), Shape(1, gates, units)] * layer.has_factors
         case net.Gather() if _are_positions(layer.indices, sum(map(math.prod, sources))):
             y, wanted = Shape.of(layer.indices.shape), others
         case net.Binary():

@@ -64,6 +64,7 @@ STRUCTURES: dict[str, type] = {
     "pool": network.Pool,
     "flatten": network.Flatten,
     "origin": network.Origin,
+    "noise": network.Noise,
     "depthwise": network.Depthwise,
     "embedding": network.Embedding,
     "recurrent": network.Recurrent,

@@ -88,7 +88,7 @@ def thawed_statistics():
     [
         lambda: nested(backbone(layers.Dropout(0.5))),
         lambda: nested(backbone(layers.RandomFlip())),
-        lambda: nested(backbone(layers.GaussianNoise(0.1))),
+        lambda: nested(backbone(layers.AlphaDropout(0.1))),
         lambda: nested(backbone(layers.Lambda(lambda x: x))),
         lambda: nested(backbone(lambda x: layers.Dropout(0.5)(x, training=True)), training=False),
         lambda: nested(keras.Sequential([layers.RandomFlip(), backbone()])),

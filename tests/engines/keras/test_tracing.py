@@ -81,7 +81,7 @@ TURNED_BACK = {
     "mean of the batch": (lambda: connected(lambda x: x - ops.mean(x, 0)), "mixes the rows"),
     "another row": (lambda: connected(lambda x: ops.roll(x, 1, 0) + x), "mixes the rows"),
     "float16": (lambda: connected(lambda x: ops.cast(x, "float16")), "to float16"),
-    "recurrent dropout": (masked(L.LSTM(2, recurrent_dropout=0.1)), "sets recurrent_dropout"),
+    "reset before": (masked(L.GRU(2, reset_after=False)), "sets reset_after"),
     "old GRU": (masked(L.GRU(2, reset_after=False)), "sets reset_after"),
     "gates": (masked(L.GRU(2, recurrent_activation="hard_sigmoid")), "not a sigmoid"),
     "masked statistics": (masked(L.BatchNormalization()), "leaves steps out"),
@@ -100,9 +100,9 @@ def test_every_obstacle_is_named(blobs):
         def compute_loss(self, *args, **kwargs):
             return 2 * super().compute_loss(*args, **kwargs)
 
-    model = connected(lambda x: Own([L.Dense(2)])(ops.sin(L.GaussianNoise(0.1)(x))))
+    model = connected(lambda x: Own([L.Dense(2)])(ops.sin(L.AlphaDropout(0.1)(x))))
     model.compile("nadam", SPARSE)
-    with pytest.raises(fw.InputError, match=r"GaussianNoise layer; .* Sin; .* own compute_loss; .* Nadam"):
+    with pytest.raises(fw.InputError, match=r"AlphaDropout layer; .* Sin; .* own compute_loss; .* Nadam"):
         run(model, *blobs, engine="compiled")
 
 
@@ -194,3 +194,28 @@ def test_a_trained_graph_is_refused():
     trained = run(model, X, y % 3, epochs=40).fold_model(0)
     with pytest.raises(fw.InputError, match="already trained"):
         run(trained, X, y % 3, engine="compiled")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: L.GaussianNoise(0.9),
+        lambda: L.GaussianDropout(0.6),
+        lambda: L.LSTM(2, "relu", kernel_initializer="ones", dropout=0.3, recurrent_dropout=0.6),
+        lambda: L.SimpleRNN(
+            2, "relu", kernel_initializer="ones", recurrent_initializer="ones", recurrent_dropout=0.4
+        ),
+    ],
+)
+def test_noise_and_recurrent_dropout_spread_the_outputs_as_in_keras(make):
+    """With no learning, the training loss is the mean size of the outputs under the noise."""
+    keras.utils.set_random_seed(0)
+    last = L.Dense(1, kernel_initializer="ones", bias_initializer=keras.initializers.Constant(-3))
+    model = keras.Sequential([keras.Input((3, 1)), make(), L.Flatten(), last])
+    model.compile(keras.optimizers.SGD(0.0), "mae")
+    X, y = 1 + np.arange(60_000, dtype="float32").reshape(-1, 3, 1) / 1e7, np.arange(20_000) / 1e7
+    options = {"engine": "compiled", "pretrained": True, "task": "regression"}
+    result = fw.cross_validate(model, X, y, cv=2, epochs=1, **options)
+    expected = np.abs(ops.convert_to_numpy(model(X, training=True))).mean()
+    assert result.history["loss"].mean() == pytest.approx(expected, rel=0.03)
+    assert result.history["val_loss"].mean() != pytest.approx(expected, rel=0.06)

@@ -181,7 +181,7 @@ def patched(model, name, of=lambda model: model):
 
 
 TURNED_BACK = {
-    "GaussianNoise layer": lambda: with_layers(layers.GaussianNoise(0.1)),
+    "AlphaDropout layer": lambda: with_layers(layers.AlphaDropout(0.1)),
     "constraint on": lambda: with_layers(layers.Dense(5, kernel_constraint=keras.constraints.Constraint())),
     "activity regulariser": lambda: with_layers(layers.Dense(5, activity_regularizer="l2")),
     "other than L1 and L2": lambda: with_layers(layers.Dense(5, kernel_regularizer="orthogonal_regularizer")),
@@ -211,8 +211,8 @@ def test_what_is_not_on_the_allow_list_is_turned_back(reason, blobs):
 
 def test_a_function_that_later_builds_something_else_is_an_error(blobs):
     calls = itertools.count()
-    with pytest.raises(fw.InputError, match=r"fold \d does not, because it has a GaussianNoise layer"):
-        run(lambda: with_layers(layers.Dense(5) if next(calls) < 3 else layers.GaussianNoise(0.1)), *blobs)
+    with pytest.raises(fw.InputError, match=r"fold \d does not, because it has a AlphaDropout layer"):
+        run(lambda: with_layers(layers.Dense(5) if next(calls) < 3 else layers.AlphaDropout(0.1)), *blobs)
 
 
 def test_an_unbuilt_model_with_dropout_is_translated_and_left_unbuilt(blobs):

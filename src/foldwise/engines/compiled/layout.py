@@ -211,6 +211,8 @@ class Layout(Memory):
         if isinstance(layer, net.Product) and others[0].pitch > self._pitches.get(others[0].address, 0):
             picks = _Picks(sources[1:], _in_order(others[0].shape))
             others = [self._copy(picks, others, False, per_sample)]
+        if isinstance(layer, net.Recurrent) and layer.has_factors:
+            *others, step["input_factors"], step["state_factors"] = others
         if isinstance(layer, net.Recurrent) and layer.has_mask:
             step["mask"] = others.pop()
         if others:
@@ -255,6 +257,8 @@ class Layout(Memory):
                 }
             case net.Dropout():
                 return {"kind": LayerKind.dropout, "alpha": layer.rate, "draws": True, "memo": reserve(size)}
+            case net.Noise():
+                return {"kind": LayerKind.noise, "alpha": layer.rate, "draws": True}
             case net.BatchNorm():
                 fields = {
                     "alpha": layer.momentum,
@@ -327,7 +331,8 @@ class Layout(Memory):
             "gives_cell": y.height > 1 and self._reads_beyond(number, y.width * y.channels),
             "depth": samples,
             "memo": self.reserve(step_size * (x.width + 1 if self._for_training else 2)),
-            "frame": self.reserve(step_size),
+            "frame": self.reserve(step_size + samples * (stride + LANES) * layer.has_factors),
+            "frame_size": step_size,
             "flipped": self.reserve(2 * net.GATES[layer.cell] * (y.pitch + LANES) * stride),
             "flipped_stride": stride,
         }

@@ -4,9 +4,9 @@ import math
 
 from foldwise.engines.compiled.kernels.elementwise import slope_backward
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
-from foldwise.engines.compiled.kernels.maths import clamp, exp, log, maximum, sign
+from foldwise.engines.compiled.kernels.maths import clamp, exp, log, maximum, normal, sign
 from foldwise.engines.compiled.kernels.matrices import first_lanes, put
-from foldwise.engines.compiled.kernels.records import BinaryKind, Layer, ReduceKind, UnaryKind
+from foldwise.engines.compiled.kernels.records import BinaryKind, Layer, Mode, ReduceKind, UnaryKind
 from foldwise.engines.compiled.kernels.vectors import (
     LANES,
     Address,
@@ -65,6 +65,19 @@ def unary(layer: Layer, rows: int, backward: bool) -> None:
             value, slope = _value_and_slope(kind, load(x + pixel + c), alpha, beta)
             store(y + pixel + c, first_lanes(value, channels - c))
             store(slopes + pixel + c, first_lanes(slope, channels - c))
+
+
+@kernel
+def noise(layer: Layer, rows: int, mode: int, key: int) -> None:
+    """In training, y = x plus Gaussian noise. Otherwise y = x."""
+    x, y = layer.input, layer.output
+    for i in range(0, rows * x.stride, LANES):
+        if mode == Mode.backward:
+            put(x.gradient + i, load(y.gradient + i), x.accumulates)
+        elif mode == Mode.train:
+            store(y.address + i, load(x.address + i) + normal(key, i) * layer.alpha)
+        else:
+            store(y.address + i, load(x.address + i))
 
 
 @inlined

@@ -1,6 +1,6 @@
 """The entry point for the layers that plain chains do without."""
 
-from foldwise.engines.compiled.kernels.algebra import binary, reduce, unary
+from foldwise.engines.compiled.kernels.algebra import binary, noise, reduce, unary
 from foldwise.engines.compiled.kernels.depthwise import depthwise
 from foldwise.engines.compiled.kernels.embedding import embedding
 from foldwise.engines.compiled.kernels.jit import layer_kernel
@@ -22,6 +22,8 @@ def run(layer: Layer, rows: int, mode: int, key: int) -> int:
         unary(layer, rows, backward)
     elif kind == LayerKind.binary:
         binary(layer, rows, backward)
+    elif kind == LayerKind.noise:
+        noise(layer, rows, mode, key)
     elif kind == LayerKind.reduce:
         reduce(layer, rows, backward)
     elif kind == LayerKind.softmax:

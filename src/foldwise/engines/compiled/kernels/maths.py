@@ -15,6 +15,7 @@ from foldwise.engines.compiled.kernels.vectors import (
     absolute,
     broadcast,
     primitive,
+    sqrt,
     vector,
     where,
 )
@@ -105,6 +106,19 @@ def tanh(x: Vector) -> Vector:
     x2 = x * x
     series = x * (1.0 - x2 * (1 / 3 - x2 * (2 / 15 - x2 * (17 / 315))))
     return where(x2 < 0.04, series, 2.0 * sigmoid(x + x) - 1.0)
+
+
+@inlined
+def normal(key: int, position: int) -> Vector:
+    """Standard normal numbers for `position` onwards in the stream named by `key`, by Box and Muller."""
+    radius = sqrt(-2.0 * log(1.0 - uniform(key, 2 * position)))
+    angle = (uniform(key, 2 * position + LANES) - 0.5) * math.pi
+    a2 = angle * angle
+    return (
+        radius
+        * angle
+        * (1.0 - a2 / 6 * (1.0 - a2 / 20 * (1.0 - a2 / 42 * (1.0 - a2 / 72 * (1.0 - a2 / 110)))))
+    )
 
 
 @inlined

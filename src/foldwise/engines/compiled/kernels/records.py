@@ -37,7 +37,7 @@ Status = IntEnum("Status", "done unknown_kind index_out_of_range")
 LayerKind = IntEnum(
     "LayerKind",
     "dense conv relu activation dropout batch_norm max average gather "
-    "unary binary reduce softmax layer_norm product embedding depthwise recurrent",
+    "unary binary reduce softmax layer_norm product embedding depthwise noise recurrent",
 )
 UnaryKind = IntEnum("UnaryKind", "affine clip power exp log sqrt abs truncate stop_gradient")
 BinaryKind = IntEnum("BinaryKind", "add subtract multiply divide maximum mask greater equal")
@@ -98,6 +98,8 @@ class Layer(Record):
     other: Tensor
     """A second operand, or a recurrent layer's first state."""
     mask: Tensor
+    input_factors: Tensor
+    state_factors: Tensor
     weights: Tensor
     """Or a normalisation's scale."""
     bias: Tensor

@@ -62,6 +62,30 @@ def _gate(weights: Tensor, start: Address, gate: int, rows: int) -> Matrix:
 
 
 @inlined
+def _scratch(layer: Layer, factors: Tensor) -> Matrix:
+    return Matrix(layer.frame + layer.frame_size, factors.pitch, 1)
+
+
+@kernel
+def _scale(out: Matrix, x: Matrix, factors: Tensor, gate: int, rows: int, accumulates: bool) -> None:
+    for row in range(rows):
+        for c in range(0, factors.channels, LANES):
+            factor = load(factors.address + row * factors.stride + gate * factors.pitch + c)
+            put(
+                out.address + row * out.stride + c, load(x.address + row * x.stride + c) * factor, accumulates
+            )
+
+
+@inlined
+def _for_gate(layer: Layer, x: Matrix, factors: Tensor, gate: int, rows: int) -> Matrix:
+    """The inputs or the state as a gate sees them, until the next call."""
+    if not factors.address:
+        return x
+    _scale(_scratch(layer, factors), x, factors, gate, rows, False)
+    return _scratch(layer, factors)
+
+
+@inlined
 def _activation(x: Vector, rectifies: bool) -> Vector:
     return maximum(x, 0.0) if rectifies else tanh(x)
 
@@ -159,9 +183,11 @@ def _forward(layer: Layer, rows: int, training: bool) -> None:
                 _gate(weights, weights.address, gate, x.channels),
                 _gate(recurrent, recurrent.address, gate, units),
             )
-            multiply(out, Matrix(biases + gate * pitch, 0, 1), inputs, w, rows, units, x.channels)
+            seen = _for_gate(layer, inputs, layer.input_factors, gate, rows)
+            multiply(out, Matrix(biases + gate * pitch, 0, 1), seen, w, rows, units, x.channels)
             before = out if to == gate else Matrix(biases + to * pitch, 0, 1)
-            multiply(Matrix(now + to * block, pitch, 1), before, h, u, rows, units, units)
+            seen = _for_gate(layer, h, layer.state_factors, gate, rows)
+            multiply(Matrix(now + to * block, pitch, 1), before, seen, u, rows, units, units)
         _cell_forward(layer.variant, now, after, block, rows * pitch, layer.rectifies)
         for row in range(rows):
             for state in range(states):
@@ -199,11 +225,18 @@ def _product_gradients(
     bias = layer.recurrent_bias if is_recurrent else layer.bias
     units = layer.output.channels
     depth = units if is_recurrent else layer.input.channels
-    if dx.address:
-        multiply(dx, dx, dy, _flipped(layer, gate, is_recurrent), rows, depth, units)
+    factors, flipped = (
+        layer.state_factors if is_recurrent else layer.input_factors,
+        _flipped(layer, gate, is_recurrent),
+    )
+    if dx.address and factors.address:
+        multiply(_scratch(layer, factors), Matrix(layer.zeros, 0, 1), dy, flipped, rows, depth, units)
+        _scale(dx, _scratch(layer, factors), factors, gate, rows, True)
+    elif dx.address:
+        multiply(dx, dx, dy, flipped, rows, depth, units)
     if weights.gradient:
         out = _gate(weights, weights.gradient, gate, depth)
-        multiply(out, out, transposed(x), dy, depth, units, rows)
+        multiply(out, out, transposed(_for_gate(layer, x, factors, gate, rows)), dy, depth, units, rows)
     if bias.gradient:
         sum_rows(bias.gradient + gate * bias.pitch, bias.gradient + gate * bias.pitch, dy, rows, units)
 

@@ -16,7 +16,7 @@ from foldwise.engines.keras.translation.operations import axes_of, move
 from foldwise.engines.keras.translation.trace import Trace
 from foldwise.graph import functions as F
 from foldwise.graph import network as net
-from foldwise.graph.builder import Symbol
+from foldwise.graph.builder import Symbol, names_of
 from foldwise.graph.shapes import Shape, ShapeError, same_window
 
 Reader = Callable[..., Any]
@@ -108,6 +108,16 @@ def _global_pool(t: Trace, layer: Any, x: Symbol, mask: Symbol | None = None) ->
         mask = t.cast(mask, "bool")[..., None]
         y = F.reduce(F.binary("mask", x, mask), "sum", [1], True) / F.reduce(mask, "sum", [1], True)
     return y if layer.keepdims else y.reshape(x.shape[0], -1)
+
+
+def _noise(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
+    if not t.trains(layer):
+        return inputs
+    if type(layer) is layers.GaussianNoise:
+        return F.noise(inputs, layer.stddev)
+    return inputs * F.noise(
+        inputs.like(np.full_like(inputs.names, names_of(1))), (layer.rate / (1 - layer.rate)) ** 0.5
+    )
 
 
 def _dropout(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
@@ -294,6 +304,7 @@ _TABLE: dict[str, tuple[Reader, str]] = {
         _dropout,
         "noise_shape seed data_format dtype",
     ),
+    "GaussianNoise GaussianDropout": (_noise, "seed"),
     "BatchNormalization": (_batch_norm, f"{_NORMALISING} axis momentum"),
     "LayerNormalization": (_layer_norm, f"{_NORMALISING} axis"),
     "GroupNormalization": (_group_norm, f"{_NORMALISING} groups"),

@@ -18,7 +18,15 @@ from foldwise.graph.builder import Symbol
 from foldwise.graph.shapes import ShapeError
 
 MASKED_SCORE = -1e9
-CELL_OPTIONS = {"activation", "recurrent_activation", "use_bias", "unit_forget_bias", "dropout", "seed"}
+CELL_OPTIONS = {
+    "activation",
+    "recurrent_activation",
+    "use_bias",
+    "unit_forget_bias",
+    "dropout",
+    "recurrent_dropout",
+    "seed",
+}
 # Each cell's name, and which of Keras's gates comes at each place.
 _CELLS: dict[type, tuple[Any, list[int]]] = {
     layers.SimpleRNNCell: ("simple", [0]),
@@ -40,10 +48,10 @@ def recurrent(t: Trace, layer: Any, sequences: Symbol, initial_state: Any = None
     state = [] if initial_state is None else tree.flatten(initial_state)
     if mask is not None and (layer.unroll or (state and keras.backend.backend() != "jax")):
         raise ShapeError("A mask goes with unroll or an initial state, where Keras's backends differ.")
-    if cell.dropout and t.trains(layer):
-        if getattr(cell, "implementation", 2) != 2:
-            raise ShapeError("Each gate has its own dropout.")
-        x = F.dropout(x, cell.dropout, [1])
+    rates = (cell.dropout, cell.recurrent_dropout)
+    rates = rates if any(rates) and t.trains(layer) else (0, 0)
+    if getattr(cell, "implementation", 1) == 2:  # The gates share one mask, and the state has none.
+        x, rates = F.dropout(x, rates[0], [1]), (0, 0)
     kind, order = _CELLS[type(cell)]
 
     def by_gate(weights: Symbol) -> Symbol:
@@ -53,7 +61,9 @@ def recurrent(t: Trace, layer: Any, sequences: Symbol, initial_state: Any = None
     biases = [] if cell.bias is None else [t.weight(cell.bias)]
     biases = [biases[0][0], biases[0][1]] if biases and kind == "gru" else biases
     weights = [*map(by_gate, [t.weight(cell.kernel), t.weight(cell.recurrent_kernel), *biases]), None, None]
-    states = F.recurrent(x, kind, weights[:4], state, mask, _ACTIVATIONS[cell.activation], layer.go_backwards)
+    states = F.recurrent(
+        x, kind, weights[:4], state, mask, _ACTIVATIONS[cell.activation], layer.go_backwards, rates
+    )
     y = states[0]
     if mask is not None and layer.zero_output_for_mask:
         y = F.binary("mask", y, mask[..., None])

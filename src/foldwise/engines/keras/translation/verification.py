@@ -24,7 +24,7 @@ _VERIFIED: set[Hashable] = set()
 """The outlines that have passed in this process. A check takes longer than a small run."""
 
 # MultiHeadAttention's own rate stays: it only picks a way to compute, and its Dropout layer does the rest.
-_RATES = ("rate", "dropout")
+_RATES = ("rate", "dropout", "recurrent_dropout", "stddev")
 _INCIDENTAL = {*_RATES, "_dropout", "seed", "name", "_path", "_parent_path", "_called"}
 # The program runs once, so this has XLA compile it a tenth as long.
 _QUICK_COMPILATION = {
@@ -78,7 +78,7 @@ class _Reference:
             self._model = model = copy_of(translated.model)
         for layer in filter(is_stock, internals.all_layers(model)):
             for name in _RATES:
-                if isinstance(vars(layer).get(name), float):
+                if isinstance(vars(layer).get(name), int | float):
                     setattr(layer, name, 0.0)
         copies = dict(zip(map(id, translated.model.weights), model.weights, strict=True))
         variables = {p: copies[id(variable)] for p, variable in translated.variables.items()}
