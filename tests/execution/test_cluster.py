@@ -1,11 +1,12 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
-from execution.builders import keras_model, torch_model
+from execution.builders import keras_graph, keras_model, torch_graph, torch_model
 from execution.failures import CountsArrivals, Fickle, interrupt_once_curves_appear, noted, wait_until
 from execution.library_spy import Spy, changed_settings, current_settings, seen_by_fits
 from sklearn.naive_bayes import GaussianNB
@@ -120,3 +121,19 @@ def test_workers_whose_modules_differ_are_refused(client, blobs, monkeypatch):
     monkeypatch.setattr(torch_model, "__kwdefaults__", {"edited": True})
     with pytest.raises(fw.InputError, match=r"builders\.torch_model"):
         fw.cross_validate(torch_model, *blobs, cv=2, epochs=1, engine="framework", executor=client)
+
+
+@pytest.mark.parametrize("builder", [keras_graph, torch_graph])
+def test_a_graph_runs_there_and_is_stored_and_resumed(client, tmp_path, blobs, builder):
+    call = {"cv": 2, "epochs": 2, "engine": "compiled"}
+    local = fw.cross_validate(builder, *blobs, **call)
+    fw.cross_validate(builder, *blobs, **call, executor=client, out=tmp_path)
+    np.testing.assert_array_equal(fw.load(tmp_path).predict_proba(blobs[0]), local.predict_proba(blobs[0]))
+    kept, lost = sorted((tmp_path / "fits").iterdir())
+    written = kept.stat().st_mtime_ns
+    lost.unlink()
+    resumed = fw.cross_validate(builder, *blobs, **call, out=tmp_path)
+    pd.testing.assert_frame_equal(resumed.predictions, local.predictions, check_exact=True)
+    assert kept.stat().st_mtime_ns == written
+    with pytest.raises(fw.InputError, match="differs in"):
+        fw.cross_validate(partial(builder, 3.0), *blobs, **call, out=tmp_path)

@@ -141,6 +141,25 @@ def values_of(network: net.Network) -> list[Value]:
     return values
 
 
+def multiplications(network: net.Network) -> int:
+    """How many the products and convolutions take for one sample."""
+    values, count = values_of(network), 0
+
+    def shape(operand: net.Operand) -> Shape:
+        return values[operand].shape if isinstance(operand, int) else Shape.of(operand.value.shape)
+
+    for (layer, sources), (y, _) in zip(network.nodes(), values[1:], strict=True):
+        if isinstance(layer, net.Dense | net.Conv | net.Depthwise):
+            count += math.prod(y) * shape(layer.weights).pixels
+        elif isinstance(layer, net.Recurrent):
+            count += (
+                y.width * y.channels * (shape(layer.weights).pixels + shape(layer.recurrent_weights).pixels)
+            )
+        elif isinstance(layer, net.Product):
+            count += math.prod(y) * shape(sources[0]).channels
+    return count
+
+
 def shape_after(layers: Iterable[net.Layer], input_shape: Sequence[int]) -> Shape:
     """What a chain of layers gives."""
     return values_of(net.Network(tuple(input_shape), tuple(layers)))[-1].shape

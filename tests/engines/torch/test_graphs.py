@@ -302,3 +302,16 @@ def test_dropout_has_torchs_rate_and_pattern(drop):
     options = {"cv": 2, "epochs": 2, "engine": "compiled", "pretrained": True, "task": "regression"}
     result = fw.cross_validate(model, X, y, **options)
     assert result.history["loss"].mean() == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("width", "choice", "engine"),
+    [(8, "auto", "compiled"), (600, "auto", "torch"), (600, "compiled", "compiled")],
+)
+def test_a_large_network_is_left_to_a_gpu(loop, monkeypatch, width, choice, engine):
+    monkeypatch.setattr(
+        "foldwise.engines.torch.translation.model.choose_device", lambda _: torch.device("cuda")
+    )
+    module = nn.Sequential(nn.Linear(5, width), nn.Linear(width, width), nn.Linear(width, 3))
+    result = loop.run(module, *loop.rows(5), device=None, engine=choice, epochs=1, batch_size=1000)
+    assert result.engine == engine

@@ -22,23 +22,32 @@ from foldwise.engines.outputs import (
     compiled_targets,
     interpret,
 )
-from foldwise.engines.protocol import Job, ModelInfo, Prediction, Trained, Watcher
+from foldwise.engines.protocol import Job, ModelInfo, Prediction, Settings, Trained, Untranslatable, Watcher
 from foldwise.engines.seeding import call_with, seeded
 from foldwise.errors import InputError
 from foldwise.graph.description import describe_network, describe_training
 from foldwise.graph.network import Network
 from foldwise.graph.policies import Plateau, Stopping
+from foldwise.graph.shapes import multiplications
 from foldwise.graph.training import ModelSpec
 
 SECONDS_BETWEEN_REPORTS = 0.2
 FIRST_CALL_WORK = 1e9
 """Rows times weights times epochs in the first call, before the machine's speed is known."""
 ROWS_FOR_UNTRAINED_LOSS = 64
+GPU_WORK = 2e8
+"""Multiplications in a batch. A step then takes a core 5 to 15 ms, several times a framework's overhead."""
 
 
 def workspaces() -> ModuleType:
     """The workspace module, imported late: that loads or compiles the kernels, which other engines skip."""
     return import_module("foldwise.engines.compiled.workspace")
+
+
+def leave_to_gpu_if_large(spec: ModelSpec, settings: Settings) -> None:
+    """For a framework that has a GPU: raise Untranslatable if the choice is free and a batch is much work."""
+    if settings.engine == "auto" and multiplications(spec.network) * spec.training.batch_size > GPU_WORK:
+        raise Untranslatable("it is large, and there is a GPU")
 
 
 @dataclass(frozen=True, eq=False)

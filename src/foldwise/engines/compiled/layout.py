@@ -3,24 +3,21 @@
 import math
 from collections import Counter
 from dataclasses import replace
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from foldwise.engines.compiled.kernels import records
-from foldwise.engines.compiled.kernels.records import LayerKind
-from foldwise.engines.compiled.kernels.vectors import LANES, Address, address_of, padded
+from foldwise.engines.compiled.kernels.vectors import LANES, Address, address_of
+from foldwise.engines.compiled.layer_fields import Fields, fields_of, of_kind
 from foldwise.engines.compiled.memory import Memory, Tensor, find_runs, spaced
 from foldwise.graph import network as net
 from foldwise.graph.shapes import Shape, values_of
 
 _OPERANDS = "input", "other", "weights", "bias", "recurrent_weights", "recurrent_bias"
 """A layer's tensors that can have a gradient, in the order in which its kernel writes them."""
-_BASIC = {
-    LayerKind[name]
-    for name in ("dense", "conv", "relu", "activation", "dropout", "batch_norm", "max", "average", "gather")
-}
+_AS_STORED = -1
+"""The number of the input before its channels are put last."""
 _FIELDS = {"scale": "weights", "shift": "bias"}
 _FLAT = "truncate", "stop_gradient", "greater", "equal"
 """Functions through which no gradient passes."""
@@ -49,7 +46,7 @@ class _Picks(NamedTuple):
 class Layout(Memory):
     """A network's weights and buffers in memory, for batches of up to `capacity` samples.
 
-    Padding starts as zero and gets no gradient, so it never affects a result.
+    Padding stays finite and gets no gradient, so it never affects a result.
     """
 
     def __init__(
@@ -67,7 +64,7 @@ class Layout(Memory):
         self.capacity, self._for_training = capacity, for_training
         self.targets: Address = 0
         self.trainable: list[Placement] = []
-        self._steps: list[dict[str, Any]] = []
+        self._steps: list[Fields] = []
         self._views: dict[net.Parameter, np.ndarray] = {}
         self._tensors: dict[net.Operand, list[Tensor]] = {}
         """Each operand in the layouts that it has been needed in."""
@@ -115,9 +112,8 @@ class Layout(Memory):
         start, used = address_of(self.state), 0
         for parameter in parameters:
             x = Tensor.of(Shape.of(parameter.value.shape))
-            self._views[parameter] = view = self.state[used : used + x.stride].reshape(-1, x.pitch)[
-                :, : x.channels
-            ]
+            rows = self.state[used : used + x.stride].reshape(-1, x.pitch)
+            self._views[parameter] = view = rows[:, : x.channels]
             view[:] = parameter.value.reshape(view.shape)
             x = x._replace(address=start + used)
             if parameter.trainable and self._for_training:
@@ -131,16 +127,15 @@ class Layout(Memory):
         shape = self._values[0].shape
         x = self._backed(Tensor.of(shape, packed=True), per_sample=True, has_gradient=False)
         if self._network.channels_first:
-            stored = net.Parameter(np.empty(0))  # Stands for the rows as they come.
-            self._tensors[stored] = [x]
+            self._tensors[_AS_STORED] = [x]
             order = np.arange(math.prod(shape)).reshape(shape.channels, shape.height, shape.width)
-            self._picks[0] = _Picks((stored,), order.transpose(1, 2, 0))
+            self._picks[0] = _Picks((_AS_STORED,), order.transpose(1, 2, 0))
         else:
             self._tensors[0] = [x]
         return x
 
     def _is_per_sample(self, operand: net.Operand) -> bool:
-        return self._values[operand].per_sample if isinstance(operand, int) else operand not in self._views
+        return isinstance(operand, int) and (operand == _AS_STORED or self._values[operand].per_sample)
 
     def _backed(self, x: Tensor, per_sample: bool, has_gradient: bool) -> Tensor:
         """A tensor like `x` in new memory, with room for a transpose to read on to a whole block."""
@@ -165,11 +160,8 @@ class Layout(Memory):
             view, x = sources[0].viewed(picks.indices), sources[0]
             layouts = (True, False) if packed is None else (packed,)
             # A transpose reads on beyond shared weights, where zeros lie only for their own pitch.
-            if (
-                view
-                and any(map(view.is_laid_out, layouts))
-                and (per_sample or view.pitch == x.pitch != x.stride)
-            ):
+            has_room = view and (per_sample or view.pitch == x.pitch != x.stride)
+            if view and has_room and any(map(view.is_laid_out, layouts)):
                 return view
         return self._copy(picks, sources, bool(packed), per_sample)
 
@@ -183,13 +175,9 @@ class Layout(Memory):
                 runs = find_runs(to[taken], places[indices[taken] - start])
                 table = self.allocate(runs.size).view(np.int32)
                 table[:] = runs.ravel()
-                fields = {
-                    "memo": address_of(table),
-                    "depth": len(runs),
-                    "flag": not self._is_per_sample(source),
-                }
+                step = of_kind("gather", input=x, output=y, memo=address_of(table), depth=len(runs))
                 self._steps.append(
-                    fields | {"kind": LayerKind.gather, "input": x, "output": y, "is_shared": not per_sample}
+                    step | {"flag": not self._is_per_sample(source), "is_shared": not per_sample}
                 )
             start += len(places)
         return y
@@ -205,12 +193,31 @@ class Layout(Memory):
             columns = Tensor(self.targets, 0, 1, layer.width, 1, self.capacity, 1)
             self._tensors[number] = [self._copy(_Picks((number,), _in_order(shape)), [columns], False, True)]
             return
+        step = self._operands(layer, sources)
+        x = y = step["input"]
+        if self._is_relu_in_place(layer, sources[0]):
+            step |= of_kind("relu")
+        else:
+            is_flat = isinstance(layer, net.Unary | net.Binary) and layer.name in _FLAT
+            has_gradient = not is_flat and any(step[name].gradient for name in _OPERANDS if name in step)
+            keeps_layout = shape == x.shape and not isinstance(layer, net.Conv | net.Recurrent)
+            y = self._backed(x if keeps_layout else Tensor.of(shape), per_sample, has_gradient)
+            step |= fields_of(
+                layer, x, y, self.capacity if per_sample else 1, self._for_training, self.reserve
+            )
+        if isinstance(layer, net.Recurrent) and layer.cell == "lstm":
+            step["gives_cell"] = self._reads_beyond(number, y.width * y.channels)
+        self._steps.append(step | {"output": y, "is_shared": not per_sample})
+        self._tensors[number] = [y]
+
+    def _operands(self, layer: net.Layer, sources: tuple[net.Operand, ...]) -> Fields:
+        """What a layer reads, each in the layout that its kernel needs."""
         packed = None if isinstance(layer, net.Activation | net.Dropout) else isinstance(layer, net.Conv)
         x, *others = (self._read(source, packed) for source in sources)
-        step: dict[str, Any] = {"input": x}
+        step: Fields = {"input": x._replace(gradient=0) if isinstance(layer, net.Embedding) else x}
         if isinstance(layer, net.Product) and others[0].pitch > self._pitches.get(others[0].address, 0):
             picks = _Picks(sources[1:], _in_order(others[0].shape))
-            others = [self._copy(picks, others, False, per_sample)]
+            others = [self._copy(picks, others, False, self._is_per_sample(sources[1]))]
         if isinstance(layer, net.Recurrent) and layer.has_factors:
             *others, step["input_factors"], step["state_factors"] = others
         if isinstance(layer, net.Recurrent) and layer.has_mask:
@@ -220,122 +227,13 @@ class Layout(Memory):
         for name, operand in net.weights_of(layer).items():
             weights = self._read(operand, packed=False)
             step[_FIELDS.get(name, name)] = weights.address if name in ("mean", "variance") else weights
-        if isinstance(layer, net.Embedding):
-            step["input"] = x._replace(gradient=0)
-        is_flat = isinstance(layer, net.Unary | net.Binary) and layer.name in _FLAT
-        has_gradient = not is_flat and any(step[name].gradient for name in _OPERANDS if name in step)
-        if self._is_relu_in_place(layer, sources[0]):
-            y, step["kind"] = x, LayerKind.relu
-        else:
-            keeps_layout = shape == x.shape and not isinstance(layer, net.Conv | net.Recurrent)
-            y = self._backed(x if keeps_layout else Tensor.of(shape), per_sample, has_gradient)
-            step |= self._fields(number, layer, step, y, self.capacity if per_sample else 1)
-        self._steps.append(step | {"output": y, "is_shared": not per_sample})
-        self._tensors[number] = [y]
+        return step
 
     def _is_relu_in_place(self, layer: net.Layer, source: net.Operand) -> bool:
         is_relu = isinstance(layer, net.Activation) and layer.name == "relu"
         if not (is_relu and isinstance(source, int) and source > 0 and self._uses[source] == 1):
             return False
         return isinstance(self._network.layers[source - 1], _OWN_OUTPUT_UNUSED)
-
-    def _fields(
-        self, number: int, layer: Any, step: dict[str, Any], y: Tensor, samples: int
-    ) -> dict[str, Any]:
-        """The kind of a layer's record, its constants, and the room that its kernels need."""
-        x, reserve, size = step["input"], self.reserve, samples * y.stride
-        match layer:
-            case net.Dense() | net.Conv():
-                return self._linear(layer, x, y, step["weights"].shape.pixels)
-            case net.Activation():
-                variant: int = records.ActivationKind[layer.name]
-                return {
-                    "kind": LayerKind.activation,
-                    "variant": variant,
-                    "alpha": layer.alpha,
-                    "memo": reserve(size),
-                }
-            case net.Dropout():
-                return {"kind": LayerKind.dropout, "alpha": layer.rate, "draws": True, "memo": reserve(size)}
-            case net.Noise():
-                return {"kind": LayerKind.noise, "alpha": layer.rate, "draws": True}
-            case net.BatchNorm():
-                fields = {
-                    "alpha": layer.momentum,
-                    "beta": layer.epsilon,
-                    "flag": layer.unbiased,
-                    "frozen": layer.frozen,
-                }
-                return dict(fields, kind=LayerKind.batch_norm, memo=reserve(2 * y.pitch))
-            case net.Pool():
-                return {"kind": LayerKind[layer.kind], "window": _window(layer.window), "memo": reserve(size)}
-            case net.Depthwise():
-                return {"kind": LayerKind.depthwise, "window": _window(layer.window)}
-            case net.Embedding():
-                return {"kind": LayerKind.embedding, "variant": layer.frozen_row}
-            case net.Unary():
-                fields = {"variant": records.UnaryKind[layer.name], "alpha": layer.alpha, "beta": layer.beta}
-                return dict(fields, kind=LayerKind.unary, memo=reserve(size))
-            case net.Binary():
-                return {"kind": LayerKind.binary, "variant": records.BinaryKind[layer.name]}
-            case net.Reduce():
-                variant = records.ReduceKind[layer.name]
-                return {
-                    "kind": LayerKind.reduce,
-                    "variant": variant,
-                    "alpha": layer.factor,
-                    "flag": layer.axis == "channels",
-                }
-            case net.Softmax():
-                return {"kind": LayerKind.softmax, "flag": layer.log, "frame": reserve(2 * LANES)}
-            case net.LayerNorm():
-                fields = {
-                    "memo": reserve(2 * padded(samples * y.shape.pixels)),
-                    "frame": reserve(2 * y.pitch),
-                }
-                return dict(fields, kind=LayerKind.layer_norm, beta=layer.epsilon, flag=layer.centered)
-            case net.Product():
-                room = padded(x.channels) * padded(y.channels)
-                fields = {
-                    "flipped": reserve(room),
-                    "frame": reserve(x.width * x.pitch),
-                    "flag": layer.transposed,
-                }
-                return dict(fields, kind=LayerKind.product, alpha=layer.factor)
-            case net.Recurrent():
-                return self._recurrent(number, layer, x, y, samples)
-        raise ValueError(f"No kernel runs {type(layer).__name__}.")
-
-    def _linear(self, layer: net.Dense | net.Conv, x: Tensor, y: Tensor, depth: int) -> dict[str, Any]:
-        fields: dict[str, Any] = {"kind": LayerKind.dense, "depth": depth, "flipped_stride": spaced(depth)}
-        fields["flipped"] = self.reserve(padded(y.channels) * spaced(depth)) if x.gradient else 0
-        if isinstance(layer, net.Dense):
-            return fields
-        window = layer.window
-        lines, pixels = map(sum, zip((x.height, x.width), window.pad_before, window.pad_after, strict=True))
-        size = lines * pixels * x.channels
-        fields |= {"frame": self.reserve(size), "frame_stride": pixels * x.channels, "frame_size": size}
-        fields["memo"] = self.reserve(y.height * y.width * spaced(depth))
-        return dict(fields, kind=LayerKind.conv, window=_window(window))
-
-    def _recurrent(
-        self, number: int, layer: net.Recurrent, x: Tensor, y: Tensor, samples: int
-    ) -> dict[str, Any]:
-        step_size = records.RECURRENT_BLOCKS * samples * y.pitch
-        stride = spaced(max(x.channels, y.channels) + LANES)
-        return {
-            "kind": LayerKind.recurrent,
-            "variant": records.CellKind[layer.cell],
-            "flag": layer.reverse,
-            "rectifies": layer.activation == "relu",
-            "gives_cell": y.height > 1 and self._reads_beyond(number, y.width * y.channels),
-            "depth": samples,
-            "memo": self.reserve(step_size * (x.width + 1 if self._for_training else 2)),
-            "frame": self.reserve(step_size + samples * (stride + LANES) * layer.has_factors),
-            "frame_size": step_size,
-            "flipped": self.reserve(2 * net.GATES[layer.cell] * (y.pitch + LANES) * stride),
-            "flipped_stride": stride,
-        }
 
     def _reads_beyond(self, number: int, count: int) -> bool:
         """Whether any layer may read more of a value than its first `count` elements."""
@@ -361,16 +259,7 @@ class Layout(Memory):
                     reached.add(x.gradient)
         none = Tensor(self._zeros, 0, 0, 0, 0, 0, 0)
         defaults = {"bias": none, "recurrent_bias": none, "zeros": self._zeros}
-        rows = [records.Layer.row(**defaults | step, kernel=_kernel(step["kind"])) for step in self._steps]
-        return records.Layer.array(rows)
-
-
-def _kernel(kind: int) -> int:
-    """The address of the kernel for a kind of layer. Its first use loads or compiles it."""
-    name = (
-        "basic_layers" if kind in _BASIC else "recurrent" if kind == LayerKind.recurrent else "graph_layers"
-    )
-    return import_module(f"foldwise.engines.compiled.kernels.{name}").run.address
+        return records.Layer.array([records.Layer.row(**defaults | step) for step in self._steps])
 
 
 def _room(parameter: net.Parameter) -> int:
@@ -381,10 +270,6 @@ def _room(parameter: net.Parameter) -> int:
 
 def _in_order(shape: Shape) -> np.ndarray:
     return np.arange(math.prod(shape)).reshape(shape)
-
-
-def _window(window: net.Window) -> tuple[int, ...]:
-    return (*window.size, *window.stride, *window.pad_before, *window.dilation)
 
 
 def _pool_before_relu(network: net.Network, uses: Counter[net.Operand]) -> net.Network:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from foldwise.engines.compiled import CompiledEngine
+from foldwise.engines.compiled.engine import leave_to_gpu_if_large
 from foldwise.engines.compiled.pretrained import refuse_trained_network
 from foldwise.engines.keras.adaptation import adapted_to, notes_on
 from foldwise.engines.keras.callbacks import notes_on_callbacks
@@ -32,6 +33,8 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     remember_inputs(source.example, sample.data.inputs)
     translator = Translator(expects_more=source.builder is not None)
     translated = translate(model, sample, settings, translator)
+    if not environment.on_cpu:
+        leave_to_gpu_if_large(translated.spec, settings)
     if not settings.pretrained:
         refuse_trained_network(translated.spec, sample)
     with environment.seeded(settings.seed):

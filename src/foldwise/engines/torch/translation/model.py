@@ -10,6 +10,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 from foldwise.data.features import as_array, map_parts
 from foldwise.engines.compiled import CompiledEngine
+from foldwise.engines.compiled.engine import leave_to_gpu_if_large
 from foldwise.engines.compiled.pretrained import refuse_trained_network
 from foldwise.engines.protocol import Engine, Job, Obstacles, Settings, Untranslatable
 from foldwise.engines.source import ModelSource
@@ -37,6 +38,8 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
         except InputError as error:
             raise Untranslatable("the module does not run on the CPU") from error
         spec = _translate(learner, settings, translate_network)
+        if choose_device(settings.device) != CPU:
+            leave_to_gpu_if_large(spec, settings)
         if not settings.pretrained:
             refuse_trained_network(spec, sample)
         verify(learner, spec, verified)
