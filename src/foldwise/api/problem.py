@@ -91,19 +91,17 @@ def source_for(config: Config, dataset: Dataset) -> ModelSource:
                 "Pass an instance, or a function that gives the other arguments."
             ) from error
 
-    def example(input_spec: InputSpec) -> Any:
+    def example(input_spec: InputSpec) -> ModelSource:
         input_shape = None
         if "input_shape" in declared_parameters(model):
             preparation = Preparation(dataset, input_spec, transformer_of(config, dataset), None)
             input_shape = preparation.for_fit(np.arange(len(dataset)), NO_ROWS).inputs.shape
-        return build(model, input_shape, dataset.target, config.seed)
+        return ModelSource(build(model, input_shape, dataset.target, config.seed), model, input_shape)
 
     first = example(InputSpec("numbers", accepts_nan=True, images="bytes"))
     # Only now is the framework known, and with it where an image's channels go.
-    input_spec = require_framework(first).input_spec(first)
-    return ModelSource(
-        example(input_spec) if dataset.image_loader and input_spec.images == "torch" else first, model
-    )
+    input_spec = require_framework(first.example).input_spec(first.example)
+    return example(input_spec) if dataset.image_loader and input_spec.images == "torch" else first
 
 
 def transformer_of(config: Config, dataset: Dataset) -> Any:

@@ -16,6 +16,8 @@ class ModelSource:
     example: Any
     """To look at only. It may be the user's own object."""
     builder: Callable[..., Any] | None = None
+    input_shape: Any = None
+    """What the builder was given for the example."""
 
     def for_job(self, job: Job) -> Any:
         """A newly built model, or else the user's own, which the caller must copy before training it."""

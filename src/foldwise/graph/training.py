@@ -41,6 +41,8 @@ class Loss:
     """For "sigmoid", a further factor on each output's positive term."""
     from_probabilities: bool = False
     """Whether a cross-entropy gets probabilities, not logits. "softmax" scales them to a sum of 1."""
+    saturates: bool = False
+    """Whether "sigmoid" goes by way of a float32 probability. At 0 or 1 it costs 100 and has no slope."""
     output_kind: OutputKind | None = None
     """What a classifier's network outputs, unless that is the logits of this cross-entropy."""
     picks_one: bool = False

@@ -94,15 +94,14 @@ class Result(Evaluation):
         return framework.export(model, self.run.outcomes[index].model.predictor)
 
     def _model_like(self, index: int) -> Any:
-        """An untrained model for this fit's inputs, whose width a transformer may have changed."""
+        """An untrained model as this fit built it, with its input width and any constants that it drew."""
         source, metadata, fitted = self.source, self.run.metadata, self.run.outcomes[index].model
         if source is None:
             return None
-        if source.builder is None or fitted.preprocessor.shape is None:
+        if source.builder is None:
             return source.example
-        return build(
-            source.builder, fitted.preprocessor.shape, metadata.plan.target, metadata.plan.fit(index).seed
-        )
+        shape = fitted.preprocessor.shape or source.input_shape
+        return build(source.builder, shape, metadata.plan.target, metadata.plan.fit(index).seed)
 
     def to_dict(self) -> dict[str, Any]:
         facts = super().to_dict()

@@ -93,6 +93,7 @@ SEQUENCES = {  # Each takes (rows, 5, 19).
     ),
     "normalize": lambda: Net(lambda m, x: F.normalize(x, dim=-1) + x.cumsum(1) / 3),
     "softmax": lambda: Net(lambda m, x: x.softmax(1) + F.log_softmax(x, -1) / 5 + x.softmax(2)),
+    "full masks": lambda: Net(lambda m, x: x * (x + (x[..., :1] > 0) * torch.finfo().min).softmax(2)),
     "moves": lambda: Net(
         lambda m, x: torch.stack([x.roll(2, 2), x[:, [3, 0, 0, 1, 4]], x.mT.reshape(x.shape)], 2)[..., ::3]
     ),

@@ -265,3 +265,11 @@ def test_importing_the_package_loads_no_kernels():
     kernels = "foldwise.engines.compiled.kernels"
     source = f"import sys, foldwise.engines.torch; sys.exit({kernels!r} in sys.modules)"
     subprocess.run([sys.executable, "-c", source], check=True)
+
+
+def test_a_saturated_sigmoid_stops_learning_as_in_torch(loop):
+    X, _ = loop.rows(5)
+    X[:40:5] *= 1000
+    module = nn.Sequential(nn.Linear(5, 1), nn.Sigmoid())
+    model = fw.Torch(module, nn.BCELoss(), partial(SGD, lr=1e-4))
+    loop.assert_agrees(model, X, (np.arange(60)[:, None] % 2).astype("float32"), "compiled")

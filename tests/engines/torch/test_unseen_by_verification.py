@@ -85,7 +85,7 @@ class Drawn(nn.Module):
 def test_constants_that_a_fit_drew_come_back(loop, tmp_path):
     X, y = loop.rows(6)
     fw.cross_validate(fw.Torch(Drawn), X, y, cv=2, epochs=2, engine="compiled", out=tmp_path)
-    result = fw.cross_validate(fw.Torch(Drawn), X, y, cv=2, epochs=2, engine="compiled")
+    result = fw.cross_validate(Drawn, X, y, cv=2, epochs=2, engine="compiled")
     theirs = [result.fold_model(fit)(torch.tensor(X)).softmax(1).detach().numpy() for fit in (0, 1)]
     np.testing.assert_allclose(result.predict_proba(X), np.mean(theirs, 0), atol=1e-6)
     assert fw.load(tmp_path).predict_proba(X).shape == (60, 3)

@@ -87,6 +87,7 @@ class Loss(Record):
     """Zero for none."""
     positive_weights: Address
     from_probabilities: bool
+    saturates: bool
     picks_one: bool
     threshold: float
     """The output above which a label is predicted."""

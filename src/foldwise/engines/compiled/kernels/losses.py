@@ -115,6 +115,11 @@ def _value_and_slope(loss: Loss, output: Vector, target: Vector, c: int) -> tupl
             p = clamp(output, loss.clip, 1 - loss.clip)
             value = -(target * log(p) + (1 - target) * log(1 - p))
             return value, where(p == output, (p - target) / (p * (1 - p)), 0.0)
+        if loss.saturates:
+            p = sigmoid(output)
+            yes, no = where(output < -88.7, -100.0, -softplus(-output)), where(p == 1.0, -100.0, log(1.0 - p))
+            spread = p * (1.0 - p)
+            return -(target * yes + (1 - target) * no), (p - target) * (spread / maximum(spread, 1e-12))
         if loss.positive_weights:
             yes, no = target * load_one(loss.positive_weights + c), 1 - target
             return yes * softplus(-output) + no * softplus(output), (yes + no) * sigmoid(output) - yes

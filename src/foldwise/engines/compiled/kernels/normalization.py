@@ -5,6 +5,8 @@ Each goes through a block of pixels in stages, so that the processor overlaps th
 
 import math
 
+import numpy as np
+
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
 from foldwise.engines.compiled.kernels.maths import exp, log, maximum
 from foldwise.engines.compiled.kernels.matrices import clear_vectors, first_lanes, put
@@ -23,7 +25,7 @@ from foldwise.engines.compiled.kernels.vectors import (
     where,
 )
 
-LOWEST = -3e38
+LOWEST = float(np.finfo(np.float32).min)
 
 
 @inlined

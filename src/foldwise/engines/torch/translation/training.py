@@ -118,7 +118,7 @@ def _formula(objective: Objective) -> Loss:
         if task.is_exclusive and (kind is nn.CrossEntropyLoss or (is_paired and kind is not nn.BCELoss)):
             return Loss("softmax", label_smoothing=getattr(loss, "label_smoothing", 0.0))
         if task.is_discrete and (kind is nn.BCEWithLogitsLoss or (is_paired and kind is nn.BCELoss)):
-            return Loss("sigmoid")
+            return Loss("sigmoid", saturates=kind is nn.BCELoss)
         if kind in (nn.MSELoss, nn.L1Loss):
             return Loss("squared" if kind is nn.MSELoss else "absolute")
         if kind is nn.HuberLoss:
