@@ -24,7 +24,7 @@ def test_gradients_and_fits_are_right_on(name):
         pytest.skip(f"this processor cannot run {name} code")
     folder = Path(__file__).parent
     tests = [folder / "test_against_autograd.py", folder.parent / "torch" / "test_graphs.py"]
-    tests.append(folder.parents[1] / "models" / "test_builtin.py")
+    tests += folder / "test_recurrent.py", folder.parents[1] / "models" / "test_builtin.py"
     environment = os.environ | {
         "OMP_NUM_THREADS": "1",
         "NUMBA_CPU_NAME": name,

@@ -196,7 +196,9 @@ TURNED_BACK = {
     "accumulation": lambda: compiled_with(optimizer=optimizers.Adam(gradient_accumulation_steps=2)),
     "Nadam": lambda: compiled_with(optimizer="nadam"),
     "Restarts": lambda: compiled_with(optimizer=optimizers.SGD(schedules.CosineDecayRestarts(0.1, 5))),
-    "custom loss": lambda: compiled_with(loss=lambda y, p: losses.sparse_categorical_crossentropy(y, p)),
+    "in its loss": lambda: compiled_with(
+        loss=lambda y, p: keras.ops.sin(losses.sparse_categorical_crossentropy(y, p))
+    ),
     "ignore_class": lambda: compiled_with(loss=losses.SparseCategoricalCrossentropy(ignore_class=0)),
 }
 
