@@ -196,7 +196,7 @@ TURNED_BACK = {
     "accumulation": lambda: compiled_with(optimizer=optimizers.Adam(gradient_accumulation_steps=2)),
     "Nadam": lambda: compiled_with(optimizer="nadam"),
     "Restarts": lambda: compiled_with(optimizer=optimizers.SGD(schedules.CosineDecayRestarts(0.1, 5))),
-    "in its loss": lambda: compiled_with(
+    "its loss does more": lambda: compiled_with(
         loss=lambda y, p: keras.ops.sin(losses.sparse_categorical_crossentropy(y, p))
     ),
     "ignore_class": lambda: compiled_with(loss=losses.SparseCategoricalCrossentropy(ignore_class=0)),
