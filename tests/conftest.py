@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from guard_pages import guard_pages  # noqa: F401
 from hypothesis import HealthCheck, settings
 
 import foldwise as fw

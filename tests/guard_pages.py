@@ -1,11 +1,10 @@
-"""A pytest plugin that ends each of the kernels' buffers at a page that nothing may touch."""
+"""A fixture that ends each of the kernels' buffers at a page that nothing may touch."""
 
 import ctypes
 import mmap
 
 import numpy as np
-
-from foldwise.engines.compiled.memory import Memory
+import pytest
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -18,4 +17,6 @@ def _guarded_block(memory, room):
     return floats[size // 4 - room : size // 4]
 
 
-Memory._new_block = _guarded_block
+@pytest.fixture
+def guard_pages(monkeypatch):
+    monkeypatch.setattr("foldwise.engines.compiled.memory.Memory._new_block", _guarded_block)

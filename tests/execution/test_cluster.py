@@ -14,13 +14,15 @@ from typer.testing import CliRunner
 
 import foldwise as fw
 from foldwise.cli import app
+from foldwise.engines.protocol import Halted
+from foldwise.execution import cluster
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 
 
 @pytest.fixture(scope="module")
 def client():
-    cluster = LocalCluster(
+    local = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
         host="127.0.0.1",
@@ -29,7 +31,7 @@ def client():
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         worker_dashboard_address=None,
     )
-    with cluster, Client(cluster, set_as_default=False) as client:
+    with local, Client(local, set_as_default=False) as client:
         yield client
 
 
@@ -98,6 +100,22 @@ def test_a_fit_that_raises_is_named(client, notes, numbered):
 def test_progress_is_live_and_ctrl_c_frees_the_cluster(client, tmp_path, blobs):
     interrupt_once_curves_appear(tmp_path, *blobs, executor=client)
     wait_until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values()))
+
+
+def test_a_task_that_starts_after_it_was_halted_does_not_train(client, blobs, monkeypatch):
+    submit = client.submit
+
+    def halted_first(function, *arguments, key):
+        if key.startswith("foldwise-fit"):
+            client.run(cluster._halt, key)
+        return submit(function, *arguments, key=key)
+
+    monkeypatch.setattr(client, "submit", halted_first)
+    pending = []
+    monkeypatch.setattr(cluster, "load_outcome", lambda trainer, reply: pending.append(reply) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fw.cross_validate(fw.MLP(), *blobs, cv=2, epochs=1, executor=client)
+    assert {type(reply) for reply in pending} == {Halted}
 
 
 def test_other_executors_are_refused(client, tmp_path, blobs):

@@ -5,7 +5,7 @@ start from weights with some noise added, since initial zeros and ones hide mist
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -122,7 +122,7 @@ def outline(network: net.Network) -> Hashable:
             return value.shape, value.tobytes()
         return (type(value), outline_of(list(vars(value).values()))) if is_dataclass(value) else value
 
-    return outline_of([getattr(network, field.name) for field in fields(net.Network)])
+    return outline_of([network.input_shape, network.channels_first, network.nodes()])
 
 
 def contents(network: net.Network) -> Hashable:

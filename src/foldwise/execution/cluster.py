@@ -7,6 +7,7 @@ import time
 import uuid
 import warnings
 import weakref
+from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
@@ -34,6 +35,7 @@ FEWEST_IN_FLIGHT, MOST_IN_FLIGHT = 16, 1024
 _subscribed: weakref.WeakSet = weakref.WeakSet()
 _listeners: dict[str, tuple[dict[int, Fit], Watcher]] = {}
 """On the client: each task's fits, and the watcher of their progress."""
+_halted: deque[str] = deque(maxlen=4 * MOST_IN_FLIGHT)
 _running: dict[str, Watcher] = {}
 """On a worker: the means to halt each task."""
 _training = threading.Lock()
@@ -145,6 +147,8 @@ def _train(batch: Sequence[int], settings: LibrarySettings, *payloads: Payload) 
 
     key = str(get_worker().get_current_task())
     _running[key] = watcher = _RemoteWatcher(key)
+    if key in _halted:
+        watcher.halt[0] = True
     try:
         with _unpacking:
             trainer = Trainer(*(payload.content for payload in payloads))
@@ -157,5 +161,6 @@ def _train(batch: Sequence[int], settings: LibrarySettings, *payloads: Payload) 
 
 
 def _halt(key: str) -> None:
+    _halted.append(key)  # A task that is waiting on this worker may start before it is cancelled.
     if watcher := _running.get(key):
         watcher.halt[0] = True

@@ -7,7 +7,7 @@ alone is shared by the samples. `graph.shapes` has each layer's shape rule.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -310,6 +310,8 @@ class Network:
     """Whether the data stores each sample with its channels first instead."""
     sources: tuple[tuple[Operand, ...], ...] = field(default=(), kw_only=True)
     """What each layer reads. If this is empty, each reads the one before."""
+    given_as: tuple[Any, list[str]] | None = field(default=None, kw_only=True)
+    """The shapes and types of the framework's inputs, with which its model can be built again."""
 
     def nodes(self) -> list[tuple[Layer, tuple[Operand, ...]]]:
         """Each layer with what it reads."""

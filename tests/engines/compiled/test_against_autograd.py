@@ -19,6 +19,8 @@ from foldwise.graph.shapes import shape_after
 from foldwise.graph.training import Loss, ModelSpec, Optimizer, Training
 from foldwise.splits import Fit
 
+pytestmark = pytest.mark.usefixtures("guard_pages")
+
 ROWS, TESTED = 45, 8
 ACTIVATIONS = {name: getattr(F, name, None) for name in get_args(net.ActivationName)} | {
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),

@@ -1,6 +1,7 @@
 """The recurrent kernel's factors, which no framework can repeat, against the same cell unrolled."""
 
 import numpy as np
+import pytest
 
 from foldwise.data.preprocessing.inputs import Inputs, SharedRows
 from foldwise.engines.compiled.workspace import TrainingWorkspace
@@ -9,6 +10,8 @@ from foldwise.graph import network as net
 from foldwise.graph.builder import Builder
 from foldwise.graph.training import Loss, Optimizer, Training
 from foldwise.splits import Fit
+
+pytestmark = pytest.mark.usefixtures("guard_pages")
 
 STEPS, INPUTS, UNITS = 4, 5, 19
 SHAPES = (STEPS, INPUTS), (3, INPUTS), (3, UNITS)

@@ -16,6 +16,8 @@ from foldwise.data.features import take
 
 from .helpers import SPARSE, assert_same_weights, run_in_order
 
+pytestmark = pytest.mark.usefixtures("guard_pages")
+
 ROWS, TRAIN_ROWS, BATCH, EPOCHS = 42, 33, 11, 5
 CLASSES = np.arange(ROWS) % 3
 

@@ -164,7 +164,7 @@ def test_an_unbuilt_subclass_is_stored_resumed_and_given_back(two_inputs, tmp_pa
     model, X = result.fold_model(2), two_inputs[0]
     each = [ops.convert_to_numpy(result.fold_model(index)(X)) for index in range(3)]
     np.testing.assert_allclose(np.mean(each, 0), result.predict_proba(X), atol=1e-5)
-    assert_same_weights(fw.load(tmp_path).fold_model(2, like=result.fold_model(0)), model, 0)
+    assert_same_weights(fw.load(tmp_path).fold_model(2, like=TwoInputs()), model, 0)
     np.testing.assert_array_equal(outputs(run(TwoInputs, *two_inputs, out=tmp_path)), outputs(result))
     with pytest.raises(fw.InputError, match="do not fit the model"):
         result.fold_model(0, like=chain(L.Dense(3)))

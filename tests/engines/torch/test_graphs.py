@@ -12,6 +12,8 @@ from torch.nn import functional as F
 
 import foldwise as fw
 
+pytestmark = pytest.mark.usefixtures("guard_pages")
+
 SGD = partial(optim.SGD, lr=0.03, momentum=0.5, weight_decay=0.01)
 
 

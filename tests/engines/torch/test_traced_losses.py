@@ -11,6 +11,8 @@ from torch.nn import functional as F
 
 import foldwise as fw
 
+pytestmark = pytest.mark.usefixtures("guard_pages")
+
 SGD = partial(optim.SGD, lr=0.02)
 
 

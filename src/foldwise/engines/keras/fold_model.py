@@ -12,7 +12,7 @@ from foldwise.engines.keras.copying import copy_of, value_of
 from foldwise.engines.keras.environment import Environment
 from foldwise.engines.keras.frozen import FrozenBody, cuts_of
 from foldwise.engines.keras.graph import calls_of
-from foldwise.engines.keras.model import built_copy, with_weights
+from foldwise.engines.keras.model import with_weights
 from foldwise.engines.keras.predictor import KerasPredictor
 from foldwise.engines.keras.translation.network import as_tensor, translate_network, variables_of
 from foldwise.engines.protocol import Predictor
@@ -26,7 +26,8 @@ def export(model: Any, trained: Predictor) -> Any:
         if isinstance(trained, KerasPredictor):
             return finalize_statistics(copy_of(trained.runner.template.instantiate(trained.values).model))
         if isinstance(trained, CompiledPredictor):
-            return _from_network(built_copy(model, trained.network.input_shape), trained.network)
+            shape, dtypes = trained.network.given_as or (trained.network.input_shape, None)
+            return _from_network(with_weights(copy_of(model), shape, dtypes), trained.network)
         assert isinstance(trained, BodyAndHead) and isinstance(trained.body, FrozenBody)
         whole = with_weights(copy_of(model), trained.body.input_shape)
         body = trained.body.runner.template.instantiate(trained.body.values).model

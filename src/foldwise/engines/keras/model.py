@@ -1,7 +1,6 @@
 """The model that a fit starts from, and the faults that can be seen in it without running it."""
 
 import itertools
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,9 +22,6 @@ from foldwise.engines.pretrained import REMEDY
 from foldwise.engines.protocol import Job, Settings
 from foldwise.engines.source import ModelSource
 from foldwise.errors import InputError
-from foldwise.graph.shapes import row_size
-
-_LATEST_INPUTS: weakref.WeakKeyDictionary[Any, tuple[Any, list[str]]] = weakref.WeakKeyDictionary()
 
 
 def input_spec(model: Any) -> InputSpec:
@@ -103,20 +99,6 @@ def with_weights(model: Any, input_shape: Any, dtypes: Any = None) -> Any:
     model = copy_of(model)
     output_shape(model, input_shape, dtypes)
     return model
-
-
-def remember_inputs(model: Any, inputs: Inputs) -> None:
-    """Note how to build a model of several inputs later. A network knows only the length of their row."""
-    if not model.built:
-        _LATEST_INPUTS[model] = inputs.shape, dtypes_of(inputs)
-
-
-def built_copy(model: Any, input_shape: Any) -> Any:
-    """A copy of the model that has its weights, for rows of this shape."""
-    shape, dtypes = _LATEST_INPUTS.get(model, (input_shape, None))
-    if row_size(shape) != row_size(input_shape):
-        shape, dtypes = input_shape, None
-    return with_weights(copy_of(model), shape, dtypes)
 
 
 def output_shape(model: Any, input_shape: Any, dtypes: Any = None) -> tuple[int, ...]:

@@ -7,10 +7,11 @@ from foldwise.engines.compiled import CompiledEngine
 from foldwise.engines.compiled.engine import leave_to_gpu_if_large
 from foldwise.engines.compiled.pretrained import refuse_trained_network
 from foldwise.engines.keras.adaptation import adapted_to, notes_on
+from foldwise.engines.keras.batches import dtypes_of
 from foldwise.engines.keras.callbacks import notes_on_callbacks
 from foldwise.engines.keras.copying import make_template
 from foldwise.engines.keras.environment import Environment, shortens_training
-from foldwise.engines.keras.model import ModelFactory, model_for, remember_inputs, shares_weights
+from foldwise.engines.keras.model import ModelFactory, model_for, shares_weights
 from foldwise.engines.keras.translation.network import Translator, variables_of
 from foldwise.engines.keras.translation.spec import TranslatedModel, join
 from foldwise.engines.keras.translation.training import translate_training
@@ -30,7 +31,6 @@ def compiled_engine(source: ModelSource, sample: Job, settings: Settings) -> Eng
     if settings.device is not None and not environment.on_cpu:
         raise Untranslatable(f"it is to run on {settings.device}")
     model = model_for(source, sample, settings, environment)
-    remember_inputs(source.example, sample.data.inputs)
     translator = Translator(expects_more=source.builder is not None)
     translated = translate(model, sample, settings, translator)
     if not environment.on_cpu:
@@ -58,7 +58,8 @@ def translate(model: Any, job: Job, settings: Settings, translator: Translator) 
         with obstacles.noted():
             found = translator(model, job.data.inputs)
         training = translate_training(model, target.task, settings)
-    network, variables = found.network, variables_of(found.network, model)
+    network = replace(found.network, given_as=(job.data.inputs.shape, dtypes_of(job.data.inputs)))
+    variables = variables_of(network, model)
     return join(model, network, variables, found.ending, found.output_shape, training, job.data, settings)
 
 
