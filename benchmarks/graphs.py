@@ -50,7 +50,7 @@ def operations(w: Architecture) -> float:
     """Floating-point operations in the matrix products, with a backward pass counted as two forward ones."""
     # The counter does not look into fused kernels.
     with (
-        torch.backends.mkldnn.flags(False),
+        torch.backends.mkldnn.flags(False, allow_tf32=None),
         sdpa_kernel(SDPBackend.MATH),
         FlopCounterMode(display=False) as counter,
     ):
