@@ -78,6 +78,28 @@ def where(condition: Symbol, a: Number, b: Number) -> Symbol:
     return chosen if not isinstance(b, Symbol) and b == 0 else chosen + binary("mask", b, 1 - condition)
 
 
+def sign(x: Symbol) -> Symbol:
+    return compare(">", x, 0) - compare("<", x, 0)
+
+
+def hard_sigmoid(x: Symbol) -> Symbol:
+    return clip(x.affine(1 / 6, 0.5), 0, 1)
+
+
+def log_sigmoid(x: Symbol) -> Symbol:
+    return -activation(-x, "softplus")
+
+
+def softsign(x: Symbol) -> Symbol:
+    return x / (unary(x, "abs") + 1)
+
+
+def glu(x: Symbol, axis: int = -1) -> Symbol:
+    """The first half along `axis`, times the sigmoid of the second."""
+    value, gate = x.builder.move(lambda names: np.split(names, 2, axis), x)
+    return value * activation(gate, "sigmoid")
+
+
 def one_hot(x: Symbol, classes: int) -> Symbol:
     return compare("==", x[..., None], x.builder.constant(np.arange(classes)))
 

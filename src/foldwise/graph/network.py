@@ -328,12 +328,6 @@ class Network:
         """Each parameter once, in order of use, with the running statistics and constants."""
         return [operand for operand in dict.fromkeys(self.operands()) if isinstance(operand, Parameter)]
 
-    @property
-    def matrices(self) -> list[Parameter]:
-        """The parameters that are weights of a product or a convolution."""
-        weights = (layer.weights for layer in self.layers if isinstance(layer, Weighted))
-        return [operand for operand in dict.fromkeys(weights) if isinstance(operand, Parameter)]
-
     def with_operands(self, change: Callable[[Operand], Operand]) -> Self:
         """The same layers, each reading what `change` makes of its operands."""
 
@@ -375,4 +369,6 @@ class Network:
     def is_linear(self) -> bool:
         """Whether it has several weighted layers and nothing that bends their product."""
         affine = Dense | Conv | Depthwise | BatchNorm | Dropout | Flatten | Gather
-        return all(isinstance(layer, affine) for layer in self.layers) and len(self.matrices) > 1
+        weights = {layer.weights for layer in self.layers if isinstance(layer, Weighted)}
+        matrices = sum(isinstance(operand, Parameter) for operand in weights)
+        return all(isinstance(layer, affine) for layer in self.layers) and matrices > 1

@@ -5,6 +5,7 @@ The kernels check no bounds, so every network passes these rules before it is la
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,6 +109,11 @@ def _are_positions(indices: np.ndarray, size: int) -> bool:
     return indices.dtype.kind == "i" and indices.size > 0 and -1 <= indices.min() <= indices.max() < size
 
 
+def shape_of(operand: net.Operand, values: Sequence[Value]) -> Shape:
+    """The shape of a parameter, or of one of `values`."""
+    return Shape.of(np.shape(operand.value)) if isinstance(operand, net.Parameter) else values[operand].shape
+
+
 def output_of(layer: net.Layer, sources: Sequence[net.Operand], values: Sequence[Value]) -> Value:
     """What the layer gives, where `values` are the input and what the layers before it give."""
 
@@ -116,7 +122,7 @@ def output_of(layer: net.Layer, sources: Sequence[net.Operand], values: Sequence
 
     def value(operand: net.Operand) -> Value:
         if isinstance(operand, net.Parameter):
-            return Value(Shape.of(np.shape(operand.value)), per_sample=False)
+            return Value(shape_of(operand, values), per_sample=False)
         if not 0 <= operand < len(values):
             raise ShapeError(f"This {type(layer).__name__} reads a value that no layer before it gives.")
         return values[operand]
@@ -144,10 +150,7 @@ def values_of(network: net.Network) -> list[Value]:
 def multiplications(network: net.Network) -> int:
     """How many the products and convolutions take for one sample."""
     values, count = values_of(network), 0
-
-    def shape(operand: net.Operand) -> Shape:
-        return values[operand].shape if isinstance(operand, int) else Shape.of(operand.value.shape)
-
+    shape = partial(shape_of, values=values)
     for (layer, sources), (y, _) in zip(network.nodes(), values[1:], strict=True):
         if isinstance(layer, net.Dense | net.Conv | net.Depthwise):
             count += math.prod(y) * shape(layer.weights).pixels

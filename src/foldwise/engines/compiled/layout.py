@@ -12,7 +12,7 @@ from foldwise.engines.compiled.kernels.vectors import LANES, Address, address_of
 from foldwise.engines.compiled.layer_fields import Fields, fields_of, of_kind
 from foldwise.engines.compiled.memory import Memory, Tensor, find_runs, spaced
 from foldwise.graph import network as net
-from foldwise.graph.shapes import Shape, values_of
+from foldwise.graph.shapes import Shape, shape_of, values_of
 
 _OPERANDS = "input", "other", "weights", "bias", "recurrent_weights", "recurrent_bias"
 """A layer's tensors that can have a gradient, in the order in which its kernel writes them."""
@@ -240,13 +240,13 @@ class Layout(Memory):
         harmless = 0
         for layer, sources in self._network.nodes():
             if isinstance(layer, net.Gather) and sources.count(number) == 1:
-                sizes = [math.prod(self._shape_of(source)) for source in sources[: sources.index(number) + 1]]
+                sizes = [
+                    math.prod(shape_of(source, self._values))
+                    for source in sources[: sources.index(number) + 1]
+                ]
                 start = sum(sizes[:-1])
                 harmless += not ((layer.indices >= start + count) & (layer.indices < sum(sizes))).any()
         return harmless < self._uses[number]
-
-    def _shape_of(self, operand: net.Operand) -> tuple[int, ...]:
-        return self._values[operand].shape if isinstance(operand, int) else operand.value.shape
 
     def _records(self) -> np.ndarray:
         """The steps as records. Going back, the first to reach a gradient sets it, and others add to it."""

@@ -188,15 +188,6 @@ def rectify(
     return y - negative_slope * F.activation(threshold - x, "relu") if negative_slope else y
 
 
-def _hard_sigmoid(x: Symbol) -> Symbol:
-    return F.clip(x.affine(1 / 6, 0.5), 0, 1)
-
-
-def _glu(x: Symbol, axis: int = -1) -> Symbol:
-    value, gate = move(np.split, x, 2, axis)
-    return value * F.activation(gate, "sigmoid")
-
-
 def _reducer(name: Any, sign: int = 1) -> Reader:
     return lambda x, axis, keepdims: sign * F.reduce(sign * x, name, axes_of(x, axis), keepdims)
 
@@ -282,13 +273,13 @@ ACTIVATIONS: dict[str, Any] = {
     "gelu": lambda x, approximate=False: F.activation(x, "gelu_tanh" if approximate else "gelu"),
     "softmax": lambda x, axis=-1: F.softmax(x, axes_of(x, axis)),
     "log_softmax": lambda x, axis=-1: F.softmax(x, axes_of(x, axis), log=True),
-    "log_sigmoid": lambda x: -F.activation(-x, "softplus"),
-    "softsign": lambda x: x / (F.unary(x, "abs") + 1),
-    "hard_sigmoid": _hard_sigmoid,
-    "hard_silu": lambda x: x * _hard_sigmoid(x),
+    "log_sigmoid": F.log_sigmoid,
+    "softsign": F.softsign,
+    "hard_sigmoid": F.hard_sigmoid,
+    "hard_silu": lambda x: x * F.hard_sigmoid(x),
     "hard_tanh": lambda x: F.clip(x, -1, 1),
     "exponential": _unary("exp"),
-    "glu": _glu,
+    "glu": F.glu,
 }
 """By their names in `keras.activations`, with the defaults that they have there."""
 
@@ -357,7 +348,7 @@ _READERS = _named(
         "Log": _unary("log"),
         "Log1p": lambda x: F.unary(x + 1, "log"),
         "Abs Absolute": _absolute,
-        "Sign": lambda x: F.compare(">", x, 0) - F.compare("<", x, 0),
+        "Sign": F.sign,
         "StopGradient": _unary("stop_gradient"),
         "Maximum": maximum,
         "Minimum": minimum,

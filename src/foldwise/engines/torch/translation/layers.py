@@ -315,18 +315,9 @@ def _softplus(x: Symbol, beta: float = 1.0, threshold: float = 20.0) -> Symbol:
     return fn.activation(x * beta, "softplus") / beta
 
 
-def _hard_sigmoid(x: Symbol, inplace: bool = False) -> Symbol:
-    return fn.clip(x.affine(1 / 6, 0.5), 0, 1)
-
-
 def _prelu(x: Symbol, weight: Symbol) -> Symbol:
     positive = fn.activation(x, "relu")
     return positive + (x - positive) * weight.reshape(-1, *[1] * (x.ndim - 2))
-
-
-def _glu(x: Symbol, dim: int = -1) -> Symbol:
-    first, gate = x.builder.move(lambda names: np.split(names, 2, dim), x)
-    return first * fn.activation(gate, "sigmoid")
 
 
 LAYERS: dict[Any, Handler] = {
@@ -352,13 +343,13 @@ LAYERS: dict[Any, Handler] = {
     F.gelu: lambda x, approximate="none": fn.activation(x, "gelu" if approximate == "none" else "gelu_tanh"),
     F.hardtanh: lambda x, min_val=-1.0, max_val=1.0, inplace=False: fn.clip(x, min_val, max_val),
     F.relu6: lambda x, inplace=False: fn.clip(fn.activation(x, "relu"), None, 6),
-    F.hardswish: lambda x, inplace=False: x * _hard_sigmoid(x),
-    F.logsigmoid: lambda x: -fn.activation(-x, "softplus"),
-    F.softsign: lambda x: x / (fn.unary(x, "abs") + 1),
-    F.hardsigmoid: _hard_sigmoid,
+    F.hardswish: lambda x, inplace=False: x * fn.hard_sigmoid(x),
+    F.logsigmoid: fn.log_sigmoid,
+    F.softsign: fn.softsign,
+    F.hardsigmoid: lambda x, inplace=False: fn.hard_sigmoid(x),
     F.softplus: _softplus,
     F.prelu: _prelu,
-    F.glu: _glu,
+    F.glu: lambda x, dim=-1: fn.glu(x, dim),
 }
 for _name in "relu", "selu", "silu", "mish", "tanh", "sigmoid":
     LAYERS |= dict.fromkeys(spellings(_name), partial(_activation, name=_name))

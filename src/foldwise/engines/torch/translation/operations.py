@@ -183,7 +183,7 @@ _BY_NAME: dict[str, Handler] = {
     "log1p": lambda x: fn.unary(x + 1, "log"),
     "expm1": lambda x: fn.unary(x, "exp") - 1,
     "cosh": lambda x: (fn.unary(x, "exp") + fn.unary(-x, "exp")) / 2,
-    "sign": lambda x: fn.compare(">", x, 0) - fn.compare("<", x, 0),
+    "sign": fn.sign,
     "clamp clip": _clamp,
     "clamp_min": lambda x, min: fn.clip(x, min, None),
     "clamp_max": lambda x, max: fn.clip(x, None, max),
