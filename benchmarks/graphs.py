@@ -1,5 +1,8 @@
 """Callbacks, branches, recurrent layers and attention, from both frameworks."""
 
+import time
+from unittest import mock
+
 import joblib
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -10,6 +13,7 @@ from benchmarks.architectures import WORKLOADS, Architecture
 from benchmarks.baselines import CORES, Run
 from benchmarks.built_in import large_product
 from benchmarks.timing import measure, print_table, print_verdicts, verdict
+from foldwise.engines.compiled.workspace import TrainingWorkspace
 
 
 def _foldwise_run(model: object, w: Architecture, **options: object) -> Run:
@@ -24,6 +28,29 @@ def from_torch(w: Architecture) -> Run:
 
 def from_keras(w: Architecture) -> Run:
     return _foldwise_run(w.keras_model, w, callbacks=w.keras_callbacks())
+
+
+def in_kernels(w: Architecture) -> Run:
+    """Gives, in place of an accuracy, the seconds that each core spends in the training kernels."""
+    run, train, spent = from_torch(w), TrainingWorkspace.train, []
+
+    def timed(*arguments) -> None:
+        start = time.thread_time()
+        train(*arguments)
+        spent.append(time.thread_time() - start)
+
+    def kernel_seconds() -> list[float]:
+        with mock.patch.object(TrainingWorkspace, "train", timed):
+            run()
+        return [sum(spent) / CORES]
+
+    run()
+    return kernel_seconds
+
+
+def keras_builds(w: Architecture) -> Run:
+    """Only Keras building a model for each fit, which Python does on one core at a time."""
+    return lambda: [len([w.keras_model() for _ in w.splits()])]
 
 
 def torch_loop(w: Architecture) -> Run:
@@ -63,12 +90,12 @@ def main() -> None:
     speed, rows, verdicts = 2 * 4096**3 / measure(large_product).warm, [], []
     for name, make in WORKLOADS.items():
         w, timings = make(), [measure(entry, name) for entry in (torch_loop, from_torch, from_keras)]
-        rows.append(
-            [f"`{name}`", *(f"{t.warm:.3g} ({t.accuracy:.3f})" for t in timings), operations(w) / speed]
-        )
+        bounds = operations(w) / speed, measure(in_kernels, name).accuracy, measure(keras_builds, name).warm
+        rows.append([f"`{name}`", *(f"{t.warm:.3g} ({t.accuracy:.3f})" for t in timings), *bounds])
         for framework, ours in zip(("torch", "Keras"), timings[1:], strict=True):
             what = f"`{name}` from {framework}: times faster than lean PyTorch"
             verdicts.append(verdict(what, timings[0].warm / ours.warm, w.target))
     print(f"Warm seconds (accuracy). The floor is at the {speed / 1e9:.0f} GFLOP/s of a large product.\n")
-    print_table(["Workload", "Lean PyTorch", "foldwise, torch", "foldwise, Keras", "Floor"], rows)
+    rivals = "Lean PyTorch", "foldwise, torch", "foldwise, Keras"
+    print_table(["Workload", *rivals, "Floor", "Kernels", "Keras's builds"], rows)
     print_verdicts(verdicts)

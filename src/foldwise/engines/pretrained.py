@@ -204,7 +204,9 @@ def _p_value(outputs: np.ndarray, draw: Callable[[], np.ndarray], match: _Match,
         p = min(_tail(covariances, alike), _tail(covariances, stack @ stack.T))
         if match.has_level:
             p = min(p, _tail(np.array([each.mean() for each in drawn]), alike))
-        if match.adjusted(p) < enough or p > 0.6 / count**1.25:  # More draws would hardly change the answer.
+        # More draws would hardly change the answer. From 16 on, they do little more than square p.
+        is_hopeless = p > 0.6 / count**1.25 or (count >= 16 and match.adjusted(p**2) > EACH_P)
+        if match.adjusted(p) < enough or is_hopeless:
             break
     return match.adjusted(p)
 

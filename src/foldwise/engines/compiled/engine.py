@@ -84,6 +84,7 @@ class CompiledEngine:
         """`design` is called on the training threads. `example` is what it gives for `sample`, if known."""
         self._design, self._augment = design, augment
         self._example = spec = example or design(sample)
+        self._example_fit = sample.fit
         loss = spec.training.loss
         workspaces()  # Here, where Ctrl-C can stop a compilation, and not on a training thread.
         self.model_bytes = sum(parameter.value.nbytes for parameter in spec.network.parameters())
@@ -115,7 +116,11 @@ class CompiledEngine:
         return (self._train(job, watcher) for job in jobs)
 
     def _train(self, job: Job, watcher: Watcher) -> Trained:
-        fit, data, spec = job.fit, job.data, self._design(job)
+        fit, data, first = job.fit, job.data, self._example_fit
+        is_example = (fit.plan, fit.seed) == (first.plan, first.seed) and np.array_equal(
+            fit.train, first.train
+        )
+        spec = self._example if is_example else self._design(job)
         network, training = spec.network, spec.training
         inputs = data.inputs
         if self._augment:  # Augmented rows are this fit's alone, so it needs a copy to write them in.
