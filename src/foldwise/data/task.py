@@ -13,6 +13,7 @@ from foldwise.errors import InputError
 
 Predicts = Literal["classes", "values"] | None
 """What a model's own loss or type says about the task, if anything."""
+MOST_BINS, FEWEST_IN_BIN = 10, 10
 
 
 class UnclearTask(InputError):
@@ -140,7 +141,10 @@ class Regression(Task):
         return scores
 
     def strata(self, values: np.ndarray) -> np.ndarray:
-        return np.zeros(len(values), np.int64)
+        """The quantile bin of each row's first target."""
+        bins = min(MOST_BINS, len(values) // FEWEST_IN_BIN)
+        sample = np.sort(values[:: len(values) // 10_000 + 1, 0])
+        return np.searchsorted(np.unique(sample[np.arange(1, bins) * len(sample) // bins]), values[:, 0])
 
     def baseline(self, values: np.ndarray, weights: np.ndarray, n_outputs: int) -> tuple[np.ndarray, None]:
         return np.average(values, 0, weights), None

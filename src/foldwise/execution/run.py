@@ -45,6 +45,7 @@ class Metadata:
             clusters=plan.clusters,
             weights=self.weights,
             forward_in_time=plan.time is not None,
+            order=plan.order,
             positive=plan.target.positive,
         )
 

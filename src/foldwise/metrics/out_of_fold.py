@@ -42,6 +42,8 @@ class OutOfFold:
     """(n,) how much each row counts in a score."""
     forward_in_time: bool = False
     """Whether each fit was tested on the period after its training rows. `rows` is then in time order."""
+    order: np.ndarray | None = None
+    """(n,) each row's rank in an order in which neighbours are alike, if `clusters` are blocks of it."""
     positive: int = 1
     """With two classes, the code of the one that precision, recall and F1 are about."""
 

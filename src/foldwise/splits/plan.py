@@ -70,6 +70,8 @@ class Plan:
     """Codes of the groups and copies that no split, outer or inner, may cut."""
     time: np.ndarray | None = None
     gap: int = 0
+    order: np.ndarray | None = None
+    """Each row's rank in an order in which neighbours are alike. `clusters` then are blocks of that order."""
 
     def __len__(self) -> int:
         return len(self.splits)
