@@ -39,6 +39,8 @@ class RawData:
     image_loader: ImageLoader | None = None
     """How the features were made, if from image files."""
     paths: list[Path] | None = None
+    independent: bool = False
+    """Whether `groups=False` asks for the rows to be shuffled, whatever they look like."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ def gather(
     fold_column: str | None = None,
 ) -> RawData:
     """Take the user's data apart. With a table, arguments may name columns, which then are no features."""
+    if groups is True:
+        raise InputError("groups=True names no groups. Leave it out to have them inferred, or name a column.")
+    if independent := groups is False:
+        groups = None
     if isinstance(X, str | PathLike):
         X = read_path(Path(X))
     from_file, folder, image_loader = isinstance(X, Table), None, image_loader or ImageLoader()
@@ -105,6 +111,7 @@ def gather(
         )
     features = as_features(X, holds_several_inputs(X, len(next(iter(targets.values())))))
     raw = RawData(features, targets, is_guessed, is_column, groups, time, weights, folds, from_file, notes)
+    raw = replace(raw, independent=independent)
     return _with_images(raw, image_loader, *images) if images else raw
 
 
