@@ -24,6 +24,16 @@ def reference(name, oof, part):
     if name in ("precision", "recall", "f1"):
         average = "binary" if oof.is_binary else "macro"
         return getattr(sk, f"{name}_score")(y, predicted, average=average, zero_division=0, **weights)
+    if name.endswith("kappa"):
+        costs = "quadratic" if name == "quadratic_kappa" else None
+        return sk.cohen_kappa_score(y, predicted, labels=range(len(oof.labels)), weights=costs, **weights)
+    if name in ("sensitivity", "specificity"):
+        tables = sk.multilabel_confusion_matrix(
+            y, predicted, labels=[1] if oof.is_binary else None, **weights
+        )
+        side = int(name == "sensitivity")
+        rates = [table[side, side] / rows for table in tables if (rows := table[side].sum()) > 1e-9]
+        return np.mean(rates) if rates else np.nan
     if BUILT_IN[name].needs == "predictions":
         names = {"mcc": "matthews_corrcoef", "mae": "mean_absolute_error", "rmse": "root_mean_squared_error"}
         return getattr(sk, names.get(name, f"{name}_score"))(y, predicted, **weights)

@@ -21,7 +21,8 @@ def cross_validate(config: Config) -> Result:
             of (train, test) indices, or an earlier result. By default 10 folds, 5 times over for up to
             5,000 rows.
         repeats: How many times to shuffle and split.
-        groups: Rows of one group stay on one side of every split.
+        groups: Rows of one group stay on one side of every split. By default subjects, near-copies and order
+            are inferred from the data and respected; False infers none.
         time: Fits train only on rows from before their test rows.
         gap: How many time steps to leave out before each test period.
         task: "classification", "multilabel" or "regression", if the targets leave doubt.

@@ -70,7 +70,7 @@ def _data(experiment: Experiment) -> dict[str, Any]:
         "time": plan.time,
         "gap": plan.gap,
         "fits": len(plan),
-        "splits": [plan.splits, plan.seed, plan.clusters],
+        "splits": [plan.splits, plan.seed, plan.clusters, *([] if plan.order is None else [plan.order])],
         "preprocess": _as_fits_get_it(experiment.config.preprocess),
         "categories": reader.schema and reader.schema.categories,
         "sample_weight": preparation.weights,

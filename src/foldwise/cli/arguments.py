@@ -42,6 +42,9 @@ def data_arguments(options: Parsed) -> dict[str, Any]:
     """X, y and whatever else comes from the data's columns."""
     if options["group_pattern"] and not options["group"]:
         raise InputError("--group-pattern needs --group, the column that it applies to.")
+    if options["no_groups"] and options["group"]:
+        raise InputError("--no-groups and --group contradict each other. Leave one of them out.")
+    ungrouped = {"groups": False} if options["no_groups"] else {}
     if options["data"] == "digits" and not Path("digits").exists():
         refuse_given(
             options,
@@ -49,7 +52,7 @@ def data_arguments(options: Parsed) -> dict[str, Any]:
             "the digits",
         )
         X, y = load_digits()
-        return {"X": X.reshape(-1, 8, 8) if options["model"] == "cnn" else X, "y": y}
+        return {"X": X.reshape(-1, 8, 8) if options["model"] == "cnn" else X, "y": y} | ungrouped
     group, dropped = options["group"], options["drop"] or ()
     file_format = {name: options[name] for name in FILE_OPTIONS}
     table = read_path(Path(options["data"]), **file_format, text_columns=[*dropped, *filter(None, [group])])
@@ -65,7 +68,7 @@ def data_arguments(options: Parsed) -> dict[str, Any]:
         "time": options["time"],
         "sample_weight": options["weight"],
         "keep": options["keep"] or (),
-    }
+    } | ungrouped
 
 
 def training_arguments(options: Parsed) -> dict[str, Any]:

@@ -55,6 +55,9 @@ Group = Annotated[str | None, Option(metavar="COLUMN", help="Keep rows that shar
 GroupPattern = Annotated[
     str | None, Option(metavar="REGEX", help="Group by the part of --group that this captures.")
 ]
+NoGroups = Annotated[
+    bool, Option("--no-groups", help="Infer no groups or blocks: shuffle the rows as independent.")
+]
 Time = Annotated[str | None, Option(metavar="COLUMN", help="Train only on the past.")]
 Gap = Annotated[
     int, Option(metavar="N", help="Time steps to skip before each test period.", show_default=False)
@@ -124,6 +127,7 @@ class _TrainingOptions:
     repeats: Repeats = None
     group: Group = None
     group_pattern: GroupPattern = None
+    no_groups: NoGroups = False
     time: Time = None
     gap: Gap = 0
     model: Model = "mlp"

@@ -24,6 +24,12 @@ _rate = partial(
 )
 _loss = partial(Metric, range=(0.0, inf), higher_is_better=False, pooling="fit", tasks=_NUMBERS, scale="loss")
 _probability_loss = partial(_loss, tasks=_CLASSES_OR_LABELS, needs="probabilities")
+_agreement = partial(_rate, range=(-1.0, 1.0), tasks=_CLASSES, trials=trials.of_every_class)
+
+
+def _trials_of_specificity(oof: OutOfFold) -> float:
+    return trials.of_every_class(oof) if oof.is_multiclass else trials.of_positives(confusion.negated(oof))
+
 
 _METRICS = (
     _rate("accuracy", losses.accuracy, pooling="fit"),
@@ -31,7 +37,11 @@ _METRICS = (
     _rate("precision", confusion.precision, trials=trials.of_predicted_positives),
     _rate("recall", confusion.recall, trials=trials.of_positives),
     _rate("f1", confusion.f1, trials=trials.of_either_positives),
-    _rate("mcc", confusion.mcc, range=(-1.0, 1.0), tasks=_CLASSES, trials=trials.of_every_class),
+    _rate("sensitivity", confusion.sensitivity, trials=trials.of_positives),
+    _rate("specificity", confusion.specificity, trials=_trials_of_specificity),
+    _agreement("mcc", confusion.mcc),
+    _agreement("cohen_kappa", confusion.cohen_kappa),
+    _agreement("quadratic_kappa", confusion.quadratic_kappa),
     _rate(
         "roc_auc",
         ranking.roc_auc,
