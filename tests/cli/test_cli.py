@@ -193,3 +193,34 @@ def test_a_search_is_stored_for_predict_and_report(foldwise, tmp_path):
 def test_the_diagnoses_have_commands(foldwise, command, lines):
     code, out, _ = foldwise(f"{command} data.csv --drop visit --folds 3 --epochs 2 --json")
     assert code == 0 and len(json.loads(out)["table"]) == lines
+
+
+def test_groups_are_scored_at_a_threshold_that_predict_uses_and_tabled(foldwise, no_drawing):
+    frame = pd.read_csv("data.csv").drop(columns="visit")
+    frame["patient"] = np.arange(150) % 30
+    frame["kind"] = frame.kind == "cat"
+    frame.to_csv("patients.csv", index=False)
+    command = "run patients.csv --target kind --group patient --score-by group --folds 3 --epochs 2 --json"
+    code, out, _ = foldwise(f"{command} --threshold 0.2 --out a_1")
+    assert (code, json.loads(out)["score_by"]) == (0, "group")
+    assert foldwise(f"{command} --threshold f1 --metric specificity --out b")[0] == 0
+    assert len(pd.read_csv("b/predictions.csv")) == 30
+    assert len(pd.read_csv("b/thresholds.csv")) == 3
+
+    assert foldwise("predict a_1 patients.csv --out answers.csv")[0] == 0
+    answers = pd.read_csv("answers.csv")
+    assert answers.proba_True.between(0.2, 0.5).any()
+    assert (answers.prediction == (answers.proba_True >= 0.2)).all()
+
+    assert foldwise("predict a_1 patients.csv --group patient --out groups.csv")[0] == 0
+    means = answers.proba_True.groupby(frame.patient).mean()
+    np.testing.assert_allclose(pd.read_csv("groups.csv", index_col="group").proba_True, means, rtol=1e-5)
+
+    comparison = fw.compare(["a_1", "b"])
+    assert foldwise("compare a_1 b --table latex")[1] == comparison.to_latex() + "\n"
+    assert foldwise("compare a_1 b --table markdown")[1] == comparison.to_markdown() + "\n"
+    assert foldwise("compare a_1 b --table csv")[1] == comparison.table.to_csv(lineterminator="\n")
+    assert foldwise("compare a_1 b --table word")[0] == 2
+    code, _, error = foldwise(f"{command} --no-groups")
+    assert code == 2
+    assert "--no-groups and --group" in error

@@ -155,3 +155,15 @@ def test_a_graph_runs_there_and_is_stored_and_resumed(client, tmp_path, blobs, b
     assert kept.stat().st_mtime_ns == written
     with pytest.raises(fw.InputError, match="differs in"):
         fw.cross_validate(partial(builder, 3.0), *blobs, **call, out=tmp_path)
+
+
+def test_thresholds_are_the_same_on_processes_and_on_the_cluster(client, blobs):
+    X, y = blobs[0], blobs[1] == 2
+    options = {"cv": 2, "threshold": "f1", "refit": True, "groups": np.arange(150) % 30, "score_by": "group"}
+    here, *elsewhere = (
+        fw.cross_validate(GaussianNB(), X, y, **options, **where)
+        for where in ({"n_jobs": 1}, {"n_jobs": 2}, {"executor": client})
+    )
+    for result in elsewhere:
+        pd.testing.assert_frame_equal(result.thresholds, here.thresholds)
+        assert result.threshold == here.threshold != 0.5

@@ -17,7 +17,7 @@ SMALL = {"cv": 3, "epochs": 2}
 @pytest.mark.parametrize("data", ["blobs", "slope"])
 def test_the_same_predictions_without_a_model_give_the_same_tables(data, request, tmp_path):
     result = fw.cross_validate(fw.MLP((4,)), *request.getfixturevalue(data), **SMALL)
-    metadata = Metadata(*(getattr(result.metadata, each.name) for each in fields(Metadata)))
+    metadata = Metadata(**{each.name: getattr(result.metadata, each.name) for each in fields(Metadata)})
     oof = metadata.out_of_fold([each.prediction for each in result.outcomes], data == "blobs")
     bare = Evaluation(
         metadata=metadata,

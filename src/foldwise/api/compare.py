@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,16 @@ from foldwise.metrics.resolution import MetricLike, choose_metrics
 from foldwise.reporting.text import well_formed
 from foldwise.results.comparison import Comparison
 from foldwise.results.pairing import Entry, entry_of, paired
+from foldwise.results.result import Result
+from foldwise.results.search import Search
 
 
 def compare(
     results: Mapping[str, Any] | Sequence[Any], metric: MetricLike | None = None, tie: float | None = None
 ) -> Comparison:
     """Set results against each other, fit by fit. Nothing is trained.
+
+    If any of them is scored by group, they all are.
 
     Args:
         results: Two or more results, searches or their folders; in a dict, to name them.
@@ -60,11 +65,29 @@ def _entries(results: Mapping[str, Any] | Sequence[Any]) -> dict[str, Entry]:
     if isinstance(results, str) or not isinstance(results, Mapping | Sequence) or len(results) < 2:
         raise InputError('compare takes two or more results in a list or dict, such as {"a": a, "b": b}.')
     given = list(results.values() if isinstance(results, Mapping) else results)
-    entries = [entry_of(load(each) if isinstance(each, str | PathLike) else each) for each in given]
+    loaded = [load(each) if isinstance(each, str | PathLike) else each for each in given]
+    entries = [entry_of(each) for each in loaded]
     names = list(map(well_formed, results if isinstance(results, Mapping) else default_names(given)))
     if len(set(names)) < len(names):
         raise InputError(f"Two of the names {names} read the same. Give each result its own.")
+    if any(entry.metadata.score_by == "group" for entry in entries):
+        entries = [_by_group(*each) for each in zip(names, loaded, entries, strict=True)]
     return dict(zip(names, entries, strict=True))
+
+
+def _by_group(name: str, result: Any, entry: Entry) -> Entry:
+    """The entry scored by group. One without groups is left for `paired` to refuse."""
+    if entry.metadata.score_by == "group" or entry.metadata.plan.groups is None:
+        return entry
+    if isinstance(result, Search):
+        raise InputError(
+            f"{name} chose its winner by row, and another result is scored by group. Search again with "
+            'score_by="group" (--score-by group).'
+        )
+    metadata = replace(entry.metadata, score_by="group")
+    oof = metadata.scored(entry.out_of_fold, result.run.thresholds if isinstance(result, Result) else None)
+    note = "each group's predictions are averaged and scored here, as another result's are"
+    return replace(entry, metadata=metadata, out_of_fold=oof, notes=(*entry.notes, note))
 
 
 def default_names(results: Sequence[Any]) -> list[str]:

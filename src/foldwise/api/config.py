@@ -51,6 +51,8 @@ class Config:
     callbacks: Sequence[Any] = ()
     pretrained: bool = False
     metrics: WantedMetrics = None
+    score_by: str = "row"
+    threshold: float | str | None = None
     refit: bool = False
     seed: int = 0
     engine: str = "auto"

@@ -42,6 +42,10 @@ def cross_validate(config: Config) -> Result:
         callbacks: Keras callbacks. Each fit gets its own copies.
         pretrained: Accept a model that seems to have been trained already.
         metrics: Names or functions. The first is the headline.
+        score_by: "group" averages each group's predictions and scores the groups. A group's rows must agree
+            on the class; for a quantity, its target is their mean.
+        threshold: The probability from which a row or group counts as positive, or the name of a metric
+            that chooses it on inner splits of each fit's training rows. `predict` uses it too.
         refit: Whether to train one more model on all rows, for `predict` to use in place of the ensemble.
         seed: Decides the folds and, with the repeat and fold, each fit's randomness.
         engine: "auto", "compiled" or "framework".

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from foldwise.api.config import Config
 from foldwise.api.problem import read_problem, require_framework, transformer_of
 from foldwise.api.provenance import versions
+from foldwise.api.scoring import check_score_by, with_threshold
 from foldwise.checks import Finding, check_inputs, check_outcomes
 from foldwise.data.dataset import Dataset
 from foldwise.data.preprocessing.preparation import Preparation
@@ -19,7 +20,8 @@ from foldwise.metrics.definition import Metric
 from foldwise.metrics.resolution import choose_metrics
 from foldwise.reporting import mistakes
 from foldwise.reporting.account import write_account
-from foldwise.results.evaluation import Evaluation, estimate_all
+from foldwise.reporting.scoring import scoring_account
+from foldwise.results.evaluation import Evaluation, estimate_all, score_last_values
 from foldwise.results.result import Result
 from foldwise.splits import Plan, make_plan
 
@@ -57,6 +59,7 @@ class Experiment:
             run,
             metrics=self.metrics,
             estimates=estimates,
+            last_values=score_last_values(self.metrics, oof, run.metadata.plan),
             findings=[*self.findings, *check_outcomes(run, headline, estimates[headline.name])],
             thumbnails=mistakes.thumbnails(self.dataset, oof) if has_images else {},
             file_names=mistakes.file_names(self.dataset, oof),
@@ -99,17 +102,25 @@ def make_experiment(
         has_confidence=info.confidence is not None,
         is_probability=info.confidence == "probabilities",
     )
+    engine = with_threshold(engine, config, dataset, plan, metrics)
+    info = engine.model_info
     metadata = RunMetadata(
         plan=plan,
         positions=dataset.positions,
         weights=dataset.weights,
         group_names=dataset.group_names,
-        account=write_account(dataset, plan, preparation, info, obstacle),
+        account=(
+            *write_account(dataset, plan, preparation, info, obstacle),
+            *scoring_account(plan, config.score_by),
+        ),
         command=config.command,
         versions=versions(),
         model_info=info,
         reader=preparation.reader,
+        score_by=config.score_by,
     )
+    if not siblings:
+        check_score_by(metadata)
     findings = tuple(check_inputs(dataset, plan, preparation.reader)) if twin is None else twin.findings
     return Experiment(
         config, dataset, source, Trainer(plan, preparation, engine), metadata, metrics, findings

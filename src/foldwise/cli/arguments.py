@@ -78,13 +78,15 @@ def training_arguments(options: Parsed) -> dict[str, Any]:
         for name in ("repeats", "gap", "task", "positive", "epochs", "batch_size", "patience", "seed")
     }
     return same | {
-        "cv": _folds(options["folds"]) if options["folds_from"] is None else _earlier(options),
+        "cv": _number_or_name(options["folds"]) if options["folds_from"] is None else _earlier(options),
         "class_weight": "balanced" if options["balance"] else None,
         "pretrained": options["pretrained"],
         "device": options["device"],
         "image_size": options["image_size"],
         "backbone": options["backbone"] and Backbone(options["backbone"], str(_cache_folder() / "features")),
         "metrics": options["metric"] or None,
+        "score_by": options["score_by"],
+        "threshold": _number_or_name(options["threshold"]),
         "n_jobs": options["jobs"],
     }
 
@@ -116,7 +118,7 @@ def _earlier(options: Parsed) -> Any:
     return load(options["folds_from"])
 
 
-def _folds(text: str | None) -> Any:
+def _number_or_name(text: str | None) -> Any:
     try:
         return text and (int(text) if text.isdecimal() else float(text))
     except ValueError:

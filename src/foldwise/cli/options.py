@@ -92,6 +92,17 @@ Metric = Annotated[
     list[str] | None,
     Option(metavar="NAME", help="A metric to report. May repeat; the first is the headline."),
 ]
+ScoreBy = Annotated[
+    str,
+    Option(metavar="row|group", help="With group, average each group's predictions and score the groups."),
+]
+Threshold = Annotated[
+    str | None,
+    Option(
+        metavar="P|METRIC",
+        help="The probability that counts as positive, or a metric that chooses it inside each fit.",
+    ),
+]
 Seed = Annotated[int, Option(metavar="N", help="Decides the folds and the training.")]
 Jobs = Annotated[int | None, Option(metavar="N", help="Fits to run at once. [default: one for each core]")]
 Device = Annotated[
@@ -145,6 +156,8 @@ class _TrainingOptions:
     patience: Patience = None
     balance: Balance = False
     metric: Metric = None
+    score_by: ScoreBy = "row"
+    threshold: Threshold = None
     header: Header = None
     decimal: Decimal = None
     day_first: DayFirst = None

@@ -17,6 +17,10 @@ def predict(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Where to write. [default: standard output]")
     ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Predict each group, from its rows' predictions averaged.")
+    ] = None,
+    group_pattern: o.GroupPattern = None,
     trust: o.Trust = False,
     header: o.Header = None,
     decimal: o.Decimal = None,
@@ -32,8 +36,11 @@ def predict(
     Examples:
       foldwise predict runs/churn new.csv
       foldwise predict runs/churn new.xlsx --sheet March --out answers.csv
+      foldwise predict runs/scans new.csv --group patient
     """
     from foldwise import load
+    from foldwise.data.images.loader import read_path
+    from foldwise.data.raw import Part, column_named
     from foldwise.data.reader import read_file
     from foldwise.reporting.csv import write_csv
     from foldwise.reporting.terminal import paragraph
@@ -41,6 +48,8 @@ def predict(
 
     if out is not None and out.exists() and data.exists() and out.samefile(data):
         raise InputError(f"--out would overwrite the data, {data}. Name another file.")
+    if group_pattern and not group:
+        raise InputError("--group-pattern needs --group, the column that it applies to.")
     result = load(run, trust=trust)
     file_format = {
         "header": header,
@@ -52,7 +61,12 @@ def predict(
     rows = read_file(result.run.metadata.reader, data, file_format)
     for note in rows.notes:
         print(paragraph(note), file=sys.stderr)
-    answers = result.predict_table(rows)
+    groups = None
+    if group is not None:  # Read again as text, so that 007 and 7 stay two groups.
+        frame = read_path(data, **file_format, text_columns=[group]).frame
+        groups = frame[column_named(group, frame)]
+        groups = Part(group, group_pattern).of(groups) if group_pattern else groups
+    answers = result.predict_table(rows, groups)
     table = with_any_text(answers.rename_axis(answers.index.name or "row").reset_index)()
     if out is not None:
         out.parent.mkdir(parents=True, exist_ok=True)

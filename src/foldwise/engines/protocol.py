@@ -10,6 +10,10 @@ import numpy as np
 
 from foldwise.data.preprocessing.inputs import Inputs
 from foldwise.data.preprocessing.preparation import FitData
+from foldwise.data.target import Target
+from foldwise.errors import DivergenceError
+from foldwise.metrics.out_of_fold import OutOfFold
+from foldwise.metrics.thresholds import Threshold
 from foldwise.splits import Fit
 
 HISTORY = ("loss", "accuracy", "val_loss", "val_accuracy", "stop_loss", "stop_accuracy")
@@ -40,6 +44,8 @@ class Job:
     data: FitData
     label: str = field(default="", kw_only=True)
     """A relative path that tells the fit's experiment from the others of the same call."""
+    remake: "Callable[[Fit], Job] | None" = field(default=None, kw_only=True, repr=False)
+    """Makes the job of another fit on the same data, with preprocessing of its own."""
 
     def own_path(self, path: str, is_folder: bool = False) -> str:
         """Where this fit writes what the user sent to `path`: in a folder named after it and its label."""
@@ -56,6 +62,38 @@ class Prediction:
     """In the form of `Target.values`."""
     confidence: np.ndarray | None = None
     """(rows, classes or labels): probabilities, or else decision values."""
+    threshold: Threshold | None = None
+    """What decided `predicted`, if the model's own rule did not."""
+
+    def at(self, threshold: Threshold | None) -> "Prediction":
+        """The answers that the probabilities come to at this threshold, if there is one."""
+        if threshold is None or self.confidence is None:
+            return self
+        return Prediction(threshold.decide(self.confidence), self.confidence, threshold)
+
+    def as_one_fit(self, target: Target, rows: np.ndarray, is_probability: bool) -> OutOfFold:
+        """The answers, which are for these rows of the target, in the form that metrics take."""
+        return OutOfFold(
+            task=target.task,
+            truth=target.values,
+            labels=target.labels,
+            rows=rows,
+            predicted=self.predicted,
+            confidence=self.confidence,
+            is_probability=is_probability,
+            bounds=np.array([0, len(rows)]),
+            repeats=np.zeros(1, int),
+            train_sizes=np.zeros(1, int),
+            positive=target.positive,
+        )
+
+    def require_finite(self, fit: Fit, epochs: int) -> None:
+        """Raise DivergenceError for NaN or infinity."""
+        if not np.isfinite(self.predicted if self.confidence is None else self.confidence).all():
+            when = f" after epoch {epochs}" if epochs else ""
+            raise DivergenceError(
+                f"The fit for {fit} predicts NaN or infinity{when}. Lower the learning rate or scale X."
+            )
 
 
 class Predictor(Protocol):
@@ -111,6 +149,12 @@ class Watcher:
     def epochs_done(self, fit: Fit, history: np.ndarray) -> None:
         """Takes the fit's history so far. Engines call it after an epoch, or after several quick ones."""
 
+    def silenced(self) -> "Watcher":
+        """One for inner fits, which halts with this one and shows no progress."""
+        silent = Watcher()
+        silent.halt = self.halt
+        return silent
+
     def stop_if_halted(self) -> None:
         """Raise Halted if the run is ending."""
         if self.halt[0]:
@@ -150,6 +194,10 @@ class EngineWrapper:
     def identity(self) -> Mapping[str, Any]:
         """The wrapped engine's."""
         return self._engine.identity()
+
+    @property
+    def wrapped(self) -> Engine:
+        return self._engine
 
 
 class Untranslatable(Exception):

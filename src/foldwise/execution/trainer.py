@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,19 @@ from foldwise.data.preprocessing.inputs import Preprocessor, SharedRows
 from foldwise.data.preprocessing.preparation import Preparation
 from foldwise.engines.frozen import Body, BodyAndHead, FrozenEngine
 from foldwise.engines.jobs import make_job
-from foldwise.engines.protocol import Engine, Halted, Job, Prediction, Predictor, Watcher
-from foldwise.errors import DivergenceError, FitError, InputError
-from foldwise.splits import Fit, Plan
+from foldwise.engines.protocol import Engine, EngineWrapper, Halted, Job, Prediction, Predictor, Watcher
+from foldwise.errors import FitError, InputError
+from foldwise.metrics.thresholds import Threshold
+from foldwise.splits import Plan
 
 
 @dataclass(frozen=True, eq=False)
 class FoldModel:
-    """A fit's model together with its preprocessing."""
+    """A fit's model together with its preprocessing and any threshold."""
 
     preprocessor: Preprocessor
     predictor: Predictor
+    threshold: Threshold | None
 
     def predict(self, source: SharedRows) -> Prediction:
         inputs = self.preprocessor.inputs(source)
@@ -29,7 +32,9 @@ class FoldModel:
         return self.in_own_units(prediction)
 
     def in_own_units(self, prediction: Prediction) -> Prediction:
-        return Prediction(self.preprocessor.unscale(prediction.predicted), prediction.confidence)
+        return Prediction(self.preprocessor.unscale(prediction.predicted), prediction.confidence).at(
+            self.threshold
+        )
 
     def without_body(self) -> "FoldModel":
         """The model less any frozen body, which all fits share and which is sent and stored once."""
@@ -38,7 +43,7 @@ class FoldModel:
     def with_body(self, body: Any) -> "FoldModel":
         if not isinstance(self.predictor, BodyAndHead):
             return self
-        return FoldModel(self.preprocessor, replace(self.predictor, body=body))
+        return FoldModel(self.preprocessor, replace(self.predictor, body=body), self.threshold)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,22 +70,28 @@ class Trainer:
     @property
     def body(self) -> Body | None:
         """The frozen part that all the fits' models share."""
-        return self.engine.body if isinstance(self.engine, FrozenEngine) else None
+        engine = self.engine
+        while isinstance(engine, EngineWrapper):
+            if isinstance(engine, FrozenEngine):
+                return engine.body
+            engine = engine.wrapped
+        return None
 
     def run(self, indices: Sequence[int], watcher: Watcher) -> Iterator[Outcome]:
         """Train these fits of the plan. Whatever goes wrong, the error names the fit."""
         fits = [self.plan.fit(index, self.engine.stopping_share) for index in indices]
         done = 0
         try:
-            jobs = [replace(make_job(self.preparation, fit), label=self.label) for fit in fits]
+            make = partial(make_job, self.preparation)
+            jobs = [replace(make(fit), label=self.label, remake=make) for fit in fits]
             # Fits that train as one stack must have the same rows and targets.
             batches = [[job] for job in jobs] if self.preparation.resamplers else [jobs]
             results = (trained for batch in batches for trained in self.engine.train(batch, watcher))
             for job, trained in zip(jobs, results, strict=True):
                 _check_prediction(job, trained.prediction)
-                model = FoldModel(job.data.preprocessor, trained.model)
+                model = FoldModel(job.data.preprocessor, trained.model, trained.prediction.threshold)
                 prediction = model.in_own_units(trained.prediction)
-                _refuse_non_finite(job.fit, prediction, len(trained.history))
+                prediction.require_finite(job.fit, len(trained.history))
                 yield Outcome(job.fit.index, model, prediction, trained.history, trained.kept_epoch)
                 done += 1
         except (Halted, FitError, InputError):
@@ -101,14 +112,4 @@ def _check_shape(values: np.ndarray, shape: tuple[int, ...], who: str) -> None:
         raise InputError(
             f"{who} gives predictions of shape {values.shape} for {shape[0]:,} rows, not {shape}. "
             "Each row must get one prediction, with a value for each target or class."
-        )
-
-
-def _refuse_non_finite(fit: Fit, prediction: Prediction, epochs: int) -> None:
-    if not np.isfinite(
-        prediction.predicted if prediction.confidence is None else prediction.confidence
-    ).all():
-        when = f" after epoch {epochs}" if epochs else ""
-        raise DivergenceError(
-            f"The fit for {fit} predicts NaN or infinity{when}. Lower the learning rate or scale X."
         )

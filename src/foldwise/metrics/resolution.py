@@ -16,6 +16,7 @@ from foldwise.metrics.builtin import BUILT_IN, NAMED
 from foldwise.metrics.custom import Calls, Declaration
 from foldwise.metrics.definition import Metric, Needs
 from foldwise.metrics.inference import infer_metric, module_of, name_of
+from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.metrics.probes import make_probes
 
 MetricLike = str | Metric | Declaration | Callable[..., float]
@@ -27,6 +28,10 @@ _KNOWN_AS = {
     "auroc": "roc_auc",
     "pr_auc": "average_precision",
     "acc": "accuracy",
+    "kappa": "cohen_kappa",
+    "qwk": "quadratic_kappa",
+    "tpr": "sensitivity",
+    "tnr": "specificity",
     "cross_entropy": "log_loss",
     "loss": "log_loss",
     "mean_absolute_error": "mae",
@@ -53,6 +58,11 @@ def default_metrics(task: Task, *, has_confidence: bool, is_probability: bool) -
     """Those of the task's defaults that the model can give."""
     offered = _offered(has_confidence, is_probability)
     return tuple(BUILT_IN[name] for name in task.default_metrics if offered[BUILT_IN[name].needs])
+
+
+def can_score(metric: Metric, oof: OutOfFold) -> bool:
+    """Whether the predictions have what the metric needs."""
+    return _offered(oof.confidence is not None, oof.is_probability)[metric.needs]
 
 
 def choose_metrics(

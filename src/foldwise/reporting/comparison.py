@@ -8,6 +8,7 @@ import pandas as pd
 from foldwise.checks import Finding
 from foldwise.checks.finding import listed
 from foldwise.metrics.definition import Metric
+from foldwise.reporting import scoring
 from foldwise.reporting.document import Document, Panel, forest_of
 from foldwise.reporting.prose import INTERVAL_MEANING, spoken
 from foldwise.reporting.text import counted, interval_texts
@@ -86,6 +87,7 @@ def methods(comparison: Compared) -> str:
         f"with {plan.description} ({counted(len(plan), 'fit')} each, on the same splits).",
         f"The target was {plan.target.name}, and the task {plan.target.describe()}.",
         *(f"The recipe “{name}” was {entry.recipe}." for name, entry in entries.items()),
+        *scoring.notes(metadata, comparison.summary),
         *_notes(comparison),
         f"Differences in {spoken(comparison.metric.name)} were given a two-sided t test on paired fits, "
         "corrected for overlapping training sets (Nadeau and Bengio, 2003), with a variance no smaller than "
@@ -122,9 +124,15 @@ def _scores(comparison: Compared) -> Panel:
     return Panel(
         "estimates",
         "Scores",
-        ["", metric, "95% interval", "baseline"],
+        ["", metric, "95% interval", *(name.replace("_", " ") for name in summary.columns[3:])],
         [[name, *interval_texts(*figures)] for name, *figures in summary.itertuples()],
-        " ".join([INTERVAL_MEANING, *_notes(comparison)]),
+        " ".join(
+            [
+                INTERVAL_MEANING,
+                *scoring.notes(next(iter(comparison.entries.values())).metadata, summary),
+                *_notes(comparison),
+            ]
+        ),
         forest_of(summary, metric, {"baseline": summary["baseline"].iloc[0]}),
     )
 

@@ -1,11 +1,11 @@
 """The pages for one run."""
 
-from foldwise.reporting import html, prose
+from foldwise.reporting import html, prose, scoring
 from foldwise.reporting.protocols import Evaluated
 from foldwise.reporting.text import with_any_text
 
 _SECTIONS = {
-    "Fits": ("curves", "accuracy_curves", "folds", "split"),
+    "Fits": ("curves", "accuracy_curves", "folds", "thresholds", "split"),
     "Classes": ("confusion", "classes", "roc", "precision_recall", "calibration"),
     "Predictions": ("predicted", "residuals", "targets"),
     "Groups": ("groups",),
@@ -23,8 +23,8 @@ def report_page(result: Evaluated) -> str:
         result=result,
         metadata=result.metadata,
         conclusion=prose.conclusion(result),
-        small_print=prose.small_print(result),
-        methods=prose.methods(result),
+        small_print=scoring.small_print(result),
+        methods=scoring.methods(result),
         headline=made["estimates"],
         sections={title: shown for title, shown in sections.items() if shown},
         mistakes=made.get("mistakes"),
@@ -36,5 +36,5 @@ def notebook_view(result: Evaluated) -> str:
         "notebook.html",
         result=result,
         conclusion=prose.conclusion(result),
-        small_print=prose.small_print(result),
+        small_print=scoring.small_print(result),
     )

@@ -1,14 +1,18 @@
 """Predictions for new rows, from the fold models together or from the refit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from foldwise.data.preprocessing.inputs import SharedRows
+from foldwise.engines.protocol import Prediction
+from foldwise.errors import InputError
 from foldwise.execution.run import Run
 from foldwise.execution.trainer import FoldModel
+from foldwise.metrics.grouping import by_group
+from foldwise.metrics.thresholds import Threshold
 from foldwise.results.tables import labelled_columns
 
 
@@ -24,13 +28,25 @@ class Consensus:
     """The mean of the models' own answers: for a class or label, the share of models that chose it."""
 
 
-def answer(run: Run, source: SharedRows) -> Consensus:
+def answer(run: Run, source: SharedRows, groups: np.ndarray | None = None) -> Consensus:
     """The consensus of the refit if there is one, or else of the fold models."""
-    return _consult(run, _fold_models(run) if run.refit is None else [run.refit], source)
+    return _consult(run, _fold_models(run) if run.refit is None else [run.refit], source, groups)
+
+
+def threshold_of(run: Run) -> Threshold | None:
+    """The refit's threshold if there is a refit, or else the mean of the fits'."""
+    if (fits := run.thresholds) is None:
+        return None
+    if run.refit is not None:
+        return run.refit.threshold
+    # Taken from the first, so that equal values come to exactly that value.
+    return replace(fits, values=fits.values[0] + (fits.values - fits.values[0]).mean(axis=0))
 
 
 def decide(run: Run, consensus: Consensus) -> np.ndarray:
-    """Predictions in the form of `Target.values`. Models with a threshold of their own vote."""
+    """Predictions in the form of `Target.values`. Models that decide by a rule of their own vote."""
+    if threshold := threshold_of(run):
+        return threshold.decide(consensus.mean)
     task = run.metadata.plan.target.task
     tested = (outcome.prediction for outcome in run.outcomes if has_probabilities(run))
     has_own_rule = any(
@@ -41,9 +57,10 @@ def decide(run: Run, consensus: Consensus) -> np.ndarray:
     return task.decide(consensus.votes + 1e-9 * (consensus.mean - 0.5) if has_own_rule else consensus.mean)
 
 
-def prediction_table(run: Run, source: SharedRows) -> pd.DataFrame:
-    target, folds = run.metadata.plan.target, _consult(run, _fold_models(run), source)
-    consensus = folds if run.refit is None else answer(run, source)
+def prediction_table(run: Run, source: SharedRows, groups: np.ndarray | None = None) -> pd.DataFrame:
+    """A line for each row or, given the rows' codes, for each group in the order in which they first come."""
+    target, folds = run.metadata.plan.target, _consult(run, _fold_models(run), source, groups)
+    consensus = folds if run.refit is None else answer(run, source, groups)
     mean, decided = consensus.mean, decide(run, consensus)
 
     def named(prefix: str, values: np.ndarray) -> dict[str, np.ndarray]:
@@ -78,11 +95,27 @@ def _fold_models(run: Run) -> list[FoldModel]:
     return [outcome.model for outcome in run.outcomes]
 
 
-def _consult(run: Run, models: Sequence[FoldModel], source: SharedRows) -> Consensus:
+def _of_groups(run: Run, prediction: Prediction, groups: np.ndarray) -> Prediction:
+    """One model's answers for groups, made as those that are scored."""
+    if len(groups) != (count := len(prediction.predicted)):
+        raise InputError(f"groups needs one value for each of the {count:,} rows, but has {len(groups):,}.")
+    target, rows = run.metadata.plan.target, np.arange(count)
+    grouped = by_group(
+        prediction.as_one_fit(replace(target, values=prediction.predicted), rows, has_probabilities(run)),
+        groups,
+    )
+    return Prediction(grouped.predicted, grouped.confidence).at(prediction.threshold)
+
+
+def _consult(
+    run: Run, models: Sequence[FoldModel], source: SharedRows, groups: np.ndarray | None
+) -> Consensus:
     """Average the models one at a time, by Welford's update, so that memory does not grow with the fits."""
     mean = squares = votes = np.zeros(())
     for seen, model in enumerate(models, start=1):
         prediction = model.predict(source)
+        if groups is not None:
+            prediction = _of_groups(run, prediction, groups)
         vote = run.metadata.plan.target.as_columns(prediction.predicted)
         value = (
             prediction.confidence if has_probabilities(run) and prediction.confidence is not None else vote

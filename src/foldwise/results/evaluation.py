@@ -17,10 +17,12 @@ from foldwise.execution.run import Metadata
 from foldwise.execution.trainer import Outcome
 from foldwise.metrics.builtin import BUILT_IN
 from foldwise.metrics.definition import Metric
+from foldwise.metrics.last_value import last_values
 from foldwise.metrics.out_of_fold import OutOfFold
-from foldwise.reporting import prose, terminal
+from foldwise.reporting import scoring, terminal
 from foldwise.results import tables
-from foldwise.stats import Estimate, estimate
+from foldwise.splits import Plan
+from foldwise.stats import Estimate, estimate, score
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,6 +44,8 @@ class Evaluation:
     """Small uint8 pictures of the rows that the report shows, by position in X."""
     file_names: Mapping[int, str] = field(default_factory=dict)
     """Likewise, the image files that those rows came from."""
+    last_values: Mapping[str, float] = field(default_factory=dict)
+    """With time, each metric's score for repeating the last known target."""
 
     @property
     def outcomes(self) -> Sequence[Outcome]:
@@ -65,8 +69,11 @@ class Evaluation:
 
     @tables.cached_table
     def summary(self) -> pd.DataFrame:
-        """For each metric: `estimate`, the 95% interval from `low` to `high`, and a constant's `baseline`."""
-        return tables.summary_table(self.estimates)
+        """For each metric: `estimate`, the 95% interval from `low` to `high`, and a constant's `baseline`.
+
+        With time, `last_value` is the score of repeating the last known target.
+        """
+        return tables.summary_table(self.estimates, self.last_values)
 
     @tables.cached_table
     def scores(self) -> pd.DataFrame:
@@ -75,7 +82,7 @@ class Evaluation:
 
     @tables.cached_table
     def predictions(self) -> pd.DataFrame:
-        """A row for each tested row and repeat, predicted by the fit that did not train on it."""
+        """A row for each tested row or group and repeat, predicted by the fit that did not train on it."""
         return tables.predictions_table(self.metadata, self.out_of_fold)
 
     def plot(self, name: str = "estimates") -> "Figure":
@@ -95,7 +102,7 @@ class Evaluation:
     @property
     def methods(self) -> str:
         """A paragraph for a paper, written from what was run."""
-        return terminal.Prose(prose.methods(self))
+        return terminal.Prose(scoring.methods(self))
 
     def report(self, path: str | PathLike[str]) -> Path:
         """Write the report, one HTML file that needs nothing else."""
@@ -109,6 +116,7 @@ class Evaluation:
             "task": self.task,
             "rows": len(self.metadata.positions),
             "fits": len(self.metadata.plan),
+            **({"score_by": "group"} if self.metadata.score_by == "group" else {}),
             "summary": dict(zip(self.summary.index, tables.plain_records(self.summary), strict=True)),
             "findings": [vars(finding) for finding in self.findings],
         }
@@ -117,14 +125,22 @@ class Evaluation:
         return terminal.sections(
             terminal.account_text(self.metadata.account),
             terminal.findings_text(self.findings),
-            terminal.summary_text(self.summary),
-            terminal.paragraph(prose.small_print(self)),
+            scoring.summary_text(self.summary),
+            terminal.paragraph(scoring.small_print(self)),
         )
 
     def _repr_html_(self) -> str:
         from foldwise.reporting.report import notebook_view
 
         return notebook_view(self)
+
+
+def score_last_values(metrics: Sequence[Metric], oof: OutOfFold, plan: Plan) -> dict[str, float]:
+    """With time, each metric's score for repeating the last known target, which gives no probabilities."""
+    if plan.time is None:
+        return {}
+    repeated = last_values(oof, plan)
+    return {each.name: score(each, repeated) if each.needs == "predictions" else np.nan for each in metrics}
 
 
 def estimate_all(metrics: Sequence[Metric], oof: OutOfFold, workers: int = 1) -> dict[str, Estimate]:

@@ -35,8 +35,15 @@ def write_result(result: Result, out: object) -> None:
     """Store the scores, and write the tables and the report for people."""
     folder = path_of(out)
     _write_scores(result, folder)
-    tables = {name: getattr(result, name) for name in ("scores", "history", "predictions")}
-    _publish(result, tables, folder)
+    names = ["scores", "history", "predictions"]
+    names += ["thresholds"] if result.run.thresholds else []
+    if result.metadata.score_by == "group":
+        names.append("row_predictions")
+    else:
+        (folder / "row_predictions.csv").unlink(
+            missing_ok=True
+        )  # The same fits may have been scored by group.
+    _publish(result, {name: getattr(result, name) for name in names}, folder)
 
 
 def write_search(search: Search, folder: Path) -> None:
@@ -83,6 +90,7 @@ def _write_scores(result: Result, folder: Path) -> None:
         "findings": tuple(map(vars, result.findings)),
         "thumbnails": dict(result.thumbnails),
         "file_names": dict(result.file_names),
+        "last_values": dict(result.last_values),
         "refit": result.run.refit is not None,
     }
     scorers = {f"metric {m.name!r}": m.scorer for m in result.metrics if _built_in_name(m) is None}
@@ -90,7 +98,8 @@ def _write_scores(result: Result, folder: Path) -> None:
 
 
 def _read_scores(record: Record) -> dict[str, Any]:
-    return {name: record[name] for name in ("estimates", "thumbnails", "file_names")} | {
+    names = "estimates", "thumbnails", "file_names", "last_values"
+    return {name: record[name] for name in names if name in record.tree} | {
         "metrics": tuple(_revived(metric, built_in, record) for metric, built_in in record["metrics"]),
         "findings": [Finding(**fields) for fields in record["findings"]],
     }

@@ -1,7 +1,7 @@
 """What `cross_validate` returns: an evaluation, with the models that were trained for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -9,8 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from foldwise.data.features import as_array, as_frame
 from foldwise.data.preprocessing.inputs import SharedRows
+from foldwise.data.raw import Part, column_named, tidy_labels
 from foldwise.data.reader import read_file, row_names
+from foldwise.data.tables import Table
 from foldwise.engines.frameworks import framework_of
 from foldwise.engines.source import ModelSource, build
 from foldwise.errors import InputError, require_count
@@ -47,6 +50,25 @@ class Result(Evaluation):
         """A row for each fit and epoch. `val_` is the test fold, which is only watched."""
         return tables.history_table(self.run)
 
+    @tables.cached_table
+    def row_predictions(self) -> pd.DataFrame:
+        """Like `predictions`, for each row even where groups are scored."""
+        return tables.predictions_table(replace(self.metadata, score_by="row"), self.run.row_predictions)
+
+    @tables.cached_table
+    def thresholds(self) -> pd.DataFrame:
+        """A row for each fit, with its `threshold` or one for each label. Without any it is empty."""
+        if self.run.thresholds is None:
+            return pd.DataFrame(columns=["repeat", "fold", "threshold"])
+        return tables.thresholds_table(self.metadata.plan, self.run.thresholds)
+
+    @property
+    def threshold(self) -> float | np.ndarray | None:
+        """What `predict` decides at: the refit's or else the mean of the fits'. Labels have one each."""
+        if (found := ensemble.threshold_of(self.run)) is None:
+            return None
+        return found.values.copy() if found.positive is None else float(found.values[0])
+
     def predict(self, X: Any) -> np.ndarray:
         """Predict in the labels or units of `y`: with the refit if there is one, or else all fold models."""
         decided = ensemble.decide(self.run, ensemble.answer(self.run, self._source(X)))
@@ -59,13 +81,19 @@ class Result(Evaluation):
         return ensemble.answer(self.run, self._source(X)).mean
 
     @tables.with_any_text
-    def predict_table(self, X: Any) -> pd.DataFrame:
+    def predict_table(self, X: Any, groups: Any = None) -> pd.DataFrame:
         """For each row: the `prediction`, any probabilities, and how much the fold models differ.
 
         `spread` is their standard deviation, of the value or of the predicted class's probability.
         `agreement` is the share of them that make the same prediction.
+
+        With `groups`, a value for each row or the name of a column of X, there is a line for each group, from
+        its rows' predictions averaged as for `score_by="group"`.
         """
         rows = self._opened(X)
+        if groups is not None:
+            codes, names = _coded(groups, rows)
+            return ensemble.prediction_table(self.run, self._source(rows), codes).set_axis(names)
         table = ensemble.prediction_table(self.run, self._source(rows))
         return table.set_axis(row_names(self.run.metadata.reader, rows, len(table)))
 
@@ -105,4 +133,21 @@ class Result(Evaluation):
 
     def to_dict(self) -> dict[str, Any]:
         facts = super().to_dict()
+        if self.run.thresholds:
+            facts["thresholds"] = tables.plain_records(self.thresholds)
         return {name: facts.pop(name) for name in ("task", "rows", "fits")} | {"engine": self.engine} | facts
+
+
+def _coded(groups: Any, X: Any) -> tuple[np.ndarray, pd.Index]:
+    """Each row's group as a code, and the groups' names in the order in which they first come."""
+    if isinstance(groups, str | int | Part):
+        if (frame := X.frame if isinstance(X, Table) else as_frame(X)) is None:
+            raise InputError(f"{groups!r} names a column, but X is not a table.")
+        column = frame[column_named(groups.column if isinstance(groups, Part) else groups, frame)]
+        groups = groups.of(column) if isinstance(groups, Part) else column
+    if (values := as_array(groups)).ndim != 1:
+        raise InputError(f"groups needs one value for each row, but has shape {values.shape}.")
+    codes, names = pd.factorize(tidy_labels(values))
+    if (codes < 0).any():
+        raise InputError(f"groups has no value in row {codes.argmin()}. Fill it in or drop the row.")
+    return codes, pd.Index(names, name="group")

@@ -10,6 +10,7 @@ import pandas as pd
 from foldwise.engines.protocol import HISTORY
 from foldwise.execution.run import Metadata, Run
 from foldwise.metrics.out_of_fold import OutOfFold
+from foldwise.metrics.thresholds import Threshold
 from foldwise.reporting.text import with_any_text
 from foldwise.splits import Plan
 from foldwise.stats import Estimate
@@ -30,10 +31,20 @@ def cached_table(make: Callable[[Any], pd.DataFrame]) -> pd.DataFrame:
 
 
 @with_any_text
-def summary_table(estimates: Mapping[str, Estimate]) -> pd.DataFrame:
+def summary_table(estimates: Mapping[str, Estimate], last_values: Mapping[str, float] = {}) -> pd.DataFrame:
     rows = np.array([[e.estimate, e.low, e.high, e.baseline] for e in estimates.values()], float)
-    return pd.DataFrame(
+    table = pd.DataFrame(
         rows, pd.Index(list(estimates), name="metric"), ["estimate", "low", "high", "baseline"]
+    )
+    return table.assign(last_value=[last_values[name] for name in estimates]) if last_values else table
+
+
+@with_any_text
+def thresholds_table(plan: Plan, thresholds: Threshold) -> pd.DataFrame:
+    if thresholds.positive is not None:
+        return pd.DataFrame(_fit_columns(plan, 1) | {"threshold": thresholds.values[:, 0]})
+    return pd.DataFrame(
+        _fit_columns(plan, 1) | labelled_columns("threshold", plan.target.labels, thresholds.values)
     )
 
 
@@ -58,8 +69,10 @@ def history_table(run: Run) -> pd.DataFrame:
 @with_any_text
 def predictions_table(metadata: Metadata, oof: OutOfFold) -> pd.DataFrame:
     target = metadata.plan.target
-    columns = {"row": metadata.positions[oof.rows]} | _fit_columns(metadata.plan, np.diff(oof.bounds))
-    for name, values in ("y_true", target.values[oof.rows]), ("y_pred", oof.predicted):
+    columns = {metadata.score_by: metadata.names_of(oof.rows)} | _fit_columns(
+        metadata.plan, np.diff(oof.bounds)
+    )
+    for name, values in ("y_true", oof.actual), ("y_pred", oof.predicted):
         decoded = target.decode(values)
         columns |= {name: decoded} if decoded.ndim == 1 else labelled_columns(name, target.labels, decoded)
     if oof.confidence is not None:

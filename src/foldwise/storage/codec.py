@@ -27,6 +27,7 @@ from foldwise.engines.protocol import ModelInfo, Prediction
 from foldwise.execution.run import RunMetadata
 from foldwise.graph import network
 from foldwise.metrics.definition import Metric
+from foldwise.metrics.thresholds import Threshold
 from foldwise.splits.plan import Plan, Split
 from foldwise.stats import Estimate
 from foldwise.storage.migration import unpickle, upgraded, upgraded_tag
@@ -50,6 +51,7 @@ STRUCTURES: dict[str, type] = {
     "encoding": Encoding,
     "preprocessor": Preprocessor,
     "prediction": Prediction,
+    "threshold": Threshold,
     "trained network": CompiledPredictor,
     "body and head": BodyAndHead,
     "network": network.Network,

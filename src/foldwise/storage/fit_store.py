@@ -105,6 +105,7 @@ class StoredModel(FoldModel):
         self._folder, self._path, self._trust = folder, record.path, record.trust
         self._held: Record | FoldModel | None = record if is_held else None
         self._digest = None if is_held else _digest(record)
+        vars(self)["threshold"] = copy.deepcopy(record["prediction"].threshold)  # Known without trust.
 
     def __repr__(self) -> str:
         return f"StoredModel({self._path})"

@@ -66,4 +66,4 @@ class RunFolder:
             raise DamagedError(
                 f"The shapes in {record.path} do not fit together. Delete it and resume the run."
             )
-        return FoldModel(preprocessor, predictor).with_body(self.body)
+        return FoldModel(preprocessor, predictor, record["prediction"].threshold).with_body(self.body)

@@ -1,6 +1,7 @@
 """Every chart of an evaluation, by name. Reports and `Result.plot` both draw on these."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from foldwise.errors import InputError, require_choice
 from foldwise.reporting.charts import classes, confidence, overview, regression, rows, training
@@ -10,12 +11,20 @@ from foldwise.reporting.text import with_any_text
 
 __all__ = ["CHARTS", "Chart", "chart"]
 
+
+def _split(result: Evaluated) -> Chart:
+    """The split, with its sizes named for what is scored."""
+    chart, unit = overview.split(result), result.metadata.score_by
+    return replace(chart, table=chart.table.rename(columns=lambda name: name.replace("_rows", f"_{unit}s")))
+
+
 CHARTS: dict[str, Callable[[Evaluated], Chart | None]] = {
     "estimates": overview.estimates,
     "curves": training.loss_curves,
     "accuracy_curves": training.accuracy_curves,
     "folds": overview.folds,
-    "split": overview.split,
+    "thresholds": confidence.thresholds,
+    "split": _split,
     "confusion": classes.confusion,
     "classes": classes.classes,
     "roc": confidence.roc,

@@ -23,10 +23,12 @@ def confusion(result: Evaluated) -> Chart | None:
         return None
     count, repeats = len(oof.labels), len(oof.repeat_bounds) - 1
     caption = "Rows are the true classes and columns the predicted ones."
+    if result.metadata.score_by == "group":
+        caption += " Each group counts once."
     if repeats > 1:
         caption += f" Counts are summed over {repeats} repeats."
     if oof.weights is not None:
-        caption += " Rows count by their weights."
+        caption += f" {result.metadata.score_by.title()}s count by their weights."
     cells = _cells(oof, min(count, MOST_CELLS_ACROSS))
 
     def draw() -> Figure:
@@ -110,7 +112,11 @@ def classes(result: Evaluated) -> Chart | None:
     oof = result.out_of_fold
     if not oof.task.is_discrete:
         return None
-    table = class_scores(oof).reset_index(drop=True)
+    table = class_scores(oof)
+    if result.metadata.score_by == "group":
+        counts = oof.task.as_columns(oof.truth[np.unique(oof.rows)], len(oof.labels)).sum(axis=0)
+        table = table.assign(rows=counts[table.index]).rename(columns={"rows": "groups"})
+    table = table.reset_index(drop=True)
     return Chart(
         f"Scores of each {table.columns[0]}",
         "Weakest first, from all test predictions together.",

@@ -96,6 +96,38 @@ def _caption(oof: OutOfFold, drawn: int, has_chance: bool) -> str:
     return f"{which}, from all test predictions together." + " The dashed line is chance." * has_chance
 
 
+def thresholds(result: Evaluated) -> Chart | None:
+    """Each fit's threshold, unless they are all one value."""
+    found = [each.prediction.threshold for each in result.outcomes]
+    values = np.array([each.values for each in found if each])
+    if not len(values) or (len(values) > 1 and not np.ptp(values)):
+        return None
+    oof, fits = result.out_of_fold, np.arange(len(values))
+    names = oof.labels[[oof.positive]] if oof.is_binary else oof.labels
+    table = pd.DataFrame(
+        {
+            "fit": fits.repeat(len(names)),
+            oof.task.output: np.tile(names, len(fits)),
+            "threshold": values.ravel(),
+        }
+    )
+
+    def draw() -> Figure:
+        axes, shown = plotting.panel(), spaced(len(fits), MOST_THRESHOLDS)
+        series = list(zip((shortened(name, 12) for name in names), plotting.COLORS, strict=False))
+        for column, (_, color) in zip(values.T, series, strict=False):
+            axes.plot(shown, column[shown], "o", color=color, markersize=5, markeredgewidth=0, clip_on=False)
+        axes.set(ylim=(0, 1), xlim=(-0.5, len(fits) - 0.5))
+        plotting.whole_numbers(axes.xaxis)
+        plotting.legend(axes, series, "o")
+        return plotting.finish(axes, "fit", "threshold")
+
+    caption = "The probability that counts as positive. No fit's test rows had a part in choosing it."
+    if len(names) > len(plotting.COLORS):
+        caption += f" The first {len(plotting.COLORS)} labels are drawn."
+    return Chart("Threshold of each fit", caption, table, draw)
+
+
 def calibration(result: Evaluated) -> Chart | None:
     oof = result.out_of_fold
     if oof.confidence is None or not oof.is_probability:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from foldwise.execution.run import Metadata
 from foldwise.metrics.builtin import BUILT_IN
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.reporting import plotting
@@ -33,7 +34,7 @@ def _scatter(result: Evaluated, title: str, caption: str, across: str, up: str) 
     if oof.task.is_discrete:
         return None
     names = oof.labels[:MOST_TARGETS]
-    samples = [_sample(oof, output, result.metadata.positions) for output in range(len(names))]
+    samples = [_sample(oof, output, result.metadata) for output in range(len(names))]
     if len(samples[0]) < len(oof.rows):
         caption += f" An even sample of the {len(oof.rows):,} predictions is drawn, with the largest errors."
     if len(names) < len(oof.labels):
@@ -55,11 +56,17 @@ def _scatter(result: Evaluated, title: str, caption: str, across: str, up: str) 
     return Chart(title, caption, pd.concat(samples, ignore_index=True), draw)
 
 
-def _sample(oof: OutOfFold, output: int, positions: np.ndarray) -> pd.DataFrame:
+def _sample(oof: OutOfFold, output: int, metadata: Metadata) -> pd.DataFrame:
     true, guess = oof.actual[:, output], oof.predicted[:, output]
     largest = np.argsort(np.abs(true - guess))[-ALWAYS_DRAWN:]
     shown = np.union1d(spaced(len(true), MOST_POINTS), largest)
-    table = pd.DataFrame({"row": positions[oof.rows[shown]], "true": true[shown], "predicted": guess[shown]})
+    table = pd.DataFrame(
+        {
+            metadata.score_by: metadata.names_of(oof.rows[shown]),
+            "true": true[shown],
+            "predicted": guess[shown],
+        }
+    )
     if len(oof.labels) > 1:
         table.insert(0, "target", oof.labels[output])
     return table.assign(residual=table["true"] - table["predicted"])

@@ -51,6 +51,8 @@ def mistakes(result: Evaluated) -> Chart | None:
         return None
     true, predicted = oof.actual[worst.predictions], oof.predicted[worst.predictions]
     columns = {"row": metadata.positions[worst.rows]}
+    if by_group := metadata.score_by == "group":
+        columns = {"group": metadata.names_of(worst.rows)} | columns
     if result.file_names:
         columns["file"] = np.array([result.file_names[row] for row in columns["row"]], object)
     if oof.task.is_exclusive:
@@ -75,4 +77,7 @@ def mistakes(result: Evaluated) -> Chart | None:
     if worst.times_tested.max() > 1:
         hint += " They are ranked over all repeats, and each shows its worst prediction."
     caption = f"{hint} Rows are positions in the data, counted from 0."
+    if by_group:
+        title = title.replace("rows", "groups")
+        caption = f"{hint.replace('rows', 'groups')} Each is given with its first row, counted from 0."
     return Chart(title, caption, pd.DataFrame(columns), None, "table", is_ranked=True)
