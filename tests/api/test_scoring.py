@@ -374,3 +374,13 @@ def test_the_table_has_every_model_and_metric_with_names_as_text(patients):
 
 def test_a_cell_says_when_there_is_no_interval():
     assert paper.cell(Estimate(0.5, np.nan, np.nan, 0, np.zeros(1))) == "0.500 (no interval)"
+
+
+def test_a_difference_without_an_interval_is_left_open(patients, tmp_path):
+    X, y, _ = patients
+    comparison = fw.compare({"a": run(Echo(), X, y), "b": run(GaussianNB(), X, y)})
+    comparison.pairs[["low", "high", "p_value", "worse", "tie", "better"]] = np.nan
+    assert "cannot tell" in comparison.verdict
+    assert "no interval holds" in comparison.verdict
+    assert "nan" not in str(comparison)
+    assert comparison.report(tmp_path / "page.html").exists()

@@ -1,6 +1,7 @@
 """A comparison in words, tables and pictures."""
 
 from collections.abc import Mapping
+from math import isnan
 from typing import Any, Protocol
 
 import pandas as pd
@@ -55,6 +56,8 @@ def _verdict_on_two(pair: Any, leader: str, metric: str) -> str:
     other, sign = (pair.b, 1) if pair.a == leader else (pair.a, -1)
     gap, interval = interval_texts(sign * pair.difference, *sorted([sign * pair.low, sign * pair.high]))
     evidence = f"the difference is {gap} (95% interval {interval}, {_p(pair.p_value)})"
+    if isnan(pair.low):
+        evidence = f"the difference is {gap}, and no interval holds for it"
     return {
         "better": f"{leader} is better than {other} on {metric}: {evidence}.",
         "equal": f"{leader} and {other} are practically equal on {metric} (±{pair.margin:.2g}): {evidence}.",
@@ -63,11 +66,11 @@ def _verdict_on_two(pair: Any, leader: str, metric: str) -> str:
 
 
 def _p(value: float) -> str:
-    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+    return "-" if isnan(value) else "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
 
 
 def _chance(value: float) -> str:
-    return "<1%" if value < 0.01 else ">99%" if value > 0.99 else f"{value:.0%}"
+    return "-" if isnan(value) else "<1%" if value < 0.01 else ">99%" if value > 0.99 else f"{value:.0%}"
 
 
 def _notes(comparison: Compared) -> list[str]:

@@ -1,5 +1,6 @@
 """The spread over splits and seeds, and the learning curve, in words, tables and pictures."""
 
+from math import isnan
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -37,10 +38,12 @@ def spread_panel(table: pd.DataFrame, metric: Metric, whole: Estimate, metadata:
         [f"another {varied}", *interval_texts(sd, low, high), f"{number(least)} to {number(most)}"]
         for varied, sd, low, high, least, most in table.itertuples()
     ]
-    caption = (
-        f"Both keep the same rows. The 95% interval for {name}, {interval}, allows for other rows too, "
-        "and no number of repeats removes that part."
-    )
+    caption = "Both keep the same rows."
+    if not isnan(whole.low):
+        caption += (
+            f" The 95% interval for {name}, {interval}, allows for other rows too, "
+            "and no number of repeats removes that part."
+        )
     if "split" in table.index:
         caption += " Another split also changes the batches, so its spread holds some of training's own."
     if metadata.model_info.shared_weights:
@@ -64,7 +67,7 @@ def curve_answer(table: pd.DataFrame, metric: Metric, step: Difference) -> str:
     fewer, more = table["rows"].iloc[-2:]
     evidence = (
         f"going from {fewer:,} to {more:,} training rows changed {spoken(metric.name)} by {change} "
-        f"(95% interval {interval})"
+        + ("(no interval holds)" if isnan(step.low) else f"(95% interval {interval})")
     )
     if step.better < SIGNIFICANT / 2:  # The whole interval lies below a gain that matters.
         return f"Somewhat more data is unlikely to gain this recipe as much as {step.tie:.2g}: {evidence}."
