@@ -4,7 +4,8 @@ Both sides predict, and then take one step of SGD at rate 1, without dropout, cl
 start from weights with some noise added, since initial zeros and ones hide mistakes and sit on kinks.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
@@ -129,6 +130,20 @@ def contents(network: net.Network) -> Hashable:
     """What is equal for two traces of the same weights only if they compute the same."""
     sources = (p.origin.name if p.origin else p.value.tobytes() for p in network.parameters())
     return outline(network), *sources
+
+
+def differ_only_in_rows(ours: Sequence[Any], theirs: Sequence[Any], ratio: float) -> bool:
+    """Whether two flat records of calls are the same, but for numbers that follow the size of the batch.
+
+    Their batch is `ratio` times ours, and such a number is in direct or inverse proportion.
+    """
+
+    def agree(a: Any, b: Any) -> bool:
+        if type(a) not in (int, float) or type(b) not in (int, float):
+            return bool(a == b)
+        return repr(a) == repr(b) or any(math.isclose(a * f, b, rel_tol=1e-6) for f in (ratio, 1 / ratio))
+
+    return len(ours) == len(theirs) and all(map(agree, ours, theirs))
 
 
 def _without_dropout(network: net.Network) -> net.Network:

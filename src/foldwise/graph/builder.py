@@ -142,11 +142,16 @@ class _Block:
 
 
 class Builder:
-    """Collects layers as a model's operations are applied to symbols, for a batch of `rows` samples."""
+    """Collects layers as a model's operations are applied to symbols, for a batch of `rows` samples.
 
-    def __init__(self, rows: int, input_shapes: Sequence[tuple[int, ...]]) -> None:
+    With `sums_batches`, which is for a loss, a sum or mean may run over the batch.
+    """
+
+    def __init__(
+        self, rows: int, input_shapes: Sequence[tuple[int, ...]], sums_batches: bool = False
+    ) -> None:
         sizes = [math.prod(shape) for shape in input_shapes]
-        self.rows = rows
+        self.rows, self.sums_batches = rows, sums_batches
         self._input_shape = (len(sizes) == 1 and tuple(input_shapes[0])) or (sum(sizes),)
         self._values = [Value(Shape.of(self._input_shape), per_sample=True)]
         self._nodes: list[tuple[net.Layer, tuple[net.Operand, ...]]] = []
@@ -339,8 +344,11 @@ class Builder:
         self.add(net.Gather(indices, per_sample), *sources)
         return len(self._nodes)
 
-    def network(self, output: Symbol) -> net.Network:
-        """The layers that lead to `output`, whose samples are flattened."""
+    def network(self, output: Symbol, keeps_decaying: bool = False) -> net.Network:
+        """The layers that lead to `output`, whose samples are flattened.
+
+        With `keeps_decaying`, weights that have decay stay in it even if the output does not depend on them.
+        """
         if output.axis != 0 or output.samples != tuple(range(self.rows)):
             raise MixesRows
         names = output.names.reshape(1, 1, -1)
@@ -355,6 +363,12 @@ class Builder:
                 layer, sources = self._nodes[number - 1]
                 needed |= {*sources, *net.weights_of(layer).values()}
         kept = [number for number in range(1, len(self._nodes) + 1) if number in needed]
+        for block in list(self._blocks) if keeps_decaying else ():
+            if getattr(block.operand, "decay", 0) and block.operand not in needed:
+                if not block.is_placed:
+                    self._place(block)
+                self.add(net.Unary("affine"), block.operand)  # Nothing reads it, so it passes back zeros.
+                kept.insert(0, len(self._nodes))
         numbers: dict[net.Operand, net.Operand] = {old: new for new, old in enumerate(kept, 1)}
         nodes = [self._nodes[number - 1] for number in kept]
         layers, reads = tuple(layer for layer, _ in nodes), tuple(sources for _, sources in nodes)

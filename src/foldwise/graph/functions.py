@@ -18,6 +18,7 @@ from foldwise.graph.totals import Total
 
 Number = Symbol | float
 LARGEST = float(np.finfo(np.float32).max)
+SELU_LIMIT = -1.7580993408473766
 MOST_DEPTHWISE_COPIES = 4
 """With more outputs for each channel, a product of matrices is quicker than a pass for each."""
 GROUPED_CHANNELS = 16
@@ -94,6 +95,28 @@ def softsign(x: Symbol) -> Symbol:
     return x / (unary(x, "abs") + 1)
 
 
+def sine(x: Symbol) -> Symbol:
+    return unary(x, "sine")
+
+
+def cosine(x: Symbol) -> Symbol:
+    return unary(x, "sine", 0.5)
+
+
+def prelu(x: Symbol, slope: Symbol, flat_at_zero: bool = False) -> Symbol:
+    """At zero, the slope is that of the negative side, or else 0."""
+    positive = activation(x, "relu")
+    return positive - (activation(-x, "relu") if flat_at_zero else positive - x) * slope
+
+
+def cumulative_sum(x: Symbol, axis: int) -> Symbol:
+    """By adding shifted copies. A product with a triangle of ones would turn an infinity into NaNs."""
+    x = x.moveaxis(axis, -1)
+    for shift in (1 << i for i in range((x.shape[-1] - 1).bit_length())):
+        x = x + pad(x[..., :-shift], [(shift, 0)])
+    return x.moveaxis(-1, axis)
+
+
 def glu(x: Symbol, axis: int = -1) -> Symbol:
     """The first half along `axis`, times the sigmoid of the second."""
     value, gate = x.builder.move(lambda names: np.split(names, 2, axis), x)
@@ -123,6 +146,17 @@ def dropout(x: Symbol, rate: float, shared_axes: Sequence[int] = ()) -> Symbol:
         return _apply(net.Dropout(float(rate)), x) if rate else x
     ones = np.full([1 if axis in shared else n for axis, n in enumerate(x.names.shape)], names_of(1))
     return x * dropout(Symbol(x.builder, ones) if x.axis in shared else x.like(ones), rate)
+
+
+def alpha_dropout(x: Symbol, rate: float) -> Symbol:
+    """Dropout to SELU's lower limit, scaled and shifted to keep a mean of 0 and a variance of 1."""
+    if not rate:
+        return x
+    scale = ((1 - rate) * (1 + rate * SELU_LIMIT**2)) ** -0.5
+    shift = -scale * SELU_LIMIT * rate
+    draws = dropout(x.like(np.full(x.names.shape, names_of(1))), rate)  # Outside training they are 1.
+    dropped = where(compare(">", draws, 0), x, SELU_LIMIT).affine(scale, shift)
+    return where(compare("==", draws, 1), x, dropped)
 
 
 def noise(x: Symbol, deviation: float) -> Symbol:
@@ -179,9 +213,9 @@ def dense(x: Symbol, weights: Symbol, bias: Symbol | None = None) -> Symbol:
     return _per_line(x, lambda order: net.Dense(_weights(weights, order), _weights(bias)))
 
 
-def softmax(x: Symbol, axes: Sequence[int] = (-1,), log: bool = False) -> Symbol:
+def softmax(x: Symbol, axes: Sequence[int] = (-1,), log: bool = False, safe: bool = False) -> Symbol:
     x, undo = _last(x, axes)
-    return undo(_per_line(x, lambda _: net.Softmax(log)))
+    return undo(_per_line(x, lambda _: net.Softmax(log, safe)))
 
 
 def layer_norm(
@@ -229,8 +263,10 @@ def reduce(
 ) -> Symbol:
     """Equal maxima share the gradient of `max`, and the first of them gets that of `first_max`.
 
-    The sum or mean of a whole batch is a `Total`, which only a loss may use.
+    Only a loss may take a sum or mean over the batch. Unless its builder sums batches, that is a `Total`.
     """
+    if name in ("sum", "mean") and x.builder.sums_batches and x.axis in [axis % x.ndim for axis in axes]:
+        return _over_batch(x, name, [axis % x.ndim for axis in axes], keepdims)
     if name in ("sum", "mean") and x.axis is not None and len(axes) == x.ndim and not keepdims:
         rows = x.moveaxis(x.axis, 0).reshape(x.builder.rows, -1)
         each = reduce(rows, "sum", [1]) if rows.shape[1] > 1 else rows[:, 0]
@@ -251,9 +287,19 @@ def reduce(
     return undo(y) if keepdims else y.like(y.names[..., 0])
 
 
+def _over_batch(x: Symbol, name: Any, axes: list[int], keepdims: bool) -> Symbol:
+    builder = x.builder
+    each = Symbol(builder, x.names[None], 0, tuple(range(builder.rows)))
+    if any(x.names.shape[axis] > 1 for axis in axes):
+        each = reduce(each, name, [axis + 1 for axis in axes], keepdims=True)
+    names = builder.add(net.BatchSum(name == "mean"), builder.operand(each.names.ravel(), per_sample=True))
+    names = names.reshape(each.names.shape[1:])
+    return Symbol(builder, names if keepdims else names.squeeze(tuple(axes)))
+
+
 def variance(x: Symbol, axes: Sequence[int], keepdims: bool = False, correction: float = 0) -> Symbol:
     deviation, count = x - reduce(x, "mean", axes, keepdims=True), math.prod(x.shape[axis] for axis in axes)
-    return reduce(deviation * deviation, "sum", axes, keepdims) / (count - correction)
+    return reduce(deviation * deviation, "mean", axes, keepdims) / (1 - correction / count)
 
 
 def logsumexp(x: Symbol, axes: Sequence[int], keepdims: bool = False) -> Symbol:
@@ -330,6 +376,38 @@ def conv(x: Symbol, weights: Symbol, bias: Symbol | None, window: net.Window, gr
         channels = x.like(x.names[..., first * inputs : (first + count) * inputs])
         parts.append(conv(channels, joined, None if bias is None else bias[units], window).names)
     return x.like(np.concatenate(parts, -1))
+
+
+def conv_transpose(
+    x: Symbol, weights: Symbol, bias: Symbol | None, window: net.Window, lengths: Sequence[int]
+) -> Symbol:
+    """The transpose of a convolution over `lengths` pixels, with weights of (pixels..., inputs, outputs).
+
+    It is a convolution of `x` with zeros between its pixels. The window's `pad_after` is not read.
+    """
+    names, kernel = x.names, weights.names
+    for axis, length in enumerate(lengths, 1):
+        i = axis - len(lengths) - 1
+        reach, stride = (window.size[i] - 1) * window.dilation[i], window.stride[i]
+        pixel, between = np.divmod(np.arange(length + reach) - reach + window.pad_before[i], stride)
+        is_pixel = (between == 0) & (pixel >= 0) & (pixel < x.shape[axis])
+        names = names.take(pixel, axis, mode="clip") * is_pixel.reshape(-1, *[1] * (x.ndim - 1 - axis))
+        kernel = np.flip(kernel, axis - 1)
+    if x.axis not in (0, None):
+        raise MixesRows
+    return conv(x.like(names), weights.like(kernel), bias, net.Window(window.size, dilation=window.dilation))
+
+
+def resized(x: Symbol, resize: Callable[[np.ndarray], np.ndarray]) -> Symbol:
+    """Interpolate as `resize` does arrays, which must be linearly and along each axis of pixels by itself."""
+    pixels = x.shape[1:-1]
+    for axis, length in enumerate(pixels, 1):
+        # Channel i is 1 at position i along the axis.
+        lines = np.eye(length, dtype=np.float32).reshape(length, *[1] * (len(pixels) - axis), length)
+        shares = resize(np.broadcast_to(lines, (1, *pixels, length)).copy())
+        matrix = np.moveaxis(shares, axis, -1)[(0,) * len(pixels)]
+        x = dense(x.moveaxis(axis, -1), x.builder.constant(matrix)).moveaxis(-1, axis)
+    return x
 
 
 def pool(x: Symbol, kind: Literal["max", "average"], window: net.Window) -> Symbol:
@@ -475,9 +553,12 @@ def tensordot(a: Symbol, b: Symbol, axes: Any) -> Symbol:
 
 
 def attention(
-    query: Symbol, key: Symbol, value: Symbol, scale: float, bias: Symbol | None = None, rate: float = 0.0
+    query: Symbol, key: Symbol, value: Symbol, scale: float, bias: Symbol | None, rate: float, safe: bool
 ) -> tuple[Symbol, Symbol]:
-    """For (..., steps, features): the output, and the weights. `bias` is added to the scores."""
+    """For (..., steps, features): the output, and the weights. `bias` is added to the scores.
+
+    A query whose scores are all −∞ has weights of zero if `safe`, and otherwise of NaN.
+    """
     scores = einsum("...ik,...jk->...ij", query, key, factor=scale, bias=bias)
-    weights = dropout(softmax(scores), rate)
+    weights = dropout(softmax(scores, safe=safe), rate)
     return matmul(weights, value), weights

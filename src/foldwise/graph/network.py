@@ -229,7 +229,9 @@ class Gather:
     """Whether each sample gets a copy, even if the sources are shared."""
 
 
-UnaryName = Literal["affine", "clip", "power", "exp", "log", "sqrt", "abs", "truncate", "stop_gradient"]
+UnaryName = Literal[
+    "affine", "clip", "power", "exp", "log", "sqrt", "abs", "truncate", "stop_gradient", "sine"
+]
 BinaryName = Literal["add", "subtract", "multiply", "divide", "maximum", "mask", "greater", "equal"]
 
 
@@ -237,7 +239,8 @@ BinaryName = Literal["add", "subtract", "multiply", "divide", "maximum", "mask",
 class Unary:
     """Arithmetic on each value.
 
-    `affine` is alpha·x + beta, `clip` keeps x between the two, `power` is x^alpha.
+    `affine` is alpha·x + beta, `clip` keeps x between the two, `power` is x^alpha, and
+    `sine` is sin(x + alpha·π).
     """
 
     name: UnaryName
@@ -263,10 +266,19 @@ class Reduce:
 
 
 @dataclass(frozen=True)
+class BatchSum:
+    """The sum or mean of a batch's samples, which they share. Only a loss has it."""
+
+    is_mean: bool
+
+
+@dataclass(frozen=True)
 class Softmax:
     """The softmax over the channels of each pixel, or its logarithm."""
 
     log: bool = False
+    safe: bool = False
+    """Whether it gives zeros, and not NaN, where every value is −∞."""
 
 
 @dataclass(frozen=True)
@@ -288,7 +300,7 @@ class Targets:
 Weighted = Dense | Conv | Depthwise | Embedding | Recurrent
 Layer = (
     Weighted | LayerNorm | BatchNorm | Activation | Dropout | Noise | Pool | Flatten
-    | Gather | Unary | Binary | Reduce | Softmax | Product | Targets
+    | Gather | Unary | Binary | Reduce | BatchSum | Softmax | Product | Targets
 )  # fmt: skip
 
 _WEIGHTS = "weights", "recurrent_weights", "bias", "recurrent_bias", "scale", "shift", "mean", "variance"
@@ -355,7 +367,7 @@ class Network:
     def ending(self) -> Literal["scores", "softmax", "log_softmax", "sigmoid"]:
         """The function that its last layer applies, if that is one which a cross-entropy can take over."""
         match self.nodes()[-1:]:
-            case [(Softmax(log=log), (source,))] if source == len(self.layers) - 1:
+            case [(Softmax(log=log, safe=False), (source,))] if source == len(self.layers) - 1:
                 return "log_softmax" if log else "softmax"
             case [(Activation(name="sigmoid"), (source,))] if source == len(self.layers) - 1:
                 return "sigmoid"

@@ -67,7 +67,7 @@ def output_shape(layer: net.Layer, sources: Sequence[Shape], weights: dict[str, 
             net.Activation() | net.Dropout() | net.BatchNorm() | net.LayerNorm() | net.Unary() | net.Softmax()
         ):
             y = x
-        case net.Noise():
+        case net.Noise() | net.BatchSum():
             y = x
         case net.Flatten():
             y = Shape(1, 1, math.prod(x))
@@ -133,10 +133,13 @@ def output_of(layer: net.Layer, sources: Sequence[net.Operand], values: Sequence
         kinds = {True}
     elif isinstance(layer, net.Gather):
         kinds.add(False)
+    elif isinstance(layer, net.BatchSum):
+        kinds.add(True)
     if not read or len(kinds) > 1 or any(weight.per_sample for weight in weights.values()):
         raise ShapeError(f"This {type(layer).__name__} cannot take a mix of samples and shared values.")
+    is_per_sample = kinds.pop() and not isinstance(layer, net.BatchSum)
     shapes = {name: weight.shape for name, weight in weights.items()}
-    return Value(output_shape(layer, [source.shape for source in read], shapes), kinds.pop())
+    return Value(output_shape(layer, [source.shape for source in read], shapes), is_per_sample)
 
 
 def values_of(network: net.Network) -> list[Value]:

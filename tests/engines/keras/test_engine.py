@@ -36,8 +36,12 @@ def from_codes(codes, scores):
     return -picked[:, 0]
 
 
+def untranslated_dropout():
+    return layers.AlphaDropout(0.3, noise_shape=(None, 5))
+
+
 def noisy(optimizer="adam"):
-    return chain(layers.AlphaDropout(0.3), layers.Dense(3, "softmax"), optimizer=optimizer)
+    return chain(untranslated_dropout(), layers.Dense(3, "softmax"), optimizer=optimizer)
 
 
 def test_on_every_backend_a_fit_is_what_keras_would_train(blobs):
@@ -67,7 +71,7 @@ def test_on_every_backend_a_fit_is_what_keras_would_train(blobs):
 def test_on_every_backend_no_fit_sees_another_or_changes_the_users_objects(blobs):
     X, y = blobs
     shared_layer, shared_optimizer = layers.Dense(3, "softmax"), optimizers.Adam(0.05)
-    model = chain(layers.AlphaDropout(0.3), shared_layer, optimizer=shared_optimizer)
+    model = chain(untranslated_dropout(), shared_layer, optimizer=shared_optimizer)
     before, state = [variable.numpy().copy() for variable in model.variables], random.getstate()
     rows = np.arange(150)
     last = (rows[:100], rows[100:])

@@ -281,3 +281,28 @@ def test_a_regression_that_ends_in_a_sum_under_a_loss_of_its_own():
     result = run_in_order(model, X, y, TRAIN_ROWS, engine="compiled", batch_size=BATCH)
     model.fit(X[:TRAIN_ROWS], y[:TRAIN_ROWS], BATCH, epochs=2, shuffle=False, verbose=0)
     assert_same_weights(result.fold_model(0), model, 3e-5)
+
+
+class Periodic(L.Layer):
+    def build(self, shape):
+        self.rates = self.add_weight(shape[-1:])
+
+    def call(self, x):
+        self.angles = ops.cumsum(x * self.rates, 1)
+        return ops.sin(self.angles) * ops.cos(x)
+
+
+def test_decoders_and_periodic_features():
+    start = keras.Input((4, 3, 2))
+    x = L.Conv2D(2, 1)(start)
+    steps = L.Reshape((6, 4))(x)
+    model = joined(
+        start,
+        L.Conv2DTranspose(2, (3, 4), (2, 2), "same")(x),
+        L.Conv2DTranspose(1, 2, (3, 1))(x),
+        L.Conv1DTranspose(2, 2, padding="same", dilation_rate=3)(steps),
+        L.UpSampling2D((2, 3), interpolation="bilinear")(x),
+        L.Resizing(3, 5, "bicubic")(x),
+        Periodic()(steps),
+    )
+    assert_trains_as_in_keras(model, floats(4, 3, 2))

@@ -47,6 +47,11 @@ def counting(layer, x, training):
     return x * (2 if layer.calls > 100 else 1)
 
 
+def remembering(layer, x, training):
+    earlier, layer.last = getattr(layer, "last", None), x
+    return x if earlier is None else x + earlier
+
+
 def counting_outside():
     calls = []
     return lambda layer, x, training: calls.append(1) or x * (2 if len(calls) > 100 else 1)
@@ -77,6 +82,13 @@ TURNED_BACK = {
     "add_loss": (custom(lambda layer, x, _: layer.add_loss(ops.square(layer.total)) or x), UNTRACED),
     "training": (custom(lambda _, x, training: 2 * x if training else x), "depends on training"),
     "batch size": (custom(lambda _, x, __: x / ops.shape(x)[0]), "on the batch size"),
+    "large batch": (custom(lambda _, x, __: x * (1 + x.shape[0] // 30)), "on the batch size"),
+    "one row": (custom(lambda _, x, __: ops.tanh(x) if x.shape[0] > 1 else x), "on the batch size"),
+    "large batch to predict": (
+        custom(lambda _, x, training: x if training or x.shape[0] < 30 else -x),
+        "on the batch size",
+    ),
+    "earlier tensor": (custom(remembering), "earlier call stored|" + UNTRACED),
     "always dropping": (custom(lambda layer, x, _: layer.dropout(x, training=True)), "even to predict"),
     "mean of the batch": (lambda: connected(lambda x: x - ops.mean(x, 0)), "mixes the rows"),
     "another row": (lambda: connected(lambda x: ops.roll(x, 1, 0) + x), "mixes the rows"),
@@ -100,9 +112,9 @@ def test_every_obstacle_is_named(blobs):
         def compute_loss(self, *args, **kwargs):
             return 2 * super().compute_loss(*args, **kwargs)
 
-    model = connected(lambda x: Own([L.Dense(2)])(ops.sin(L.AlphaDropout(0.1)(x))))
+    model = connected(lambda x: Own([L.Dense(2)])(ops.tan(L.Discretization([0.0])(x) * x)))
     model.compile("nadam", SPARSE)
-    with pytest.raises(fw.InputError, match=r"AlphaDropout layer; .* Sin; .* own compute_loss; .* Nadam"):
+    with pytest.raises(fw.InputError, match=r"Discretization layer; .* Tan; .* own compute_loss; .* Nadam"):
         run(model, *blobs, engine="compiled")
 
 
@@ -201,6 +213,7 @@ def test_a_trained_graph_is_refused():
     [
         lambda: L.GaussianNoise(0.9),
         lambda: L.GaussianDropout(0.6),
+        lambda: L.AlphaDropout(0.3),
         lambda: L.LSTM(2, "relu", kernel_initializer="ones", dropout=0.3, recurrent_dropout=0.6),
         lambda: L.SimpleRNN(
             2, "relu", kernel_initializer="ones", recurrent_initializer="ones", recurrent_dropout=0.4

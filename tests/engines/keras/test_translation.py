@@ -181,7 +181,7 @@ def patched(model, name, of=lambda model: model):
 
 
 TURNED_BACK = {
-    "AlphaDropout layer": lambda: with_layers(layers.AlphaDropout(0.1)),
+    "Discretization layer": lambda: with_layers(layers.Discretization([0.0])),
     "constraint on": lambda: with_layers(layers.Dense(5, kernel_constraint=keras.constraints.Constraint())),
     "activity regulariser": lambda: with_layers(layers.Dense(5, activity_regularizer="l2")),
     "other than L1 and L2": lambda: with_layers(layers.Dense(5, kernel_regularizer="orthogonal_regularizer")),
@@ -196,8 +196,8 @@ TURNED_BACK = {
     "accumulation": lambda: compiled_with(optimizer=optimizers.Adam(gradient_accumulation_steps=2)),
     "Nadam": lambda: compiled_with(optimizer="nadam"),
     "Restarts": lambda: compiled_with(optimizer=optimizers.SGD(schedules.CosineDecayRestarts(0.1, 5))),
-    "its loss does more": lambda: compiled_with(
-        loss=lambda y, p: keras.ops.sin(losses.sparse_categorical_crossentropy(y, p))
+    "in its loss, it applies the operation Tan": lambda: compiled_with(
+        loss=lambda y, p: keras.ops.tan(losses.sparse_categorical_crossentropy(y, p))
     ),
     "ignore_class": lambda: compiled_with(loss=losses.SparseCategoricalCrossentropy(ignore_class=0)),
 }
@@ -211,10 +211,17 @@ def test_what_is_not_on_the_allow_list_is_turned_back(reason, blobs):
         run(TURNED_BACK[reason](), *blobs, engine="compiled")
 
 
-def test_a_function_that_later_builds_something_else_is_an_error(blobs):
-    calls = itertools.count()
-    with pytest.raises(fw.InputError, match=r"fold \d does not, because it has a AlphaDropout layer"):
-        run(lambda: with_layers(layers.Dense(5) if next(calls) < 3 else layers.AlphaDropout(0.1)), *blobs)
+def test_a_later_fit_that_cannot_be_translated_trains_in_keras(blobs, caplog):
+    def builder():
+        calls = itertools.count()
+        return lambda: with_layers(layers.Dense(5, None if next(calls) < 3 else keras.ops.arctan))
+
+    result = run(builder(), *blobs)
+    assert result.engine == "compiled" and caplog.text.count("because it applies the operation Arctan") == 1
+    assert result.fold_model(2).layers[0].activation is keras.ops.arctan
+    assert result.history["loss"].notna().all() and len(result.predictions) == 150
+    with pytest.raises(fw.FitError, match=r"fold 2.*Arctan"):
+        run(builder(), *blobs, engine="compiled")
 
 
 def test_an_unbuilt_model_with_dropout_is_translated_and_left_unbuilt(blobs):

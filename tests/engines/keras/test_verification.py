@@ -55,8 +55,8 @@ def test_a_wrong_translation_is_caught(figure, blobs, monkeypatch):
         spec = MISTAKES[figure](translated.spec)
         return replace(translated, spec=spec, variables=variables_of(spec.network, translated.model))
 
-    right = translation.translate
-    monkeypatch.setattr(translation, "translate", wrong)
+    right = translation.join
+    monkeypatch.setattr(translation, "join", wrong)
     monkeypatch.setattr(verification, "_VERIFIED", set())
     with pytest.raises(fw.InputError, match=f"on a few rows its {figure}"):
         run(normalising(), *blobs, engine="compiled")

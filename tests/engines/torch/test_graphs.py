@@ -94,6 +94,19 @@ SEQUENCES = {  # Each takes (rows, 5, 19).
         lambda m, x: torch.cat([x.std(1), x.var(2, unbiased=False), x.norm(dim=2), x.logsumexp(1)], 1) / 3
     ),
     "normalize": lambda: Net(lambda m, x: F.normalize(x, dim=-1) + x.cumsum(1) / 3),
+    "periodic": lambda: Net(lambda m, x: torch.sin(3 * x + m.w) * (x + 40).cos(), w=weights(19)),
+    "transposed": lambda: Net(
+        lambda m, x: torch.cat([m.a(x), m.b(x)], 2),
+        a=nn.ConvTranspose1d(5, 2, 4, 3, 2, 1, dilation=2),
+        b=nn.ConvTranspose1d(5, 2, 1, 2, 1, bias=False),
+    ),
+    "unread direction": lambda: Net(
+        lambda m, x: m.r(x)[1][0], r=nn.GRU(19, 3, 2, batch_first=True, bidirectional=True)
+    ),
+    "first state with a gradient": lambda: Net(
+        lambda m, x: m.r(x, torch.ones(1, len(x), 3).requires_grad_().detach())[0],
+        r=nn.GRU(19, 3, batch_first=True),
+    ),
     "softmax": lambda: Net(lambda m, x: x.softmax(1) + F.log_softmax(x, -1) / 5 + x.softmax(2)),
     "full masks": lambda: Net(lambda m, x: x * (x + (x[..., :1] > 0) * torch.finfo().min).softmax(2)),
     "moves": lambda: Net(
@@ -189,6 +202,13 @@ IMAGES = {  # Each takes (rows, 6, 7, 9).
         a=nn.Conv2d(6, 6, 1),
         n=nn.InstanceNorm2d(6, affine=True),
     ),
+    "decoder": lambda: Net(
+        lambda m, x: (
+            m.a(x) * F.interpolate(x[:, :2], (14, 9), mode="bilinear", align_corners=True)
+            + F.interpolate(x[:, 4:], scale_factor=(2, 1), mode="bicubic")
+        ),
+        a=nn.ConvTranspose2d(6, 2, (3, 5), (2, 1), (1, 2), (1, 0)),
+    ),
     "adaptive": lambda: Net(lambda m, x: F.adaptive_avg_pool2d(x, (3, 4)) + F.adaptive_max_pool2d(x, (3, 4))),
     "pools": lambda: Net(
         lambda m, x: (
@@ -213,6 +233,40 @@ def test_words_with_padding(loop):
     tokens = np.random.default_rng(0).integers(1, 9, (60, 6)) * (np.arange(6) <= np.arange(60)[:, None] % 6)
     module = Net(last_word, e=nn.Embedding(9, 17, padding_idx=0), r=nn.GRU(17, 17, batch_first=True))
     assert_compiles(loop, module, tokens)
+
+
+def test_bags_of_words(loop):
+    tokens = np.random.default_rng(0).integers(1, 9, (60, 5)) * (np.arange(5) < np.arange(60)[:, None] % 6)
+    bags = {"a": nn.EmbeddingBag(9, 4, padding_idx=0), "b": nn.EmbeddingBag(9, 4, mode="sum")}
+    assert_compiles(loop, Net(lambda m, x: m.a(x) + m.b(x), **bags), tokens)
+
+
+class Showing(nn.Module):
+    def __init__(self, reads=lambda module: 0):
+        super().__init__()
+        self.head, self.shown, self.reads = nn.Linear(4, 3), None, reads
+
+    def forward(self, x):
+        y = self.head(x) + self.reads(self)
+        self.shown, self.logits = y.detach().mean(), y
+        return y
+
+
+@pytest.mark.parametrize(
+    ("reads", "engine"),
+    [
+        (lambda module: 0, "compiled"),
+        (lambda module: 0 if module.shown is None else module.shown, "torch"),
+        (lambda module: vars(module)["".join("show") + "n"] or 0, "torch"),
+    ],
+)
+def test_an_attribute_may_be_stored_if_nothing_reads_it(loop, reads, engine):
+    model = fw.Torch(Showing(reads), nn.CrossEntropyLoss(), SGD)
+    if engine == "compiled":
+        loop.assert_agrees(model, *loop.rows(4), engine)
+    else:
+        with pytest.raises(fw.InputError, match="can reach"):
+            loop.run(model, *loop.rows(4), engine="compiled")
 
 
 class RandomGraph(nn.Module):
@@ -288,7 +342,14 @@ def test_several_inputs_are_stored_without_pickles_and_come_back(loop, tmp_path)
         result.predict(X | {"code": X["code"] + 1})
 
 
-@pytest.mark.parametrize("drop", [nn.Dropout1d(0.4), nn.Dropout(0.4), nn.Dropout2d(0.4)])
+class Noisy(nn.Module):
+    def forward(self, x):
+        return x + 3 * torch.randn_like(x) if self.training else x
+
+
+@pytest.mark.parametrize(
+    "drop", [nn.Dropout1d(0.4), nn.Dropout(0.4), nn.Dropout2d(0.4), nn.AlphaDropout(0.4), Noisy()]
+)
 @pytest.mark.filterwarnings("ignore:dropout2d")
 def test_dropout_has_torchs_rate_and_pattern(drop):
     """With no learning, the training loss is the mean square of what dropout makes of ones."""

@@ -35,6 +35,16 @@ def pinball(outputs, y):
     return torch.max(0.8 * (y - outputs), 0.2 * (outputs - y)).mean()
 
 
+def correlation(outputs, y):
+    a, b = outputs - outputs.mean(), y - y.mean()
+    return F.mse_loss(outputs, y) - (a * b).sum() / ((a * a).sum() * (b * b).sum() + 0.1).sqrt()
+
+
+def dice(logits, y):
+    p, y = logits.sigmoid().view(-1), y.view(-1)
+    return F.binary_cross_entropy(p, y) + 1 - (2 * (p * y).sum() + 1) / (p.sum() + y.sum() + 1)
+
+
 LOSSES = {
     "focal": (Focal(), 3, (), "classes"),
     "margin": (margin, 3, (), "classes"),
@@ -65,6 +75,11 @@ LOSSES = {
         "values",
     ),
     "summed": (lambda x, y: (x - y).square().sum() / 10, 2, (), "values"),
+    "root of the mean": (lambda x, y: (F.mse_loss(x, y) + 1e-6).sqrt(), 1, (), "values"),
+    "by column": (lambda x, y: ((x - y) ** 2).mean(0).sqrt().mean(), 5, (), "values"),
+    "correlation": (correlation, 1, (), "values"),
+    "dice": (dice, 4, (), "labels"),
+    "class weights": (lambda x, y: F.cross_entropy(x, y, torch.tensor([1.0, 2, 4])), 3, (), "classes"),
 }
 
 
@@ -79,9 +94,7 @@ def test_a_loss_trains_and_is_reported_as_in_torch(loop, name):
     model, X, y = model_and_rows(loop, *LOSSES[name])
     ours, theirs = (loop.run(model, X, y, engine=engine) for engine in ("compiled", "framework"))
     loop.assert_same_weights(ours.fold_model(0), loop.train(model, X, y)[0])
-    # On held-out rows, a sum depends on how many are scored at once.
-    compared = ours.history.columns.drop(["val_loss"] * (name == "summed"))
-    np.testing.assert_allclose(ours.history[compared], theirs.history[compared], rtol=2e-4)
+    np.testing.assert_allclose(ours.history, theirs.history, rtol=2e-4)
     np.testing.assert_allclose(ours.predictions, theirs.predictions, atol=1e-5)
 
 
@@ -92,11 +105,27 @@ def test_rows_can_be_weighted(loop):
     loop.assert_same_weights(ours.fold_model(0), theirs.fold_model(0))
 
 
+def test_weighted_rows_keep_a_loss_that_mixes_them_in_torch(loop):
+    model, X, y = model_and_rows(loop, lambda x, y: (x - y).square() / y.mean(), 2, (), "values")
+    assert loop.run(model, X, y, sample_weight=1 + np.arange(60) % 4, epochs=1).engine == "torch"
+
+
+def test_each_fit_trains_with_its_own_loss(loop):
+    def build():
+        power = 2 + torch.initial_seed() % 1000 / 1000
+        return fw.Torch(nn.Linear(5, 2), lambda x, y: (x - y).abs().pow(power).mean(), SGD)
+
+    X = loop.rows(5)[0]
+    run = partial(fw.cross_validate, build, X, X[:, :2] ** 2, cv=3, epochs=1, shuffle=False, n_jobs=1)
+    np.testing.assert_allclose(run(engine="compiled").history, run(engine="framework").history, rtol=2e-4)
+
+
 STEPS = itertools.count()
 OBSTACLES = {
-    "sqrt mixes the rows": lambda x, y: F.mse_loss(x, y).sqrt(),
-    "div mixes the rows": lambda x, y: (x - y).square().sum() / y.sum(),
-    "not the mean or sum": lambda x, y: (x - y).square().sum() / len(y) ** 0.5,
+    "max mixes the rows": lambda x, y: (x - y).abs().max(),
+    "batch of one row": lambda x, y: F.mse_loss(x, y) * (0.5 if len(y) > 1 else 0),
+    "another path": lambda x, y: F.mse_loss(x, y) if len(y) > 1 else F.l1_loss(x, y),
+    "size of the batch": lambda x, y: (x - y).square().sum() / len(y) ** 0.5,
     "reach STEPS": lambda x, y: F.mse_loss(x, y) * (1 + next(STEPS) // 10**6),
     "loss uses getitem": lambda x, y: (x - y)[y > 0.1].square().mean(),
 }

@@ -15,7 +15,7 @@ from torch.optim import lr_scheduler as schedulers
 
 import foldwise as fw
 from foldwise.engines.torch.translation.layers import LAYERS
-from foldwise.engines.torch.translation.network import HANDLERS
+from foldwise.engines.torch.translation.replay import HANDLERS
 
 ACTIVATIONS = [
     *(nn.ReLU, nn.Tanh, nn.Sigmoid, nn.SELU, nn.SiLU, nn.Mish, nn.GELU, nn.Softplus, nn.Identity),
@@ -197,7 +197,7 @@ def hooked(attach):
 
 COUNTER = itertools.count()
 OBSTACLES = {
-    "uses sin; the module uses erf": lambda: Between(lambda module, x: (x.sin() + x).erf()),
+    "uses atan; the module uses erf": lambda: Between(lambda module, x: (x.atan() + x).erf()),
     "mean mixes the rows": lambda: Between(lambda module, x: x - x.mean(0)),
     "add mixes the rows": lambda: Between(lambda module, x: x + x.flip(0)),
     "getitem mixes the rows": lambda: Between(lambda module, x: x + x[0]),
@@ -210,7 +210,8 @@ OBSTACLES = {
     "Sequential has a hook": lambda: hooked(lambda m: m.register_forward_hook(lambda *call: 2 * call[2])),
     "a parameter has a hook": lambda: hooked(lambda m: m[0].weight.register_hook(torch.zeros_like)),
     "float64": lambda: small().double(),
-    "randn_like": lambda: Between(lambda module, x: x + torch.randn_like(x) if module.training else x),
+    "layers depend on its mode": lambda: Between(lambda module, x: x + torch.randn_like(x)),
+    "more with noise": lambda: Between(lambda m, x: x * torch.randn_like(x).exp() if m.training else x),
     "its mode": lambda: Between(lambda module, x: F.dropout(x, 0.2)),
     "size of the batch": lambda: Between(lambda module, x: x.relu() if len(x) > 4 else x),
     "reach COUNTER": lambda: Between(lambda module, x: x.relu() if next(COUNTER) % 999 == 998 else x),
@@ -236,16 +237,21 @@ def test_what_is_not_on_the_allow_list_runs_in_torch(loop, reason):
     assert reason in dict(result.run.metadata.account)["Engine"]
 
 
-def test_a_later_fit_that_cannot_be_translated_is_an_error(blobs):
+def test_a_later_fit_that_cannot_be_translated_trains_in_torch(blobs, tmp_path, caplog):
     first_seed = []
 
     def build():
         if torch.initial_seed() not in first_seed and len(first_seed) < 2:
             first_seed.append(torch.initial_seed())
-        return small() if torch.initial_seed() in first_seed else Between(lambda module, x: x.sin())
+        return small() if torch.initial_seed() in first_seed else Between(lambda module, x: x.atan())
 
-    with pytest.raises(fw.FitError, match=r"fold 1.*uses sin"):
-        fw.cross_validate(build, *blobs, cv=3, epochs=1, n_jobs=1)
+    run = partial(fw.cross_validate, build, *blobs, cv=3, epochs=2, n_jobs=1)
+    ours, theirs = run(out=tmp_path), run(engine="framework")
+    assert ours.engine == "compiled" and caplog.text.count("because the module uses atan") == 2
+    torch.testing.assert_close(ours.fold_model(2).state_dict(), theirs.fold_model(2).state_dict())
+    np.testing.assert_array_equal(fw.load(tmp_path, trust=True).predict(blobs[0]), ours.predict(blobs[0]))
+    with pytest.raises(fw.FitError, match=r"fold 1.*uses atan"):
+        run(engine="compiled")
 
 
 @pytest.mark.parametrize("mistake", ["activation", "mode"])

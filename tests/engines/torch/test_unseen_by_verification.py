@@ -27,6 +27,7 @@ def unless_alone(module, x):
     [
         (unless_alone, nn.LayerNorm, 6),
         (unless_alone, nn.BatchNorm1d, 1),
+        (lambda m, x: x * (2 if len(x) > 1 else 1), nn.Identity, 6),
         (in_chunks, nn.BatchNorm1d, 21),
         (lambda m, x: x * (1 + len(x) // 20), nn.Identity, 20),
         (lambda m, x: x * torch.tensor(1 + len(x) // 20), nn.Identity, 20),
@@ -148,6 +149,8 @@ RARE_VALUES = {  # Each takes whole numbers, which are 0 or 41 only in rows that
     "quotient": lambda m, x: m.e((x.float() / 41).long()) + m.e(x),
     "infinite mask": lambda m, x: m.e(x).masked_fill(x[..., None] == 0, -math.inf).logsumexp(1),
     "large mask": lambda m, x: m.e(x).masked_fill(x[..., None] == 0, -1e9).logsumexp(1),
+    "running sum": lambda m, x: m.e(x).masked_fill(x[..., None] == 0, -math.inf).cumsum(1).exp(),
+    "all masked": lambda m, x: m.e(x).masked_fill(x[..., None] == 0, -math.inf).softmax(2).nan_to_num(0.5),
     "at a bound": lambda m, x: m.e(x).clamp(min=m.e(torch.zeros_like(x)).detach()),
 }
 
@@ -159,9 +162,35 @@ def test_rare_values(loop, name):
     assert_compiles(loop, Net(RARE_VALUES[name], e=nn.Embedding(42, 2)), X)
 
 
+@pytest.mark.parametrize("need_weights", [False, True])
+def test_attention_whose_keys_are_all_padding(loop, need_weights):
+    X = np.random.default_rng(0).integers(1, 9, (60, 3))
+    X[1] = 0
+    module = Net(
+        lambda m, x: m.a(*[m.e(x)] * 3, x == 0, need_weights)[0],
+        e=nn.Embedding(9, 2),
+        a=nn.MultiheadAttention(2, 1, batch_first=True),
+    )
+    if not need_weights:
+        return assert_compiles(loop, module, X)
+    for engine in "compiled", "framework":
+        with pytest.raises(fw.DivergenceError):
+            loop.run(module, X, np.arange(60) % 3, engine=engine)
+
+
 def test_a_loss_on_saturated_probabilities(loop):
     X, y = loop.rows(1)[0], np.arange(60, dtype="f4")[:, None] % 2
     X[[1, 3, 4, 6], 0] = -35, -200, 40, 200
     module = nn.Sequential(nn.Linear(1, 1), nn.Sigmoid())
     nn.init.ones_(module[0].weight)
     loop.assert_agrees(fw.Torch(module, lambda p, y: F.binary_cross_entropy(p, y), SGD), X, y, "compiled")
+
+
+def test_a_weight_that_only_scales_noise_is_trained(loop):
+    def sampled(module, x):
+        return x + module.spread * torch.randn_like(x) if module.training else x
+
+    X = loop.rows(3)[0]
+    model = fw.Torch(Net(sampled, spread=nn.Parameter(torch.ones(3))), nn.MSELoss(), SGD)
+    for engine in "compiled", "framework":
+        assert loop.run(model, X, 2 * X, engine=engine, epochs=40).fold_model(0).spread.abs().max() < 0.3

@@ -1,5 +1,6 @@
 """For each kind of layer: its kernel, the constants in its record, and the room that it works in."""
 
+import math
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -58,8 +59,10 @@ def fields_of(
             return of_kind("binary", variant=records.BinaryKind[name])
         case net.Reduce(name, axis, factor):
             return of_kind("reduce", variant=records.ReduceKind[name], alpha=factor, flag=axis == "channels")
-        case net.Softmax(log):
-            return of_kind("softmax", flag=log, frame=reserve(2 * LANES))
+        case net.BatchSum(is_mean):
+            return of_kind("batch_sum", flag=is_mean)
+        case net.Softmax(log, safe):
+            return of_kind("softmax", flag=log, alpha=1.0 if safe else math.nan, frame=reserve(2 * LANES))
         case net.LayerNorm():
             memo, frame = reserve(2 * padded(samples * y.shape.pixels)), reserve(2 * y.pitch)
             return of_kind("layer_norm", beta=layer.epsilon, flag=layer.centered, memo=memo, frame=frame)

@@ -207,7 +207,7 @@ class Layout(Memory):
             )
         if isinstance(layer, net.Recurrent) and layer.cell == "lstm":
             step["gives_cell"] = self._reads_beyond(number, y.width * y.channels)
-        self._steps.append(step | {"output": y, "is_shared": not per_sample})
+        self._steps.append(step | {"output": y, "is_shared": not self._is_per_sample(sources[0])})
         self._tensors[number] = [y]
 
     def _operands(self, layer: net.Layer, sources: tuple[net.Operand, ...]) -> Fields:

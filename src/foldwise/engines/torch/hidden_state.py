@@ -5,8 +5,9 @@ Translating, stacking and caching all replace real calls of the module, and woul
 
 import functools
 import inspect
+import itertools
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from foldwise.engines.torch.optimizers import has_replaced_step
 _PURE_PACKAGES = ("torch", "math", "builtins", "functools", "operator", "typing")
 _CONSTANTS = str | int | float | None | type | np.generic | torch.dtype | torch.device
 _UNSTEADY = ("STORE_GLOBAL", "STORE_ATTR", "IMPORT_NAME")
+_INDIRECT = {"getattr", "vars", "__dict__", "__getattribute__", "attrgetter"}
 _CHANGING = object()
 
 Named = list[tuple[str, Any]]
@@ -54,10 +56,38 @@ def _has_hook(holder: Any, harmless: tuple[type, ...]) -> bool:
     )
 
 
-def find_hidden_state(module: nn.Module, harmless: Iterable[Any] = ()) -> str | None:
+def find_hidden_state(
+    module: nn.Module, harmless: Iterable[Any] = (), unread: Container[str] = ()
+) -> str | None:
     """The name of something that the user's code can reach, and that could change between calls."""
     known = set(map(id, harmless))
-    return next((name for name, value in _suspects(*_code_of(module), set()) if id(value) not in known), None)
+    suspects = _suspects(*_code_of(module), set())
+    return next((name for name, value in suspects if id(value) not in known and name not in unread), None)
+
+
+def drop_unread_attributes(module: nn.Module) -> set[str]:
+    """Delete what a call only stores on `self` for show, such as attention weights, and give the names."""
+    functions: set[Any] = set()
+    if not any(value is _CHANGING for _, value in list(_suspects(*_code_of(module), functions))):
+        return set()
+    stored, used = set(), set(vars(nn.Module()))
+    for function in functions:
+        for before, (operation, name) in itertools.pairwise(instructions(function.__code__)):
+            is_on_self = "LOAD_FAST" in before[0] and np.ravel(before[1])[-1] == "self"
+            if operation == "STORE_ATTR" and is_on_self:
+                stored.add(name)
+            elif "FAST" not in operation and isinstance(name, str):
+                used.add(name)
+    if used & _INDIRECT:
+        return set()
+    for part in module.modules():
+        # Torch's own code is not looked at, and may read any attribute of its layers.
+        is_layer = any(_is_pure(kind) for kind in type(part).__mro__ if kind not in nn.Module.__mro__)
+        used |= set(dir(part)) - (set() if is_layer else set(vars(part)))
+    unread = stored - used
+    for part, name in itertools.product(module.modules(), unread):
+        vars(part).pop(name, None)
+    return unread
 
 
 def plain_tensors_of(module: nn.Module) -> dict[str, Any]:
@@ -98,7 +128,7 @@ def _code_of(module: nn.Module) -> tuple[Named, Named]:
     return values, members
 
 
-def _suspects(values: Named, members: Named, seen: set[int]) -> Iterator[tuple[str, Any]]:
+def _suspects(values: Named, members: Named, seen: set[Any]) -> Iterator[tuple[str, Any]]:
     """The values that may change, among these and those that their functions use."""
     for name, value in values:
         value = getattr(value, "__func__", value.fget if isinstance(value, property) else value)
@@ -106,8 +136,8 @@ def _suspects(values: Named, members: Named, seen: set[int]) -> Iterator[tuple[s
             items = value.values() if isinstance(value, dict) else value
             yield from _suspects([(name, item) for item in items], members, seen)
         elif inspect.isfunction(value) and not _is_pure(value):
-            if id(value) not in seen:
-                seen.add(id(value))
+            if value not in seen:
+                seen.add(value)
                 yield from _suspects(_reached_by(value, members), members, seen)
         elif not (isinstance(value, _CONSTANTS) or _is_pure(value)):
             yield name, value

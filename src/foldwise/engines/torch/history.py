@@ -60,8 +60,10 @@ def score(learner: Learner, data: DeviceRows, forward: Forward, numbers: Tensor)
     """The figures and the outputs for these rows, in evaluation mode."""
     learner.set_training(False)
     totals = BatchTotals(learner, data)
+    # The user's own loss may be a sum or mix the rows, and then depends on the size of the batch.
+    batches = SCORING_BATCHES if learner.objective.is_stock else 1
     with torch.no_grad():
-        for some in numbers.split(SCORING_BATCHES * learner.batch_size, -1):
+        for some in numbers.split(batches * learner.batch_size, -1):
             totals.add(*forward(some))
     return totals.figures(numbers), totals.outputs()
 

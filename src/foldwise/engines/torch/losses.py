@@ -1,18 +1,14 @@
 """A torch module's loss and last layer, in the terms of `engines.outputs`, and the form of its targets."""
 
-import contextlib
 import copy
 import itertools
-import math
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from foldwise.data.target import Target
 from foldwise.data.task import Predicts
@@ -37,6 +33,7 @@ from foldwise.engines.seeding import declared_parameters
 from foldwise.engines.torch.calls import main_output, main_tensor
 from foldwise.engines.torch.copying import Copier
 from foldwise.engines.torch.environment import isolated
+from foldwise.engines.torch.probing import Probe, find_link, reads_codes, takes_signs
 from foldwise.errors import InputError
 
 
@@ -85,12 +82,6 @@ _GIVES = {
     "sigmoid": "probabilities from a sigmoid",
 }
 _RANGE_KEPT = "View", "Reshape", "UnsafeView", "Squeeze", "Unsqueeze", "Select", "Slice", "Clone", "Clamp"
-LINKS: dict[str, tuple[Callable[[float], float], Callable[[Tensor], Tensor]]] = {
-    "log": (math.log, torch.exp),
-    "log1p": (math.log1p, torch.expm1),
-    "logit": (lambda share: math.log(share / (1 - share)), torch.sigmoid),
-}
-"""What a regression's output may be of its target, and the way back."""
 
 
 def as_loss(loss: Any) -> Any:
@@ -113,7 +104,7 @@ def loss_predicts(loss: Any) -> Predicts:
         codes, outputs = torch.arange(7) % 2, torch.rand(7, 2)
         labels = codes.to(outputs)
         forms = (outputs, codes), (outputs[:, :1], labels[:, None]), (outputs[:, 0], labels)
-        called = {name for form in forms for name in _Probe(loss, *form).calls}
+        called = {name for form in forms for name in Probe(loss, *form).calls}
     families = {family for family, names in _FUNCTIONS.items() if called & names}
     return predicted_by(families, is_activated=bool(called & _ACTIVATING))
 
@@ -212,6 +203,11 @@ class Objective:
         return getattr(self.loss, "__name__", type(self.loss).__name__)
 
     @property
+    def is_stock(self) -> bool:
+        """Whether the loss is torch's or foldwise's own, and no subclass."""
+        return type(self.loss).__module__ in (nn.modules.loss.__name__, __name__)
+
+    @property
     def takes_codes(self) -> bool:
         """Whether the targets are class codes."""
         return self._form.codes
@@ -266,7 +262,7 @@ class Objective:
             flat_targets = not target.is_column, target.is_column
             forms = [_Form(False, *each) for each in itertools.product(flat_targets, flat_outputs)]
         elif self._picks_one and target.soft is None:
-            is_read = isinstance(returned, tuple | list) or _reads_codes(self.loss, outputs, codes[:, None])
+            is_read = isinstance(returned, tuple | list) or reads_codes(self.loss, outputs, codes[:, None])
             column = [_Form(codes=True)] * is_read
             forms = [_Form(True, True), *(column + forms if target.is_column else forms + column)]
 
@@ -275,7 +271,7 @@ class Objective:
         def arguments(form: _Form) -> tuple[Any, Tensor]:
             return self._arguments(returned, codes if form.codes else labels, form)
 
-        probes = {form: _Probe(self.loss, *arguments(form)) for form in forms}
+        probes = {form: Probe(self.loss, *arguments(form)) for form in forms}
         self._form = min(forms, key=lambda form: probes[form].badness)
         for options in probes[self._form].calls.values():
             if (index := options.get("ignore_index")) is not None and _ignored_code(index, target) != index:
@@ -285,10 +281,10 @@ class Objective:
                 )
         given, targets = arguments(self._form)
         if self.task.is_discrete and self.ending == "scores" and not self._form.codes:
-            is_signed = isinstance(given, Tensor) and _takes_signs(self.loss, given, targets)
+            is_signed = isinstance(given, Tensor) and takes_signs(self.loss, given, targets)
             self._form = self._form._replace(signs=is_signed)
         if not (self.task.is_discrete or self.link):
-            self.link = _find_link(self.loss, given, targets)
+            self.link = find_link(self.loss, given, targets)
 
     def targets(self, target: Target, floats: torch.dtype) -> Tensor:
         """All the targets, as class codes or as `floats`."""
@@ -299,7 +295,7 @@ class Objective:
 
     def for_scoring(self, module: nn.Module) -> "Objective":
         """The objective for held-out rows. It has a copy of any loss that may keep figures of its targets."""
-        if type(self.loss).__module__ in (nn.modules.loss.__name__, __name__):
+        if self.is_stock:
             return self
         scorer = copy.copy(self)
         scorer.loss = Copier(shared=module).copy(self.loss)
@@ -377,69 +373,3 @@ def _ignored_code(index: int, target: Target) -> int:
 def _is_first_class_positive(target: Target) -> bool:
     """Whether the positive class has the code 0. Labels of 0 and 1 reach the loss as they are."""
     return target.task.is_exclusive and target.positive == 0 and target.labels.tolist() != [0, 1]
-
-
-class _Probe(TorchFunctionMode):
-    """One call of a loss, and what it showed. It calls a copy, since a loss may count its calls."""
-
-    def __init__(self, loss: Any, returned: Any, targets: Tensor) -> None:
-        super().__init__()
-        self._rows, self.value, self.fails = len(targets), math.nan, True
-        self.calls: dict[str, dict[str, Any]] = {}
-        """The keywords of each of torch's functions that it called."""
-        self.crosses = False
-        """Whether a column met a flat tensor, which silently sets each row against all the others."""
-        # Any complaint about shapes or types means that this is not its form.
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            loss = Copier().copy(loss)
-            with self:
-                value = loss(returned, targets.clone())
-            self.value, self.fails = float(value.sum()), False
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        self.calls[name] = kwargs
-        shapes = [part.shape for part in (*args, *kwargs.values()) if isinstance(part, Tensor)]
-        row_axes = {len(shape) for shape in shapes if shape[:1] == (self._rows,) == (shape.numel(),)}
-        result = func(*args, **kwargs)
-        is_square = isinstance(result, Tensor) and result.shape.count(self._rows) > 1
-        self.crosses |= len(row_axes) > 1 and (is_square or name.endswith("_loss"))  # A loss then reduces.
-        return result
-
-    @property
-    def badness(self) -> int:
-        """0 if the call worked, 1 if it broadcast rows against each other, and 2 if it failed."""
-        return 2 if self.fails else int(self.crosses)
-
-
-def _reads_codes(loss: Any, outputs: Tensor, column: Tensor) -> bool:
-    """Whether it favours the right classes. A loss for one-hot rows may broadcast the column instead."""
-    right = torch.full_like(outputs, 0.1).scatter(1, column, 0.8)
-    return _Probe(loss, right, column).value < _Probe(loss, right, column.roll(1, 0)).value - 1e-4
-
-
-def _takes_signs(loss: Any, outputs: Tensor, labels: Tensor) -> bool:
-    """Whether, as for a hinge, swapping the classes and negating the outputs takes -1 and 1, not 0 and 1."""
-    logits = torch.linspace(-0.9, 0.6, outputs.numel()).to(outputs).view_as(outputs)
-
-    def is_even(targets: Tensor, swapped: Tensor) -> bool:
-        values = _Probe(loss, logits, targets).value, _Probe(loss, -logits, swapped).value
-        return math.isclose(*values, rel_tol=1e-5)
-
-    return is_even(2 * labels - 1, 1 - 2 * labels) and not is_even(labels, 1 - labels)
-
-
-def _find_link(loss: Any, given: Any, targets: Tensor) -> str | None:
-    """The function of the targets at which the loss is least, as a Poisson loss is at their logarithm."""
-
-    def value(output: float, level: float) -> float:
-        outputs = torch.full_like(main_tensor(given), output)
-        returned = outputs if isinstance(given, Tensor) else (outputs, *given[1:])
-        return _Probe(loss, returned, torch.full_like(targets, level)).value
-
-    def is_least(output: float, level: float) -> bool:
-        least = value(output, level)
-        return all(least < value(output + step, level) for step in (0.03, -0.03))
-
-    # One level could match by chance, under a penalty that shrinks the outputs.
-    return next((name for name, (f, _) in LINKS.items() if all(is_least(f(y), y) for y in (0.2, 0.95))), None)

@@ -12,8 +12,8 @@ from foldwise.engines.outputs import OutputKind, interpret
 from foldwise.engines.protocol import Prediction
 from foldwise.engines.torch.calls import CallingConvention, main_output
 from foldwise.engines.torch.environment import isolated
-from foldwise.engines.torch.losses import LINKS
 from foldwise.engines.torch.model import Learner
+from foldwise.engines.torch.probing import LINKS
 
 SCORING_BATCHES = 8
 """Without gradients to keep, this many batches' rows fit where one did."""

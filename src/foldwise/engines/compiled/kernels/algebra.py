@@ -4,7 +4,7 @@ import math
 
 from foldwise.engines.compiled.kernels.elementwise import slope_backward
 from foldwise.engines.compiled.kernels.jit import inlined, kernel
-from foldwise.engines.compiled.kernels.maths import clamp, exp, log, maximum, normal, sign
+from foldwise.engines.compiled.kernels.maths import clamp, exp, log, maximum, normal, sign, sine
 from foldwise.engines.compiled.kernels.matrices import first_lanes, put
 from foldwise.engines.compiled.kernels.records import BinaryKind, Layer, Mode, ReduceKind, UnaryKind
 from foldwise.engines.compiled.kernels.vectors import (
@@ -47,6 +47,8 @@ def _value_and_slope(kind: int, x: Vector, alpha: float, beta: float) -> tuple[V
         return where(x > 0.0, log(x), where(x == 0.0, -math.inf, math.nan)), 1.0 / x
     if kind == UnaryKind.sqrt:
         return sqrt(x), 0.5 / sqrt(x)
+    if kind == UnaryKind.sine:
+        return sine(x, alpha), sine(x, alpha + 0.5)
     if kind == UnaryKind.abs:
         return absolute(x), sign(x)
     return truncate(x) if kind == UnaryKind.truncate else x, splat(0.0)
@@ -188,6 +190,21 @@ def reduce(layer: Layer, rows: int, backward: bool) -> None:
                 elif kind == ReduceKind.first_max:
                     share = where(-_place(i, over_channels) == winner, dy, 0.0)
                 put(x.gradient + first + i * step, first_lanes(share, valid - i * fewer), accumulates)
+
+
+@kernel
+def batch_sum(layer: Layer, rows: int, backward: bool) -> None:
+    """y = the sum of the batch's samples, or with `flag` their mean."""
+    x, y, factor = layer.input, layer.output, 1 / rows if layer.flag else 1.0
+    for i in range(0, x.stride, LANES):
+        summed = splat(0.0)
+        for at in range(i, rows * x.stride, x.stride):
+            if backward:
+                put(x.gradient + at, load(y.gradient + i) * factor, x.accumulates)
+            else:
+                summed += load(x.address + at)
+        if not backward:
+            store(y.address + i, summed * factor)
 
 
 @inlined

@@ -1,6 +1,6 @@
 """The entry point for the layers that plain chains do without."""
 
-from foldwise.engines.compiled.kernels.algebra import binary, noise, reduce, unary
+from foldwise.engines.compiled.kernels.algebra import batch_sum, binary, noise, reduce, unary
 from foldwise.engines.compiled.kernels.depthwise import depthwise
 from foldwise.engines.compiled.kernels.embedding import embedding
 from foldwise.engines.compiled.kernels.jit import layer_kernel
@@ -26,6 +26,8 @@ def run(layer: Layer, rows: int, mode: int, key: int) -> int:
         noise(layer, rows, mode, key)
     elif kind == LayerKind.reduce:
         reduce(layer, rows, backward)
+    elif kind == LayerKind.batch_sum:
+        batch_sum(layer, rows, backward)
     elif kind == LayerKind.softmax:
         softmax_backward(layer, rows) if backward else softmax_forward(layer, rows)
     elif kind == LayerKind.layer_norm:

@@ -16,12 +16,14 @@ from foldwise.engines.compiled.kernels.vectors import (
     broadcast,
     primitive,
     sqrt,
+    truncate,
     vector,
     where,
 )
 
 LN2 = math.log(2)
 LN2_HEAD = 355 / 512  # Few enough bits that its product with an exponent is exact.
+PI_HEAD, PI_MIDDLE = 201 / 64, 127 / 2**17  # Likewise, for a number of half turns.
 MANTISSA_BITS = 23
 # Adding this rounds to a whole number n and leaves n + 127, a float's biased exponent, in the low bits.
 ROUNDER = 1.5 * 2**MANTISSA_BITS + 127
@@ -109,16 +111,27 @@ def tanh(x: Vector) -> Vector:
 
 
 @inlined
+def _near_sine(x: Vector) -> Vector:
+    """sin x for |x| ≤ π/2."""
+    x2 = x * x
+    return x * (1.0 - x2 / 6 * (1.0 - x2 / 20 * (1.0 - x2 / 42 * (1.0 - x2 / 72 * (1.0 - x2 / 110)))))
+
+
+@inlined
+def sine(x: Vector, phase: float) -> Vector:
+    """sin(x + phase·π) = (−1)ⁿ·sin r, where x + phase·π = n·π + r and |r| ≤ π/2."""
+    n = (x * (1 / math.pi) + phase + ROUNDER) - ROUNDER
+    m = n - phase
+    r = x - m * PI_HEAD - m * PI_MIDDLE - m * (math.pi - PI_HEAD - PI_MIDDLE)
+    y = _near_sine(clamp(r, -2.0, 2.0))  # Only an x so large that its phase is lost reaches these bounds.
+    return where(truncate(n * 0.5) == n * 0.5, y, -y)
+
+
+@inlined
 def normal(key: int, position: int) -> Vector:
     """Standard normal numbers for `position` onwards in the stream named by `key`, by Box and Muller."""
     radius = sqrt(-2.0 * log(1.0 - uniform(key, 2 * position)))
-    angle = (uniform(key, 2 * position + LANES) - 0.5) * math.pi
-    a2 = angle * angle
-    return (
-        radius
-        * angle
-        * (1.0 - a2 / 6 * (1.0 - a2 / 20 * (1.0 - a2 / 42 * (1.0 - a2 / 72 * (1.0 - a2 / 110)))))
-    )
+    return radius * _near_sine((uniform(key, 2 * position + LANES) - 0.5) * math.pi)
 
 
 @inlined

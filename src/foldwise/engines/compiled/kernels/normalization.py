@@ -35,7 +35,7 @@ def _pixels(x: Tensor, rows: int) -> int:
 
 @kernel
 def softmax_forward(layer: Layer, rows: int) -> None:
-    """y = eˣ / Σeˣ, or its logarithm. Where every x is −∞, as under a full mask, y is 0."""
+    """y = eˣ / Σeˣ, or its logarithm. Where every x is −∞, `alpha` stands for the sum."""
     x, y, is_log, figures = layer.input.address, layer.output.address, layer.flag, layer.frame
     channels, pitch, pixels = layer.input.channels, layer.input.pitch, _pixels(layer.input, rows)
     for first in range(0, pixels, LANES):
@@ -55,15 +55,13 @@ def softmax_forward(layer: Layer, rows: int) -> None:
                 store(y + at + c, shifted if is_log else grown)
                 summed += grown
             store_one(figures + LANES + i, total(summed))
-        sums = maximum(load(figures + LANES), 1.0)
+        sums = where(load(figures + LANES) == 0.0, layer.alpha, load(figures + LANES))
         store(figures, log(sums) if is_log else 1.0 / sums)
         for i in range(count):
             at, figure = y + (first + i) * pitch, load_one(figures + i)
             for c in range(0, channels, LANES):
-                store(
-                    at + c,
-                    first_lanes(load(at + c) - figure, channels - c) if is_log else load(at + c) * figure,
-                )
+                value = load(at + c) - figure if is_log else load(at + c) * figure
+                store(at + c, first_lanes(value, channels - c))
 
 
 @kernel
@@ -79,10 +77,10 @@ def softmax_backward(layer: Layer, rows: int) -> None:
         for c in range(0, channels, LANES):
             at = pixel + c
             if is_log:
-                gradient = first_lanes(load(dy + at) - exp(load(y + at)) * inner, channels - c)
+                gradient = load(dy + at) - exp(load(y + at)) * inner
             else:
                 gradient = load(y + at) * (load(dy + at) - inner)
-            put(dx + at, gradient, accumulates)
+            put(dx + at, first_lanes(gradient, channels - c), accumulates)
 
 
 @kernel

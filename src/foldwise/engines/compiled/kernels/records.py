@@ -37,9 +37,9 @@ Status = IntEnum("Status", "done unknown_kind index_out_of_range")
 LayerKind = IntEnum(
     "LayerKind",
     "dense conv relu activation dropout batch_norm max average gather "
-    "unary binary reduce softmax layer_norm product embedding depthwise noise recurrent",
+    "unary binary reduce softmax layer_norm product embedding depthwise noise recurrent batch_sum",
 )
-UnaryKind = IntEnum("UnaryKind", "affine clip power exp log sqrt abs truncate stop_gradient")
+UnaryKind = IntEnum("UnaryKind", "affine clip power exp log sqrt abs truncate stop_gradient sine")
 BinaryKind = IntEnum("BinaryKind", "add subtract multiply divide maximum mask greater equal")
 ReduceKind = IntEnum("ReduceKind", "sum max first_max")
 CellKind = IntEnum("CellKind", "simple gru lstm")

@@ -32,6 +32,8 @@ _REPLACEABLE = {
 }
 _GENERATORS = Iterator, np.random.Generator, np.random.RandomState, random.Random
 _DEEPEST_STATE = 4
+_STALE = object()
+"""Stands for a tensor that an earlier call stored in an attribute, so that code which reads it fails."""
 
 
 def replaced_method(layer: Any) -> str | None:
@@ -136,7 +138,10 @@ def run(trace: Trace, function: Callable[..., Any], args: Sequence[Any], kwargs:
 
 
 def run_copy(trace: Trace, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """What any function gives for these symbols. Raises ShapeError if it keeps state or draws at random."""
+    """What any function gives for these symbols. Raises ShapeError if it keeps state or draws at random.
+
+    It may store tensors in attributes. Only a later run with the same `trace.stored` shows if any is read.
+    """
     copy, parts, shared = skeleton_of(function)
     held = [vars(part) for _, part in parts if isinstance(part, keras.Layer)]
     for original, part in parts:
@@ -150,9 +155,21 @@ def run_copy(trace: Trace, function: Callable[..., Any], args: Sequence[Any], kw
         *filter(_is_own_class, shared),
         *reached_from([*shared, copy]),
     ]
+    layers = [
+        (id(original), vars(part))
+        for original, part in parts
+        if isinstance(part, keras.Layer) and not is_stock(original)
+    ]
+    for layer, attributes in layers:
+        attributes |= {name: _STALE for holder, name in trace.stored if holder == layer}
+    earlier = [dict(attributes) for _, attributes in layers]
     with seeded(0):
         before = _state_of(held), _random_state()
         outputs = run(trace, copy, args, kwargs)
+        for (layer, attributes), old in zip(layers, earlier, strict=True):
+            for name in [n for n, x in attributes.items() if isinstance(x, _Tensor) and x is not old.get(n)]:
+                trace.stored.add((layer, name))
+                attributes.update({name: old[name]}) if name in old else attributes.pop(name)
         if _random_state() != before[1]:
             raise ShapeError("Its own code draws random numbers.")
         if _state_of(held) != before[0]:

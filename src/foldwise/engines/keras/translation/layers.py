@@ -78,6 +78,18 @@ def _conv(t: Trace, layer: Any, x: Symbol) -> Symbol:
     return F.conv(x, t.weight(layer._kernel), t.symbol(layer.bias), window, layer.groups)
 
 
+def _conv_transpose(t: Trace, layer: Any, x: Symbol) -> Symbol:
+    strides, pixels = np.array(layer.strides), np.array(x.shape[1:-1])
+    span = (np.array(layer.kernel_size) - 1) * layer.dilation_rate + 1
+    beyond = np.maximum(span - strides, 0)
+    before, lengths = (
+        (beyond // 2, pixels * strides) if layer.padding == "same" else (0 * span, pixels * strides + beyond)
+    )
+    window = F.window(layer.kernel_size, layer.strides, before, before, layer.dilation_rate)
+    kernel = t.weight(layer.kernel).moveaxis(-1, -2)
+    return F.conv_transpose(x, kernel, t.symbol(layer.bias), window, lengths)
+
+
 def _depthwise(t: Trace, layer: Any, x: Symbol) -> Symbol:
     """With a pointwise convolution after it, if the layer is separable."""
     is_separable, bias = hasattr(layer, "pointwise_kernel"), t.symbol(layer.bias)
@@ -187,11 +199,6 @@ def _rescaling(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
     return inputs * scale + offset
 
 
-def _prelu(t: Trace, layer: Any, inputs: Symbol) -> Symbol:
-    positive = F.activation(inputs, "relu")
-    return positive - t.weight(layer.alpha) * F.activation(-inputs, "relu")
-
-
 def _softmax(t: Trace, layer: Any, inputs: Symbol, mask: Symbol | None = None) -> Symbol:
     axes = axes_of(inputs, layer.axis)
     y = sequences.masked_softmax(inputs, mask and F.compare(">", mask, 0.5), axes)
@@ -261,8 +268,24 @@ def _crop(t: Trace, layer: Any, x: Symbol) -> Symbol:
     return x[:, *(slice(before, -after or None) for before, after in np.reshape(layer.cropping, (-1, 2)))]
 
 
+def _resized(t: Trace, layer: Any, x: Symbol, size: Sequence[int] = ()) -> Symbol:
+    if t.dtype(x) != "float32":
+        raise ShapeError("It interpolates whole numbers.")
+    options = layer.interpolation, getattr(layer, "antialias", False)
+
+    def resize(images: np.ndarray) -> np.ndarray:
+        wanted = size or (layer.height, layer.width)
+        return keras.ops.convert_to_numpy(
+            keras.ops.image.resize(images, wanted, *options, data_format="channels_last")
+        )
+
+    return F.resized(x, resize)
+
+
 @_channels_last
 def _upsample(t: Trace, layer: Any, x: Symbol) -> Symbol:
+    if getattr(layer, "interpolation", "nearest") != "nearest":
+        return _resized(t, layer, x, np.multiply(x.shape[1:3], layer.size).tolist())
     for axis, factor in enumerate(np.ravel(layer.size), 1):
         x = move(np.repeat, x, factor, axis)
     return x
@@ -291,6 +314,7 @@ _TABLE: dict[str, tuple[Reader, str]] = {
     "EinsumDense": (_einsum_dense, "activation bias_axes"),
     "Embedding": (_embedding, "mask_zero weights"),
     "Conv1D Conv2D": (_activated(_conv), f"{_WEIGHTED} {_WINDOWED} groups"),
+    "Conv1DTranspose Conv2DTranspose": (_activated(_conv_transpose), f"{_WEIGHTED} {_WINDOWED}"),
     "DepthwiseConv1D DepthwiseConv2D SeparableConv1D SeparableConv2D": (
         _activated(_depthwise),
         f"{_WEIGHTED} {_WINDOWED} depth_multiplier",
@@ -304,6 +328,7 @@ _TABLE: dict[str, tuple[Reader, str]] = {
         _dropout,
         "noise_shape seed data_format dtype",
     ),
+    "AlphaDropout": (lambda t, layer, inputs: F.alpha_dropout(inputs, layer.rate * t.trains(layer)), "seed"),
     "GaussianNoise GaussianDropout": (_noise, "seed"),
     "BatchNormalization": (_batch_norm, f"{_NORMALISING} axis momentum"),
     "LayerNormalization": (_layer_norm, f"{_NORMALISING} axis"),
@@ -322,7 +347,7 @@ _TABLE: dict[str, tuple[Reader, str]] = {
     ),
     "LeakyReLU": (lambda t, layer, x: operations.rectify(x, float(layer.negative_slope)), "negative_slope"),
     "ELU": (lambda t, layer, x: F.activation(x, "elu", layer.alpha), "alpha"),
-    "PReLU": (_prelu, "shared_axes"),
+    "PReLU": (lambda t, layer, inputs: F.prelu(inputs, t.weight(layer.alpha), True), "shared_axes"),
     "Softmax": (_softmax, "axis"),
     "Masking": (_masking, "mask_value"),
     "Add Average Subtract Multiply Maximum Minimum": (_merge, ""),
@@ -334,7 +359,8 @@ _TABLE: dict[str, tuple[Reader, str]] = {
     "RepeatVector": (_repeat, ""),
     "ZeroPadding1D ZeroPadding2D": (_pad, "padding data_format"),
     "Cropping1D Cropping2D": (_crop, "cropping data_format"),
-    "UpSampling1D UpSampling2D": (_upsample, "size data_format"),
+    "UpSampling1D UpSampling2D": (_upsample, "size data_format interpolation"),
+    "Resizing": (_channels_last(_resized), "interpolation antialias data_format"),
     "SimpleRNN GRU LSTM RNN": (sequences.recurrent, f"{_RECURRENT} zero_output_for_mask"),
     "Bidirectional": (sequences.bidirectional, "merge_mode weights backward_layer"),
     "TimeDistributed": (sequences.time_distributed, ""),

@@ -12,7 +12,7 @@ from keras import regularizers, tree
 from foldwise.data.features import map_parts, parts_of
 from foldwise.data.preprocessing.inputs import Inputs, SharedRows
 from foldwise.engines.keras import internals
-from foldwise.engines.keras.batches import dtypes_of
+from foldwise.engines.keras.batches import DEFAULT_BATCH_SIZE, dtypes_of
 from foldwise.engines.keras.copying import Template, make_template, value_of
 from foldwise.engines.keras.graph import overridden
 from foldwise.engines.keras.translation.tracing import Tracer
@@ -25,16 +25,22 @@ from foldwise.graph.builder import FIRST_ELEMENT, Builder, Symbol
 from foldwise.graph.shapes import ShapeError
 
 _REGULARIZERS = (regularizers.L1, regularizers.L2, regularizers.L1L2)
+_ENDINGS: dict[str, Any] = {
+    "softmax": (net.Softmax(),),
+    "sigmoid": (net.Activation("sigmoid"),),
+    "scores": (),
+}
 FEW_LAYERS, FEW_WEIGHTS = 12, 50_000
 
 
 @dataclass(frozen=True, eq=False)
 class Translation:
-    """A model's network. A final sigmoid is its last layer, and a final softmax is left out."""
+    """A model's network. If it has an `ending`, that is its last layer."""
 
     network: net.Network
     ending: Ending
     output_shape: tuple[int, ...]
+    has_own_code: bool
 
 
 def variables_of(network: net.Network, model: Any) -> dict[net.Parameter, Any]:
@@ -66,24 +72,27 @@ def translate_network(
     dtypes: list[str],
     decay_of: Callable[[Any], float] = lambda variable: 0.0,
     inputs: Inputs | None = None,
+    batch_size: int = DEFAULT_BATCH_SIZE,
 ) -> Translation:
     """The network for rows of this shape and these types, or raise Untranslatable.
 
     `decay_of` gives the optimiser's weight decay for a variable. `inputs` may show a step to be needless.
     """
-    run = partial(_Call, model, shape, dtypes, decay_of, inputs)
-    call = run()
+    run = partial(_Call, model, shape, dtypes, decay_of, inputs, set())
+    call = run(sizes=(1, batch_size))
     translation = call.translation()
     used = set(map(id, variables_of(translation.network, model).values()))
     if unused := [variable for variable in model.trainable_weights if id(variable) not in used]:
         raise Untranslatable(f"its output does not depend on its weight {unused[0].path!r}")
     if call.tracer.uses_integers and inputs is not None:
         require_exact_integers(inputs)
+    if call.tracer.stored and run().contents() != call.contents():
+        raise Untranslatable("its own code reads a tensor that an earlier call stored")
     if call.tracer.may_vary:
         # Dropout and BatchNormalization aside, the network must be the same in training and afterwards.
         if call.tracer.trained_layers:
             call = run(is_training=False)
-        predicting = run(rows=3, training=False, is_training=False)
+        predicting = run(rows=3, sizes=(1, batch_size), training=False, is_training=False)
         if names := predicting.tracer.trained_layers:
             raise Untranslatable(f"its layer {names[0]!r} is called with training=True even to predict")
         if predicting.contents() != call.contents():
@@ -94,8 +103,8 @@ def translate_network(
 class Translator:
     """Translates models' networks. For a model that is surely like the first, it only reads the weights."""
 
-    def __init__(self, expects_more: bool) -> None:
-        self._expects_more = expects_more
+    def __init__(self, expects_more: bool, batch_size: int) -> None:
+        self._expects_more, self._batch_size = expects_more, batch_size
         self._first: tuple[Template, Any, Translation] | None = None
 
     def __call__(self, model: Any, inputs: Inputs) -> Translation:
@@ -104,18 +113,21 @@ class Translator:
             template, first_rows, first = self._first
             if repr(rows) == repr(first_rows) and template.matches(make_template(model)[0]):
                 return replace(first, network=_refilled(first.network, model))
-        found = translate_network(model, *rows, partial(weight_decay, model.optimizer), inputs)
-        if self._expects_more and self._first is None and _is_worth_keeping(found.network, model):
+        found = translate_network(
+            model, *rows, partial(weight_decay, model.optimizer), inputs, self._batch_size
+        )
+        if self._expects_more and self._first is None and _is_worth_keeping(found, model):
             self._first = make_template(model)[0], rows, found
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Translator, (self._expects_more,)
+        return Translator, (self._expects_more, self._batch_size)
 
 
-def _is_worth_keeping(network: net.Network, model: Any) -> bool:
+def _is_worth_keeping(found: Translation, model: Any) -> bool:
     """A small chain is as quick to translate as to compare. Normalization's constants follow its weights."""
-    is_small = (
+    network = found.network
+    is_small = not found.has_own_code and (
         len(network.layers) <= FEW_LAYERS and sum(p.value.size for p in network.parameters()) <= FEW_WEIGHTS
     )
     return not is_small and not any(
@@ -162,8 +174,9 @@ class _Call:
         dtypes: list[str],
         decay_of: Callable[[Any], float],
         data: Inputs | None,
+        stored: set[tuple[int, str]],
         rows: int = 2,
-        **mode: bool,
+        **mode: Any,
     ) -> None:
         self._decay_of = decay_of
         self._places = {id(variable): place for place, variable in enumerate(model.weights)}
@@ -171,6 +184,7 @@ class _Call:
         self._weights: dict[tuple[int, tuple[int, ...]], Symbol] = {}
         self._builder = Builder(rows, parts_of(shape))
         self.tracer = tracer = Tracer(self._builder, self._weight, **mode)
+        tracer.stored = stored
         if data is not None and data.encoding is None:
             tracer.may_be_negative = partial(_may_be_negative, data.source)
         inputs = map(tracer.typed, self._builder.inputs, dtypes)
@@ -213,10 +227,8 @@ class _Call:
             network = self._builder.network(logits)
         except ShapeError as error:
             raise Untranslatable("its output has no row of its own for each row of the batch") from error
-        if ending == "sigmoid":
-            layers = *network.layers, net.Activation("sigmoid")
-            network = replace(network, layers=layers, sources=(*network.sources, (len(network.layers),)))
-        return Translation(network, ending, self._output.shape[1:])
+        network = network.followed_by(net.Network((), _ENDINGS[ending]))
+        return Translation(network, ending, self._output.shape[1:], self.tracer.may_vary)
 
     def _ending(self) -> tuple[Any, Symbol]:
         """The softmax or sigmoid that gives the output, and its logits."""

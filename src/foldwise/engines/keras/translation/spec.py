@@ -8,14 +8,16 @@ from typing import Any
 import keras
 
 from foldwise.data.preprocessing.preparation import FitData
+from foldwise.engines.keras.batches import dtypes_of
 from foldwise.engines.keras.callbacks import wants_validation
 from foldwise.engines.keras.losses import Contract, contract_for, evident_ending, known_loss
 from foldwise.engines.keras.translation.callbacks import CallbackReader
 from foldwise.engines.keras.translation.checkpoints import CheckpointWriter
-from foldwise.engines.keras.translation.losses import traced_loss
+from foldwise.engines.keras.translation.losses import LossTranslator
+from foldwise.engines.keras.translation.network import Translation, variables_of
 from foldwise.engines.outputs import GIVES_PROBABILITIES, Ending
 from foldwise.engines.protocol import Settings, Untranslatable
-from foldwise.graph.network import Network, Parameter, Softmax
+from foldwise.graph.network import Network, Parameter
 from foldwise.graph.policies import STOPPING_SHARE
 from foldwise.graph.training import Loss, ModelSpec, Training
 
@@ -33,19 +35,16 @@ class TranslatedModel:
 
 def join(
     model: Any,
-    network: Network,
-    variables: dict[Parameter, Any],
-    ending: Ending,
-    shape: tuple[int, ...],
+    found: Translation,
     training: Training,
     data: FitData,
     settings: Settings,
+    translate_loss: LossTranslator,
 ) -> TranslatedModel:
-    """Fit the loss to the model's `ending` and output `shape`, and add the callbacks and the patience.
-
-    The network comes with a final sigmoid as its last layer, and without a final softmax.
-    """
-    target = data.target
+    """Fit the loss to the model's ending and outputs, and add the callbacks and the patience."""
+    target, ending, shape = data.target, found.ending, found.output_shape
+    network = replace(found.network, given_as=(data.inputs.shape, dtypes_of(data.inputs)))
+    variables = variables_of(network, model)
     contract = contract_for(model, shape, ending, target)
     if contract.doubt and ending == "scores" and evident_ending(model) != "scores":
         # Its outputs may be probabilities all the same, as a mean of softmaxes is. Keras's engine finds out.
@@ -56,7 +55,7 @@ def join(
     if loss.name == "traced":
         if target.task.is_discrete and (evident_ending(model) != ending or not contract.gives_probabilities):
             raise Untranslatable("its loss and last layer do not show what its outputs are")
-        loss, contract = traced_loss(model, loss, contract, target, data.weights is not None)
+        loss, contract = translate_loss(model, loss, contract, data, training.batch_size)
     picks_one = target.task.is_exclusive and math.prod(shape) > 1
     training = replace(training, loss=replace(loss, picks_one=picks_one, doubt=contract.doubt))
     if settings.callbacks:
@@ -78,15 +77,12 @@ def _paired(
     # Whatever it is told, TensorFlow looks behind a final softmax or sigmoid for the logits.
     on_tensorflow = keras.backend.backend() == "tensorflow"
     if ending == loss.name and (takes_probabilities or on_tensorflow):
-        return network.without_last_layer() if ending == "sigmoid" else network, loss, ending
+        return network.without_last_layer(), loss, ending
     is_activated = ending in GIVES_PROBABILITIES
-    if ending == "log_softmax" or (takes_probabilities and not is_activated):
+    if takes_probabilities and not is_activated:
         raise Untranslatable("its last layer does not pair with its loss")
     if is_crossentropy and is_activated and on_tensorflow:
         raise Untranslatable(f"TensorFlow gives its loss the logits behind a {ending}")
-    if ending == "softmax":
-        sources = network.sources and (*network.sources, (len(network.layers),))
-        network = replace(network, layers=(*network.layers, Softmax()), sources=sources)
     return (
         network,
         replace(loss, from_probabilities=takes_probabilities, output_kind=contract.output_kind),

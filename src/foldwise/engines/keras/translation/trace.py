@@ -38,6 +38,8 @@ class Trace(ABC):
         """Whether another mode, batch size or call might give another network."""
         self.uses_integers = False
         """Whether an operation has taken whole numbers."""
+        self.stored: set[tuple[int, str]] = set()
+        """The attributes in which the user's code has stored tensors, after the ids of their layers."""
         self.may_be_negative: Callable[[Symbol], bool] = lambda x: True
         self._training: bool | None = training
         self._is_training = is_training

@@ -18,11 +18,12 @@ from foldwise.engines.keras.graph import (
     training_outlasts_call,
 )
 from foldwise.engines.keras.translation import code, operations
+from foldwise.engines.keras.translation.batch_sizes import check_sizes
 from foldwise.engines.keras.translation.layers import MOVES, READERS
 from foldwise.engines.keras.translation.options import require_defaults, require_plain
 from foldwise.engines.keras.translation.trace import Trace
 from foldwise.engines.protocol import Untranslatable
-from foldwise.graph.builder import Symbol
+from foldwise.graph.builder import Builder, Symbol
 from foldwise.graph.shapes import ShapeError
 
 _MAKE_MASKS = keras.layers.Embedding, keras.layers.Masking, keras.layers.Lambda
@@ -31,17 +32,29 @@ _MAKE_MASKS = keras.layers.Embedding, keras.layers.Masking, keras.layers.Lambda
 class Tracer(Trace):
     """Applies layers, operations and functions in `keras.ops` to a builder's symbols."""
 
+    def __init__(
+        self, builder: Builder, weight: Callable[..., Symbol], sizes: Sequence[int] = (), **mode: bool
+    ) -> None:
+        """The user's own code must do the same on batches of the other `sizes`."""
+        super().__init__(builder, weight, **mode)
+        self._sizes, self._calls = sizes, list[tuple[Any, Any]]()
+
     def apply(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if isinstance(function, keras.Layer):
             return self.call(function, *args, **kwargs)
-        self.may_vary = True
-        return code.run_copy(self, function, args, kwargs)
+        self.may_vary, start = True, len(self._calls)
+        outputs = code.run_copy(self, function, args, kwargs)
+        if self._sizes and not self.obstacles.reasons:
+            check_sizes(self, function, (args, kwargs), self._calls[start:], self._sizes)
+        return outputs
 
     def call(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
         is_layer = isinstance(operation, keras.Layer)
         try:
             if is_layer:
-                return self._call_layer(operation, *tree.map_structure(self.symbol, (args, kwargs)))
+                outputs = self._call_layer(operation, *tree.map_structure(self.symbol, (args, kwargs)))
+                self._calls.append((operation, outputs))
+                return outputs
             return operations.apply(self, operation, args, kwargs)
         except Untranslatable:
             raise

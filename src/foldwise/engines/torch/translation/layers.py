@@ -53,6 +53,23 @@ def _conv(
     return fn.conv(x, weight.transpose([*range(2, weight.ndim), 1, 0]), bias, window, groups)
 
 
+def _conv_transpose(
+    x: Symbol,
+    weight: Symbol,
+    bias: Weight = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Symbol:
+    require(groups == 1)
+    size, stride, pad, dilation = (_each(value, x) for value in (weight.shape[2:], stride, padding, dilation))
+    lengths = (np.array(x.shape[1:-1]) - 1) * stride + (size - 1) * dilation + 1 - 2 * pad + output_padding
+    window = fn.window(size, stride, pad, pad, dilation)
+    return fn.conv_transpose(x, weight.transpose([*range(2, weight.ndim), 0, 1]), bias, window, lengths)
+
+
 def _pool(x: Symbol, kind: Any, size: Any, stride: Any, padding: Any, ceil_mode: bool) -> Symbol:
     size, stride, pad, lengths = (
         _each(size, x),
@@ -170,6 +187,17 @@ def _embedding(
     return fn.embedding(x, weight, -1 if padding_idx is None else padding_idx % weight.shape[0])
 
 
+def _embedding_bag(
+    x: Symbol, weight: Symbol, *, mode: str, padding_idx: int | None, **options: Any
+) -> Symbol:
+    require(
+        x.ndim == 2 and mode != "max" and not any(options[name] for name in options.keys() - {"norm_type"})
+    )
+    counted = fn.compare("!=", x, -1 if padding_idx is None else padding_idx % weight.shape[0])[..., None]
+    total = fn.reduce(fn.binary("mask", fn.embedding(x, weight), counted), "sum", [1])
+    return total if mode == "sum" else total / fn.clip(fn.reduce(counted, "sum", [1]), 1, None)
+
+
 def _dropout(
     x: Symbol, p: float = 0.5, training: bool = True, inplace: bool = False, *, axes: int | None = None
 ) -> Symbol:
@@ -250,7 +278,7 @@ def _attention(
         else fn.where(1 - allowed, -math.inf, 0)
     )
     return fn.attention(
-        query, key, value, query.shape[-1] ** -0.5 if scale is None else scale, bias, dropout_p
+        query, key, value, query.shape[-1] ** -0.5 if scale is None else scale, bias, dropout_p, safe=True
     )[0]
 
 
@@ -301,7 +329,9 @@ def _multi_head_attention(
         bias = key_padding_mask[:, None, None] + (0 if bias is None else bias)
     elif is_causal and not need_weights:
         bias = _causal_bias(q, k)
-    outputs, weights = fn.attention(q, k, v, q.shape[-1] ** -0.5, bias, dropout_p * training)
+    outputs, weights = fn.attention(
+        q, k, v, q.shape[-1] ** -0.5, bias, dropout_p * training, safe=not need_weights
+    )
     outputs = _linear(outputs.transpose((2, 0, 1, 3)).reshape(*query.shape), out_weight, out_bias)
     return [outputs, fn.reduce(weights, "mean", [1]) if average_attn_weights else weights][: 1 + need_weights]
 
@@ -315,14 +345,10 @@ def _softplus(x: Symbol, beta: float = 1.0, threshold: float = 20.0) -> Symbol:
     return fn.activation(x * beta, "softplus") / beta
 
 
-def _prelu(x: Symbol, weight: Symbol) -> Symbol:
-    positive = fn.activation(x, "relu")
-    return positive + (x - positive) * weight.reshape(-1, *[1] * (x.ndim - 2))
-
-
 LAYERS: dict[Any, Handler] = {
     F.linear: _linear,
     F.embedding: _embedding,
+    F.embedding_bag: _embedding_bag,
     F.batch_norm: _channels_first(_batch_norm),
     F.instance_norm: _channels_first(_instance_norm),
     F.group_norm: _channels_first(_group_norm),
@@ -332,6 +358,8 @@ LAYERS: dict[Any, Handler] = {
     torch._weight_norm: _weight_norm,
     F.one_hot: lambda x, num_classes=-1: require(num_classes > 0) or fn.one_hot(x, num_classes),  # type: ignore[func-returns-value]
     F.dropout: _dropout,
+    F.alpha_dropout: lambda x, p, training, inplace: fn.alpha_dropout(x, p * training),
+    torch.randn_like: lambda x: fn.noise(x.like(np.zeros_like(x.names)), 1),
     F.scaled_dot_product_attention: _attention,
     F.multi_head_attention_forward: _multi_head_attention,
     F.leaky_relu: lambda x, negative_slope=0.01, inplace=False: fn.activation(
@@ -348,7 +376,7 @@ LAYERS: dict[Any, Handler] = {
     F.softsign: fn.softsign,
     F.hardsigmoid: lambda x, inplace=False: fn.hard_sigmoid(x),
     F.softplus: _softplus,
-    F.prelu: _prelu,
+    F.prelu: lambda x, weight: fn.prelu(x, weight.reshape(-1, *[1] * (x.ndim - 2))),
     F.glu: lambda x, dim=-1: fn.glu(x, dim),
 }
 for _name in "relu", "selu", "silu", "mish", "tanh", "sigmoid":
@@ -357,6 +385,7 @@ for _axes in 1, 2:
     LAYERS[getattr(F, f"dropout{_axes}d")] = partial(_dropout, axes=_axes)
     for _name, _handler in {
         "conv": _conv,
+        "conv_transpose": _conv_transpose,
         "max_pool": _max_pool,
         "avg_pool": _average_pool,
         "adaptive_max_pool": partial(_adaptive_pool, kind="max"),
@@ -374,7 +403,7 @@ for _name, _options in RECURRENT.items():
     LAYERS[getattr(torch, f"{_name}_cell")] = partial(_cell, **_options)
 
 _DROPOUT_RATES = {
-    **dict.fromkeys((F.dropout, F.dropout1d, F.dropout2d), (1, "p")),
+    **dict.fromkeys((F.dropout, F.dropout1d, F.dropout2d, F.alpha_dropout), (1, "p")),
     **{getattr(torch, name): (5, "dropout") for name in RECURRENT},
     F.scaled_dot_product_attention: (4, "dropout_p"),
     F.multi_head_attention_forward: (10, "dropout_p"),

@@ -1,6 +1,7 @@
 """Any loss as a network: the user's own, or one of torch's with options that no fused kernel has."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,53 +10,71 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from foldwise.engines.losses import loss_network
+from foldwise.engines.losses import TracedLoss, loss_network
 from foldwise.engines.protocol import Untranslatable
 from foldwise.engines.torch.hidden_state import find_hidden_state_of_loss
 from foldwise.engines.torch.losses import Objective
 from foldwise.engines.torch.model import Learner
-from foldwise.engines.torch.translation.network import HANDLERS, run
+from foldwise.engines.torch.translation.network import takes_one_row_alike
 from foldwise.engines.torch.translation.operations import Handler, require
+from foldwise.engines.torch.translation.replay import HANDLERS, run
 from foldwise.engines.torch.translation.tracing import Trace, trace
 from foldwise.graph import functions as fn
 from foldwise.graph.builder import Builder, Symbol
-from foldwise.graph.network import Network
-from foldwise.graph.totals import Total
 
 Weight = Symbol | None
 
 
-def traced_loss(learner: Learner) -> tuple[Network, bool]:
-    """A row's loss as a network, and whether a batch's is their sum. Or raise Untranslatable."""
-    objective = learner.objective
-    if name := find_hidden_state_of_loss(objective.loss):
-        raise Untranslatable(f"the loss's code can reach {name}, which may change between batches")
-    learner.set_training(False)
-    with torch.no_grad():
-        returned = learner.run()
-    if not isinstance(returned, Tensor):
-        raise Untranslatable("the loss takes more than one of the module's outputs")
-    targets = objective.targets(learner.job.data.target, learner.dtype)[learner.few_rows]
-    full = max(min(learner.batch_size, len(learner.job.fit.train)), 4)
-    cases = (objective, 2), (objective, full), (objective.for_scoring(learner.module), 3)
-    try:
-        traces = [_trace(each, returned, targets, rows) for each, rows in cases]
-        totals = [_total(each, traces[i - 1]) for i, each in enumerate(traces)]
-    except Untranslatable as obstacle:
-        raise Untranslatable(
-            *(reason.replace("the module", "the loss") for reason in obstacle.args)
-        ) from None
-    return loss_network(totals)
+class LossTranslator:
+    """Translates the losses of one model's fits. One that runs like the last takes its network."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Any, TracedLoss] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LossTranslator, ()  # Not all of torch's functions can be pickled.
+
+    def __call__(self, learner: Learner) -> TracedLoss:
+        """The loss as a network, or raise Untranslatable."""
+        objective = learner.objective
+        if name := find_hidden_state_of_loss(objective.loss):
+            raise Untranslatable(f"the loss's code can reach {name}, which may change between batches")
+        learner.set_training(False)
+        with torch.no_grad():
+            returned = learner.run()
+        if not isinstance(returned, Tensor):
+            raise Untranslatable("the loss takes more than one of the module's outputs")
+        targets = objective.targets(learner.job.data.target, learner.dtype)[learner.few_rows]
+        try:
+            return self._translate(learner, partial(_trace, returned=returned, targets=targets))
+        except Untranslatable as obstacle:
+            reasons = (reason.replace("the module", "the loss") for reason in obstacle.args)
+            raise Untranslatable(*reasons) from None
+
+    def _translate(self, learner: Learner, traced: Callable[..., Trace]) -> TracedLoss:
+        objective, most = learner.objective, max(min(learner.batch_size, len(learner.job.data.inputs)), 4)
+        may_mix_rows = learner.job.data.weights is None and not objective.is_summed
+        facts = (full := traced(objective, most)), may_mix_rows
+        if (last := self._last) is not None and last[0] == facts:
+            return last[1]
+        traces = traced(objective, 2), full, traced(objective.for_scoring(learner.module), 3)
+        loss = loss_network(
+            lambda sums: [_value(each, traces[i - 1], sums) for i, each in enumerate(traces)], may_mix_rows
+        )
+        if not takes_one_row_alike(partial(traced, objective, 1), full):
+            raise Untranslatable("the loss takes another path for a batch of one row")
+        self._last = facts, loss
+        return loss
 
 
-def _trace(objective: Objective, returned: Tensor, targets: Tensor, rows: int) -> Trace:
+def _trace(objective: Objective, rows: int, returned: Tensor, targets: Tensor) -> Trace:
     given = [tensor[np.arange(rows) % len(tensor)] for tensor in (returned, targets)]
     return trace(lambda: objective(given[0], given[1], None), given, {})
 
 
-def _total(traced: Trace, other: Trace) -> Total:
+def _value(traced: Trace, other: Trace, sums_batches: bool) -> Any:
     outputs, targets = (given.shape for given in traced.inputs)
-    builder = Builder(outputs[0], [(math.prod(outputs[1:]),)])
+    builder = Builder(outputs[0], [(math.prod(outputs[1:]),)], sums_batches)
     symbols = builder.inputs[0].reshape(*outputs), builder.targets(targets[1:])
     return run(traced, other, builder, symbols, {}, _HANDLERS)
 
@@ -92,9 +111,11 @@ def _on_classes(
 
 
 def _cross_entropy(outputs: Symbol, targets: Symbol, *, from_logits: bool, **options: Any) -> Any:
-    # A weighted mean over class codes is divided by the batch's total weight.
-    require(options.get("weight") is None or options["reduction"] != "mean" or targets.ndim == 2)
-    return _reduced(partial(_on_classes, from_logits=from_logits))(outputs, targets, **options)
+    loss = _reduced(partial(_on_classes, from_logits=from_logits))(outputs, targets, **options)
+    if (weight := options.get("weight")) is None or options["reduction"] != "mean" or targets.ndim == 2:
+        return loss
+    # A weighted mean over class codes is divided by the batch's mean weight.
+    return loss / fn.reduce(fn.embedding(targets, weight[:, None]), "mean", [0, 1])
 
 
 def _with_logits(

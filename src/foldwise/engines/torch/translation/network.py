@@ -1,35 +1,31 @@
-"""A module as a `Network`: its traces, run on symbols."""
+"""A module as a `Network`, once its traces show that one network serves every mode and batch."""
 
-import operator
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.nn import functional as F
 
 from foldwise.data.features import as_array, parts_of
-from foldwise.engines.protocol import Obstacles, Untranslatable
+from foldwise.engines.protocol import Untranslatable
 from foldwise.engines.torch.calls import main_tensor
 from foldwise.engines.torch.environment import CPU
-from foldwise.engines.torch.hidden_state import plain_tensors_of, python_state
+from foldwise.engines.torch.hidden_state import drop_unread_attributes, plain_tensors_of, python_state
+from foldwise.engines.torch.losses import parameters_behind
 from foldwise.engines.torch.model import Learner, arguments_for, tensors_of
-from foldwise.engines.torch.translation.layers import LAYERS, without_dropout
-from foldwise.engines.torch.translation.operations import MOVES, ON_BOOLEANS, OPERATIONS, moved, require
+from foldwise.engines.torch.translation.layers import without_dropout
+from foldwise.engines.torch.translation.operations import MOVES
+from foldwise.engines.torch.translation.replay import run
 from foldwise.engines.torch.translation.tracing import Constant, Step, Trace, Traced, name_of, replaced, trace
 from foldwise.engines.torch.translation.weights import TranslatedNetwork
-from foldwise.engines.verification import contents, require_exact_integers
-from foldwise.graph import functions as fn
+from foldwise.engines.verification import contents, differ_only_in_rows, require_exact_integers
 from foldwise.graph import network as net
-from foldwise.graph.builder import Builder, MixesRows, Symbol
-from foldwise.graph.shapes import ShapeError
-
-HANDLERS = OPERATIONS | LAYERS
-_ALIASES = {"axis": "dim", "keepdims": "keepdim"}
-_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
-_SHAPED_LIKE = Tensor.view_as, Tensor.reshape_as, Tensor.expand_as
+from foldwise.graph.builder import Builder, MixesRows
 
 
 class NetworkTranslator:
@@ -43,7 +39,10 @@ class NetworkTranslator:
 
     def __call__(self, learner: Learner) -> TranslatedNetwork:
         """The module's network, with any final softmax or sigmoid. Or raise Untranslatable."""
-        weights, training, scoring = _weights_of(learner), _trace(learner, 2, True), _trace(learner, 2, False)
+        used = set(learner.used)  # Training uses more if a weight scales noise.
+        training, scoring = _trace(learner, 2, True, used), _trace(learner, 2, False)
+        weights = _weights_of(learner, used)
+        drop_unread_attributes(learner.module)
         facts = training, scoring, {name: vars(p) | {"value": None} for name, p in weights.items()}
         if (last := self._last) is None or last[0] != facts:
             self._last = last = facts, _checked_network(learner, training, scoring, weights)
@@ -58,11 +57,11 @@ class NetworkTranslator:
         )
 
 
-def _weights_of(learner: Learner) -> dict[str, net.Parameter]:
+def _weights_of(learner: Learner, used: set[Parameter]) -> dict[str, net.Parameter]:
     groups = learner.optimizer.param_groups
     decays = {p: float(group.get("weight_decay", 0)) for group in groups for p in group["params"]}
     places = {p: place for place, group in enumerate(groups) for p in group["params"]}
-    trained = learner.trainable & set(learner.used)  # The optimiser skips a weight without a gradient.
+    trained = learner.trainable & used  # The optimiser skips a weight without a gradient.
     return {
         name: net.Parameter(
             tensor.detach().numpy(),
@@ -75,36 +74,50 @@ def _weights_of(learner: Learner) -> dict[str, net.Parameter]:
     }
 
 
-def _trace(learner: Learner, rows: int, training: bool) -> Trace:
+def _trace(learner: Learner, rows: int, training: bool, used: set[Parameter] | None = None) -> Trace:
+    """`used` gains the parameters that the output depends on."""
     job, convention = learner.job, learner.convention
     batch = convention.tensors(job.data.inputs.take(np.resize(job.fit.train, rows)), CPU)
     learner.set_training(training)
-    return trace(
-        lambda: main_tensor(convention.call(learner.module, batch)),
-        parts_of(batch),
-        tensors_of(learner.module),
-    )
+    outputs = []
+
+    def call() -> Tensor:
+        outputs.append(main_tensor(convention.call(learner.module, batch)))
+        return outputs[0]
+
+    traced = trace(call, parts_of(batch), tensors_of(learner.module))
+    if used is not None:
+        used.update(parameters_behind(outputs[0]))
+    return traced
 
 
 def _checked_network(
     learner: Learner, training: Trace, scoring: Trace, weights: dict[str, net.Parameter]
 ) -> net.Network:
-    """The network, if only dropout and BatchNorm depend on the mode, and nothing on the batch."""
+    """The network, if only dropout, noise and BatchNorm depend on the mode, and nothing on the batch."""
     build, state = partial(_network, weights=weights), python_state(learner.module)
     three = _trace(learner, 3, True)
     network = build(training, three)
     # With BatchNorm, a last row joins the batch before it.
     most = max(min(learner.batch_size + learner.has_batch_norm, len(learner.job.data.inputs)), 3)
     full_training, full_scoring = _trace(learner, most, True), _trace(learner, most, False)
-    as_scoring = training._replace(steps=tuple(map(_in_evaluation, training.steps)))
-    if as_scoring != scoring and contents(build(as_scoring, three)) != contents(build(scoring, full_scoring)):
-        raise Untranslatable("the module's layers depend on its mode")
+    as_scoring = training._replace(steps=tuple(map(_in_evaluation, _without_noise(training.steps))))
+    if as_scoring != scoring:
+        other = three._replace(steps=tuple(_without_noise(three.steps)))
+        try:
+            is_alike = contents(build(as_scoring, other)) == contents(build(scoring, full_scoring))
+        except Untranslatable as obstacle:  # It names nothing if noise is used in another way.
+            raise Untranslatable(*obstacle.args or ["the module does more with noise than add it"]) from None
+        if not is_alike:
+            raise Untranslatable("the module's layers depend on its mode")
+    never_alone = learner.has_batch_norm and learner.batch_size > 1
     if not (
         (_calls(full_training), _calls(full_scoring)) == (_calls(training), _calls(scoring))
         and contents(network) == contents(build(three, training))
-        and _takes_one_row_alike(learner, training)
+        and (never_alone or takes_one_row_alike(partial(_trace, learner, 1, True), full_training))
     ):
         raise Untranslatable("the module's layers depend on the size of the batch")
+    drop_unread_attributes(learner.module)
     if python_state(learner.module) != state:
         raise Untranslatable("the module changes or draws on state outside its tensors")
     if torch.int64 in learner.convention.dtypes:
@@ -112,16 +125,48 @@ def _checked_network(
     return network
 
 
-def _takes_one_row_alike(learner: Learner, training: Trace) -> bool:
-    """Whether a batch of one row, if there can be one, meets the same operations but for reshaping."""
-    if learner.has_batch_norm and learner.batch_size > 1:
-        return True
+def takes_one_row_alike(trace_one_row: Callable[[], Trace], full: Trace) -> bool:
+    """Whether a batch of one row meets the same operations as a full one, but for reshaping."""
     try:
-        alone = _trace(learner, 1, True)
+        with warnings.catch_warnings(action="ignore"):
+            alone = trace_one_row()
+    except Untranslatable:
+        return False
     except Exception:  # As after a `squeeze()`. Torch then trains no other model, but fails.
         return True
-    ours, theirs = ([s.function for s in each.steps if s.function not in MOVES] for each in (alone, training))
-    return ours == theirs
+    return differ_only_in_rows(_arithmetic(full), _arithmetic(alone), 1 / full.inputs[0].shape[0])
+
+
+def _arithmetic(trace: Trace) -> list[Any]:
+    """The functions that do more than move elements, each followed by its numbers."""
+    found: list[Any] = []
+
+    def note(value: Any) -> None:
+        if isinstance(value, Constant):
+            found.extend(np.unique(value.array).tolist())
+        elif isinstance(value, int | float | str):
+            found.append(value)
+
+    for step in trace.steps:
+        if step.function not in MOVES:
+            found.append(step.function)
+            replaced((step.arguments, step.options), note)
+    return found
+
+
+def _without_noise(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps, less those that draw Gaussian noise, scale it and add it. Outside training it is zero."""
+    noise: set[Traced] = set()
+    for step in steps:
+        name = name_of(step.function)
+        others = [x for x in step.arguments if not (isinstance(x, Traced) and x in noise)]
+        takes_noise = len(step.arguments) == 2 and len(others) == 1 and not step.options
+        if name == "randn_like" or (takes_noise and name in ("mul", "rmul")):
+            noise.update(step.results)
+        elif takes_noise and name in ("add", "iadd"):
+            yield step._replace(function=Tensor.clone, arguments=tuple(others))
+        else:
+            yield step
 
 
 def _in_evaluation(step: Step) -> Step:
@@ -150,164 +195,6 @@ def _network(trace: Trace, other: Trace, weights: dict[str, net.Parameter]) -> n
     builder = Builder(trace.inputs[0].shape[0], [given.shape[1:] for given in trace.inputs])
     output = run(trace, other, builder, builder.inputs, weights)
     try:
-        return builder.network(output)
+        return builder.network(output, keeps_decaying=True)
     except MixesRows:
         raise Untranslatable("the module's output mixes the rows of a batch") from None
-
-
-def _batch_axes(trace: Trace, other: Trace) -> dict[int, int]:
-    """The axis whose length differs in the other trace, by the id of a tensor that a step computes with."""
-    axes = {}
-    for steps in zip(trace.steps, other.steps, strict=False):
-        for ours, theirs in zip(*(_tensors_in((s.arguments, s.options)) for s in steps), strict=False):
-            differing = [i for i, (a, b) in enumerate(zip(ours.shape, theirs.shape, strict=False)) if a != b]
-            if len(differing) == 1 and steps[0].function not in MOVES:
-                axes[id(ours)] = differing[0]
-    return axes
-
-
-def run(
-    trace: Trace,
-    other: Trace,
-    builder: Builder,
-    inputs: Sequence[Symbol],
-    weights: dict[str, net.Parameter],
-    handlers: dict[Any, Any] = HANDLERS,
-) -> Any:
-    """What a trace gives for these symbols. Raises Untranslatable with every step that cannot be run.
-
-    `other` is a trace of another number of rows, which shows the axes that run over the batch.
-    """
-    batch_axes = _batch_axes(trace, other)
-    symbols: dict[int | str, Any] = {given.key: x for given, x in zip(trace.inputs, inputs, strict=True)}
-
-    def symbol_of(value: Any) -> Any:
-        # Zeros or weights that are repeated for every row begin as a shared tensor.
-        x, axis = found(value), batch_axes.get(id(value))
-        return x if axis is None else builder.for_each_sample(x, axis)
-
-    def found(value: Any) -> Any:
-        if isinstance(value, Constant):
-            return builder.constant(value.array)
-        if not isinstance(value, Traced):
-            return value
-        if isinstance(value.key, str) and value.key not in symbols:
-            if value.dtype != torch.float32:
-                raise Untranslatable(f"the module has {value.dtype} weights")
-            symbols[value.key] = builder.weight(value.key, weights[value.key])
-        if symbols.get(value.key) is None:  # An earlier obstacle is named already.
-            raise Untranslatable(*["the module uses the indices of a maximum"] * (value.key in symbols))
-        return symbols[value.key]
-
-    with Obstacles() as obstacles:
-        for step in _with_exact_divisions(trace.steps):
-            with obstacles.noted():
-                results = _run_step(step, symbol_of, handlers)
-                symbols |= {traced.key: result for traced, result in zip(step.results, results, strict=True)}
-        return symbol_of(trace.output)
-
-
-def _with_exact_divisions(steps: Sequence[Step]) -> list[Step]:
-    """The steps, with tensors as the divisors of whatever is later truncated or compared.
-
-    Division by a number is a product with its reciprocal, by which 41 / 41 comes out below 1.
-    """
-    decisive, exact = set[int | str](), []
-    for step in reversed(steps):
-        if any(result.dtype != torch.float32 or result.key in decisive for result in step.results):
-            decisive |= {x.key for x in _tensors_in((step.arguments, step.options)) if isinstance(x, Traced)}
-            if HANDLERS.get(step.function) is operator.truediv and isinstance(
-                step.arguments[-1], int | float
-            ):
-                divisor = Constant((), "f4", np.float32(step.arguments[-1]).tobytes())
-                step = step._replace(arguments=(*step.arguments[:-1], divisor))
-        exact.append(step)
-    return exact[::-1]
-
-
-def _run_step(step: Step, symbol_of: Callable[[Any], Any], handlers: dict[Any, Any]) -> list[Any]:
-    function, name = step.function, name_of(step.function)
-    if function not in handlers and function not in MOVES:
-        raise Untranslatable(f"the module uses {name}")
-    try:
-        if function in MOVES and not _has_traced_index(step):
-            results = moved(function, *_for_moving(step, symbol_of))
-        else:
-            require(
-                function in handlers and (function not in ON_BOOLEANS or step.results[0].dtype == torch.bool)
-            )
-            arguments, options = replaced(_with_boolean_masks(step), symbol_of)
-            options = {_ALIASES.get(option, option): value for option, value in options.items()}
-            results = handlers[function](*arguments, **options)
-            results = list(results) if isinstance(results, tuple | list) else [results]
-            results = [
-                x and _cast(x, step, traced.dtype) for x, traced in zip(results, step.results, strict=False)
-            ]
-        require(len(results) == len(step.results))
-        require(
-            all(x is None or x.shape == traced.shape for x, traced in zip(results, step.results, strict=True))
-        )
-    except MixesRows:
-        raise Untranslatable(f"the module's {name} mixes the rows of a batch") from None
-    except (TypeError, AttributeError, ShapeError) as error:
-        raise Untranslatable(f"the module uses {name} with other options") from error
-    return results if step.has_gradient else [x and fn.unary(x, "stop_gradient") for x in results]
-
-
-def _tensors_in(value: Any) -> list[Traced | Constant]:
-    found: list[Traced | Constant] = []
-    replaced(value, lambda item: found.append(item) if isinstance(item, Traced | Constant) else None)
-    return found
-
-
-def _has_traced_index(step: Step) -> bool:
-    others = (
-        step.arguments[1:2] if step.function is Tensor.__setitem__ else (step.arguments[1:], step.options)
-    )
-    return step.function not in _SHAPED_LIKE and any(isinstance(x, Traced) for x in _tensors_in(others))
-
-
-def _for_moving(step: Step, symbol_of: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
-    """The arguments and options, with symbols for the data and arrays for the rest."""
-
-    def array_of(value: Any) -> Any:
-        return (
-            value.array
-            if isinstance(value, Constant)
-            else np.empty(value.shape)
-            if isinstance(value, Traced)
-            else value
-        )
-
-    require(step.arguments)
-    data = (0, 2) if step.function is Tensor.__setitem__ else (0,)
-    if len(data) > 1:  # Assignment casts its values.
-        require(step.results[0].dtype == torch.float32)
-    arguments = [
-        replaced(value, symbol_of if i in data else array_of) for i, value in enumerate(step.arguments)
-    ]
-    return arguments, replaced(step.options, array_of)
-
-
-def _with_boolean_masks(step: Step) -> tuple[Any, Any]:
-    """The step's arguments and options. Symbols have no type, so attention's boolean mask is renamed."""
-    arguments, options = step.arguments, step.options
-    if step.function is F.scaled_dot_product_attention:
-        mask = arguments[3] if len(arguments) > 3 else options.get("attn_mask")
-        return arguments, options | ({"allowed": mask} if mask and _is_boolean(mask) else {})
-    if step.function in (F.multi_head_attention_forward, Tensor.__getitem__):
-        require(not any(map(_is_boolean, _tensors_in((arguments, options)))))
-    return arguments, options
-
-
-def _is_boolean(tensor: Traced | Constant) -> bool:
-    return tensor.dtype in (torch.bool, np.dtype(bool).str)
-
-
-def _cast(x: Symbol, step: Step, dtype: torch.dtype) -> Symbol:
-    """The result as its type would hold it. Every symbol is a float."""
-    if dtype == torch.bool:
-        return x if name_of(step.function) in _COMPARISONS else fn.compare("!=", x, 0)
-    given = step.arguments[0] if step.arguments else None
-    is_from_float = isinstance(given, Traced) and given.dtype == torch.float32
-    return fn.unary(x, "truncate") if is_from_float and dtype != torch.float32 else x

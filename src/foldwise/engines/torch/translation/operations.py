@@ -95,11 +95,6 @@ def _einsum(equation: str, *operands: Any) -> Symbol:
     return fn.einsum(equation, *(operands if isinstance(operands[0], Symbol) else operands[0]))
 
 
-def _cumulative_sum(x: Symbol, dim: int) -> Symbol:
-    ones = x.builder.constant(np.triu(np.ones([x.shape[dim]] * 2)))
-    return fn.dense(x.moveaxis(dim, -1), ones).moveaxis(-1, dim)
-
-
 def _tensordot(a: Symbol, b: Symbol, dims: Any = 2, out: None = None) -> Symbol:
     require(out is None and not isinstance(dims, Symbol))
     return fn.tensordot(a, b, dims)
@@ -208,7 +203,9 @@ _BY_NAME: dict[str, Handler] = {
     "std": lambda *a, **k: fn.unary(fn.clip(_variance(*a, **k), 1e-37, None), "sqrt"),
     "norm": norm,
     "logsumexp": lambda x, dim, keepdim=False: fn.logsumexp(x, _axes(x, dim), keepdim),
-    "cumsum": _cumulative_sum,
+    "cumsum": lambda x, dim: fn.cumulative_sum(x, dim),
+    "sin": fn.sine,
+    "cos": fn.cosine,
     "softmax": partial(_softmax, log=False),
     "log_softmax": partial(_softmax, log=True),
     "matmul mm bmm mv": fn.matmul,
@@ -273,6 +270,9 @@ def moved(function: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
     builder = (arguments[0] if isinstance(arguments[0], Symbol) else arguments[0][0]).builder
     require(not any(isinstance(value, torch.dtype) for value in [*arguments, *options.values()]))
 
+    if function is F.interpolate and not options["mode"].startswith("nearest"):
+        return [_interpolated(*arguments, **options)]
+
     def as_names(value: Any) -> Any:
         if isinstance(value, Symbol):
             return torch.from_numpy(np.array(builder.batch_names(value), order="C"))
@@ -293,8 +293,14 @@ def moved(function: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
     ]
 
 
+def _interpolated(x: Symbol, **options: Any) -> Symbol:
+    def resize(images: np.ndarray) -> np.ndarray:
+        return F.interpolate(torch.from_numpy(images).movedim(-1, 1), **options).movedim(1, -1).numpy()
+
+    return fn.resized(x.moveaxis(1, -1), resize).moveaxis(-1, 1)
+
+
 def _resampled(names: Tensor, **options: Any) -> Tensor:
-    require(options["mode"] in ("nearest", "nearest-exact"))
     places = torch.arange(names.shape[2:].numel(), dtype=torch.float32).view(1, 1, *names.shape[2:])
     return names.flatten(2)[..., F.interpolate(places, **options)[0, 0].long()]
 

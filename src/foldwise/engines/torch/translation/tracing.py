@@ -120,6 +120,8 @@ class _Tracer(TorchFunctionMode):
             if tensor.is_floating_point()
         }
         self._weights = {_storage(tensor) for tensor, _, _ in self._known.values()}
+        self._made: dict[int, Any] = {}
+        """What the call made from constants. Any gradient of those, as of a first state, goes unused."""
         self._written: dict[int, int] = {}
         """For each storage that a step wrote to, the count at which it last did."""
 
@@ -142,6 +144,8 @@ class _Tracer(TorchFunctionMode):
         if traced is not None:
             self._reads_traced = True
             return traced
+        if id(value) in self._made:
+            value = value.detach()
         if value.requires_grad or id(value) in self._counters or value.dtype == torch.bfloat16:
             self._obstacles.add("the module uses a count of batches, or a tensor that is not its own")
             return None
@@ -161,6 +165,7 @@ class _Tracer(TorchFunctionMode):
         version, random = first is not None and first._version, self._reads_traced or torch.get_rng_state()
         result = func(*args, **kwargs)
         if random is not True and torch.equal(random, torch.get_rng_state()):
+            self._made[id(result)] = result
             return result
         results = [
             x for x in (result if isinstance(result, tuple | list) else [result]) if isinstance(x, Tensor)

@@ -9,12 +9,12 @@ import numpy as np
 from torch import nn, optim
 from torch.optim import lr_scheduler
 
-from foldwise.engines.protocol import Obstacles, Untranslatable
+from foldwise.engines.protocol import Obstacles, Settings, Untranslatable
 from foldwise.engines.torch.clipping import NORM_EPSILON
 from foldwise.engines.torch.losses import Objective, ProbabilityLoss
 from foldwise.engines.torch.model import Learner
 from foldwise.engines.torch.schedulers import members
-from foldwise.engines.torch.translation.losses import traced_loss
+from foldwise.engines.torch.translation.losses import LossTranslator
 from foldwise.graph.network import Network
 from foldwise.graph.policies import STOPPING_SHARE, Figure, Monitor, Plateau
 from foldwise.graph.training import Loss, Optimizer, Training
@@ -31,11 +31,11 @@ _HARMLESS = {"params", "param_names", "name", "lr", "weight_decay", "foreach", "
 _SET_BY_SCHEDULERS = {"initial_lr", "max_lr", "min_lr", "max_momentum", "base_momentum"}
 
 
-def translate_training(learner: Learner, patience: int | None, shuffle: bool) -> Training:
+def translate_training(learner: Learner, settings: Settings, translate_loss: LossTranslator) -> Training:
     """The learner's training as data, or Untranslatable. This runs its scheduler to the end."""
     with Obstacles() as obstacles:
         with obstacles.noted():
-            loss = _translate_loss(learner)
+            loss = _translate_loss(learner, translate_loss)
         with obstacles.noted():
             _check_optimizer(learner.optimizer)
             options = _options(learner.optimizer)
@@ -49,7 +49,7 @@ def translate_training(learner: Learner, patience: int | None, shuffle: bool) ->
         replace(optimizer, clip_value=value, clip_norm=norm, clip_epsilon=NORM_EPSILON),
         learner.epochs,
         learner.batch_size,
-        shuffle=shuffle,
+        shuffle=settings.shuffle,
         join_last_row=learner.has_batch_norm,
     )
     if learner.schedule.monitor:
@@ -58,7 +58,7 @@ def translate_training(learner: Learner, patience: int | None, shuffle: bool) ->
         )
     elif learner.schedule.scheduler is not None:
         training = _with_schedule(training, learner)
-    return training.with_patience(patience)
+    return training.with_patience(settings.patience)
 
 
 def up_to_the_loss(network: Network, objective: Objective) -> Network:
@@ -74,7 +74,7 @@ def _takes_ending(objective: Objective) -> bool:
     return objective.task.is_discrete and (type(objective.loss), objective.ending) in _PAIRS
 
 
-def _translate_loss(learner: Learner) -> Loss:
+def _translate_loss(learner: Learner, translate_loss: LossTranslator) -> Loss:
     """One of the fused losses if it can be, and otherwise the loss's own layers."""
     objective, task = learner.objective, learner.objective.task
     try:
@@ -82,9 +82,9 @@ def _translate_loss(learner: Learner) -> Loss:
     except Untranslatable:
         if _takes_ending(objective) or objective.link:
             raise
-        network, is_summed = traced_loss(learner)
+        network, is_summed, is_of_batch = translate_loss(learner)
         loss = Loss("traced", summed=is_summed, network=network, takes_codes=objective.takes_codes)
-        loss = replace(loss, batchwise=is_summed and not objective.is_summed)
+        loss = replace(loss, batchwise=is_of_batch or (is_summed and not objective.is_summed))
     return replace(
         loss,
         output_kind=objective.output_kind if task.is_discrete and not _takes_ending(objective) else None,

@@ -49,7 +49,7 @@ def _step(learner: Learner, origins: dict[Parameter, Origin], rows: np.ndarray, 
 
 
 class _WithoutDropout(TorchFunctionMode):
-    """Skips Dropout, for which the two engines draw different masks."""
+    """Skips Dropout and noise, which the two engines draw differently."""
 
     met_idle_mask = False
     """Whether attention had a mask for padding that hid nothing."""
@@ -58,4 +58,4 @@ class _WithoutDropout(TorchFunctionMode):
         args, kwargs = without_dropout(func, args, kwargs or {})
         if (mask := kwargs.get("key_padding_mask")) is not None:
             self.met_idle_mask |= not mask.any()
-        return func(*args, **kwargs)
+        return (torch.zeros_like if func is torch.randn_like else func)(*args, **kwargs)
