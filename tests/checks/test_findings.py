@@ -98,12 +98,15 @@ def test_columns_that_decide_the_target_are_named(noise):
     assert "'c' alone" in messages(run(noise, noise.c > 1.3), "target-leak")
 
 
-def test_subjects_hidden_in_a_name_are_found_and_can_be_grouped(rng):
+def test_groups_from_a_part_of_a_name(rng):
     subject = np.arange(240) // 6
     frame = pd.DataFrame(rng.normal(size=(40, 5))[subject] + rng.normal(0, 0.05, (240, 5)))
     frame["name"] = [f"voice_S{subject[row]}_{row % 6}" for row in range(240)]
     y = rng.integers(2, size=40)[subject]
-    leaky, grouped = memoriser(frame, y), memoriser(frame, y, groups=fw.Part("name", r"(S\d+)_"))
+    leaky, grouped = (
+        memoriser(frame, y, groups=False),
+        memoriser(frame, y, groups=fw.Part("name", r"(S\d+)_")),
+    )
     assert "40 values" in messages(leaky, "possible-groups")
     assert leaky.summary.estimate["accuracy"] > 0.95 > 0.7 > grouped.summary.estimate["accuracy"]
     assert not messages(grouped, "possible-groups")
@@ -111,22 +114,8 @@ def test_subjects_hidden_in_a_name_are_found_and_can_be_grouped(rng):
         run(frame, y, groups=fw.Part("name", "P"))
 
 
-def test_a_column_named_like_a_subject(noise):
-    assert "'patient_id'" in messages(
-        run(noise.assign(patient_id=np.arange(300) // 5), np.arange(300) % 2), "possible-groups"
-    )
-
-
 def test_groups_of_one_row_protect_nothing(noise):
     assert messages(run(noise, np.arange(300) % 2, groups=np.arange(300)), "useless-groups")
-
-
-def test_rows_that_follow_on_in_time(noise, rng):
-    shuffled = rng.permutation(300)
-    frame = noise.assign(day=pd.date_range("2023-01-01", periods=300), level=rng.normal(size=300).cumsum())
-    assert "'day'" in messages(run(frame.iloc[shuffled], "level"), "time-dependence")
-    assert "next to each other" in messages(run(frame.drop(columns="day"), "level"), "time-dependence")
-    assert not messages(run(frame, "level", time="day"), "time-dependence")
 
 
 def test_overfitting_is_noticed_unless_training_stops_in_time(noise, rng):
@@ -160,19 +149,6 @@ def test_the_target_in_one_hot_form_is_named(noise, rng, drop_first):
 def test_a_sum_of_small_counts_is_named(noise, rng):
     X = noise.assign(boys=rng.integers(4, size=300), girls=rng.integers(4, size=300))
     assert "linear function of 'boys' and 'girls'" in messages(run(X, X.boys + X.girls), "target-leak")
-
-
-def test_subjects_whose_rows_lie_far_apart(rng):
-    frame = pd.DataFrame({"patient_nbr": np.arange(30_000) % 25_000, "a": rng.normal(size=30_000)})
-    result = run(frame, rng.integers(2, size=30_000))
-    assert "25,000 values have about 1.2 rows each" in messages(result, "possible-groups")
-
-
-def test_dates_written_as_text_are_not_subjects(noise, rng):
-    days = pd.date_range("2023-01-01", periods=30).astype(str).repeat(10)
-    result = run(noise.assign(day=days), rng.normal(size=30).repeat(10))
-    assert messages(result, "time-dependence")
-    assert not messages(result, "possible-groups")
 
 
 def test_copies_are_found_among_yes_or_no_columns(rng):

@@ -60,5 +60,5 @@ def test_methods_tell_what_was_run(result_of, kind, said, unsaid):
 def test_methods_claim_that_copies_stayed_together_only_if_they_did(blobs):
     X, y = (np.concatenate([part, part[:20]]) for part in blobs)
     together, apart = (fw.cross_validate(fw.MLP((4,)), X, y, cv=cv, epochs=1) for cv in (3, KFold(3)))
-    assert "20 rows were copies" in together.methods and "same side" in together.methods
-    assert "20 rows were copies" in apart.methods and "same side" not in apart.methods
+    assert "20 sets of copies" in together.methods and "each set whole" in together.methods
+    assert "20 sets of copies" in apart.methods and "each set whole" not in apart.methods

@@ -1,6 +1,7 @@
 """Reading the data and the model together, since either may settle what the other means."""
 
 import inspect
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from foldwise.engines.source import ModelSource, build, builder_arguments
 from foldwise.errors import InputError
 from foldwise.metrics.resolution import implied_by_metrics
 from foldwise.models.builtin import LONGEST_SIDE, BuiltIn
+from foldwise.results.evaluation import Evaluation
+from foldwise.splits.dependence import with_dependence
 from foldwise.splits.plan import NO_ROWS
 from foldwise.splits.schemes import fold_column
 
@@ -29,7 +32,10 @@ def read_problem(config: Config) -> tuple[Dataset, ModelSource]:
     model, raw = config.model, _raw_data(config)
 
     def dataset_for(predicts: Predicts) -> Dataset:
-        return make_dataset(raw, config.task, config.keep, predicts, config.positive)
+        make = partial(make_dataset, raw, config.task, config.keep, predicts, config.positive)
+        return with_dependence(
+            make, config.cv.metadata.plan if isinstance(config.cv, Evaluation) else config.cv
+        )
 
     if (framework := framework_of(model)) and (predicts := framework.predicts(model)):
         return dataset_for(predicts), ModelSource(model)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from foldwise.checks.dependence import possible_groups, time_dependence
+from foldwise.checks.dependence import dependent_rows
 from foldwise.checks.finding import Finding, column_names, listed
 from foldwise.checks.target_leaks import possible_leaks
 from foldwise.data.dataset import Dataset
@@ -16,14 +16,10 @@ RARE_BELOW = 10
 
 def check_inputs(dataset: Dataset, plan: Plan, reader: Reader) -> list[Finding]:
     """The findings about the data and their splits, with the leaks first."""
-    findings = [*_target_copies(dataset, reader), *possible_leaks(dataset), *_copied_rows(dataset, plan)]
-    if plan.groups is None:
-        findings += possible_groups(dataset)
-    elif plan.groups.max() + 1 == len(dataset):
+    findings = [*_target_copies(dataset, reader), *possible_leaks(dataset), *dependent_rows(dataset, plan)]
+    if plan.groups is not None and plan.groups.max() + 1 == len(dataset):
         message = "Every group has one row, so grouping protects nothing. Group by what several rows share."
         findings.append(Finding("useless-groups", message))
-    if plan.time is None:
-        findings += time_dependence(dataset)
     findings += *_identifiers(dataset, reader), *_rare_classes(dataset), *_placeholders(dataset, reader)
     return findings
 
@@ -68,35 +64,6 @@ def _placeholders(dataset: Dataset, reader: Reader) -> Iterator[Finding]:
             yield Finding(
                 "placeholder-value", f"{value:g} recurs in {names}, far from all other values. {fate}"
             )
-
-
-def _copied_rows(dataset: Dataset, plan: Plan) -> Iterator[Finding]:
-    if (copies := dataset.copies) is None:
-        return
-    is_copy = copies != np.arange(len(copies))
-    row = is_copy.argmax()
-    evidence = (
-        f"{is_copy.sum():,} of {len(copies):,} rows are copies of others, such as row "
-        f"{dataset.positions[row]} of row {dataset.positions[copies[row]]} (counting from 0)."
-    )
-    if _separates(plan, copies):
-        remedy = (
-            "These splits train on copies of test rows, which flatters the score. "
-            "Remove the copies, or give cv a number and groups that keep them together."
-        )
-    else:
-        remedy = "No fit trains on a copy of its test rows. Remove them if they are a mistake."
-    yield Finding("duplicate-rows", f"{evidence} {remedy}")
-
-
-def _separates(plan: Plan, copies: np.ndarray) -> bool:
-    """Whether some fit trains on a copy of one of its test rows."""
-    for split in plan.splits:
-        tested = np.zeros(len(copies), bool)
-        tested[copies[split.test]] = True
-        if tested[copies[plan.train_rows(split)]].any():
-            return True
-    return False
 
 
 def _rare_classes(dataset: Dataset) -> Iterator[Finding]:

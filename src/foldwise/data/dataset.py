@@ -1,19 +1,21 @@
 """The `Dataset`: features and targets, checked and screened."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from foldwise.data.dependence import Dependence
 from foldwise.data.features import Features, as_array, count_rows, factorize, take
 from foldwise.data.images.loader import ImageLoader
-from foldwise.data.raw import RawData
+from foldwise.data.raw import RawData, column_named
 from foldwise.data.schema import Schema
 from foldwise.data.screening.columns import screen_features
-from foldwise.data.screening.duplicates import find_copies
+from foldwise.data.screening.duplicates import components, find_copies
 from foldwise.data.screening.unusable import Unusable
 from foldwise.data.tables import tidy
 from foldwise.data.target import Target
@@ -66,8 +68,24 @@ class Dataset:
     """The image file of each row of X."""
     notes: tuple[str, ...]
 
+    kept: tuple[Any, ...]
+    """The columns that are to be used whatever they look like."""
+    independent: bool
+    """Whether the user wants the rows shuffled, whatever they look like."""
+    dependence: Mapping[str, Dependence] = field(default_factory=dict)
+    """By kind."""
+
     def __len__(self) -> int:
         return len(self.positions)
+
+    @cached_property
+    def all_copies(self) -> np.ndarray | None:
+        """Like `copies`, with the near-copies."""
+        near = self.dependence["near-copies"].codes if "near-copies" in self.dependence else None
+        if near is None or self.copies is None:
+            return self.copies if near is None else near
+        rows = np.arange(len(self))
+        return components(len(self), np.r_[rows, rows], np.r_[self.copies, near])
 
 
 def make_dataset(
@@ -76,10 +94,13 @@ def make_dataset(
     keep: Collection[Any] = (),
     predicts: Predicts = None,
     positive: Any = None,
+    left_out: np.ndarray | None = None,
+    settled: Sequence[Unusable] = (),
 ) -> Dataset:
     """Read the target, leave out the rows that lack one, and screen the features.
 
-    The columns and targets that `keep` names are used whatever they look like.
+    The columns and targets that `keep` names are used whatever they look like. The rows of X in `left_out`
+    and the columns in `settled` are not used.
     """
     rows = count_rows(raw.features)
     if rows == 0:
@@ -89,15 +110,18 @@ def make_dataset(
     keep = () if keep is None else keep if pd.api.types.is_list_like(keep) else [keep]
 
     placeholders = find_placeholders(raw.targets, keep)
-    positions, target = read_target(raw, placeholders, keep, task, predicts, positive)
+    positions, target = read_target(raw, placeholders, keep, task, predicts, positive, left_out)
     features, notes = raw.features, raw.notes
     if len(positions) < rows:
         features = take(features, positions)
-        notes += (f"{rows - len(positions):,} rows without a target were left out.",)
+    if interpolated := 0 if left_out is None else len(left_out):
+        notes += (f"{interpolated:,} interpolated rows were left out.",)
+    if unlabelled := rows - len(positions) - interpolated:
+        notes += (f"{unlabelled:,} rows without a target were left out.",)
 
     columns = features if isinstance(features, dict) else getattr(features, "columns", ())
     kept_columns = [name for name in keep if name in columns or str(name) not in raw.targets]
-    screening = screen_features(features, target, kept_columns, is_typed=raw.from_file)
+    screening = screen_features(features, target, kept_columns, raw.from_file, settled)
 
     groups = group_names = time = weights = None
     if raw.groups is not None:
@@ -127,6 +151,8 @@ def make_dataset(
         image_loader=raw.image_loader,
         paths=raw.paths,
         notes=notes + screening.notes,
+        kept=() if screening.table is None else tuple(column_named(n, screening.table) for n in kept_columns),
+        independent=raw.independent,
     )
 
 

@@ -69,7 +69,9 @@ class Schema:
         return cls(
             _describe_numbers(_select(frame, named["number"]), keep),
             tuple(_describe_date(name, _days(frame[name])) for name in named["date"]),
-            tuple(Category(name, tuple(sorted(set(_levels(frame[name])[1])))) for name in named["category"]),
+            tuple(
+                Category(name, tuple(sorted(set(levels_of(frame[name])[1])))) for name in named["category"]
+            ),
         )
 
     @property
@@ -207,7 +209,7 @@ def _date_features(date: Date, days: np.ndarray) -> list[np.ndarray]:
     return [days - date.offset, *(wave(angle) for angle in angles for wave in (np.sin, np.cos))]
 
 
-def _levels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+def levels_of(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each row's index into the column's values as text. A missing value is the empty text."""
     if column.dtype == object:  # Lists cannot be hashed.
         column = column.map(cells.cell_text, na_action="ignore")
@@ -230,7 +232,7 @@ def _respelled(name: str) -> str:
 
 
 def _codes(category: Category, column: pd.Series) -> np.ndarray:
-    indices, names = _levels(column)
+    indices, names = levels_of(column)
     codes = pd.Index(category.levels).get_indexer(names) + 1
     if not codes.all():
         alike = {_respelled(level): code for code, level in enumerate(category.levels, start=1)}

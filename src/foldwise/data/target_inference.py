@@ -44,6 +44,7 @@ def read_target(
     task: str | None,
     predicts: Predicts,
     positive: Any,
+    left_out: np.ndarray | None = None,
 ) -> tuple[np.ndarray, Target]:
     """The rows that have a target, and their target. `task` decides, then the model, then the values."""
     if task is not None:
@@ -53,6 +54,7 @@ def read_target(
         columns[name] = np.where(columns[name] == mark, np.array(None), columns[name])
     try:
         rows = _rows_with_targets(columns)
+        rows = rows if left_out is None else np.setdiff1d(rows, left_out, assume_unique=True)
         columns = {name: column[rows] for name, column in columns.items()}
         if len(columns) > 1:
             target = _from_columns(columns, task, predicts)

@@ -46,10 +46,12 @@ def _renumbered(fit: Fit, data: FitData) -> Fit:
         origins = data.origins
         # Copies of one row stay together in any split that the model makes itself.
         together = np.arange(len(plan.target.values)) if plan.clusters is None else plan.clusters
-        groups, clusters, time = (
+        groups, clusters, time, order = (
             None if values is None or origins is None else values[origins]
-            for values in (plan.groups, together, plan.time)
+            for values in (plan.groups, together, plan.time, plan.order)
         )
         splits = (Split(fit.repeat, fit.fold, test, train),)
-        plan = replace(plan, splits=splits, target=data.target, groups=groups, clusters=clusters, time=time)
+        plan = replace(
+            plan, splits=splits, target=data.target, groups=groups, clusters=clusters, time=time, order=order
+        )
     return replace(fit, train=train, stop=stop, test=test, plan=plan)

@@ -4,15 +4,14 @@ New weights are one random draw among many, however easy the data. So the model'
 is compared with that of the same model with its weights drawn again. docs/runs.md gives the error rates.
 """
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from foldwise.data.blas import one_blas_thread
 from foldwise.data.features import as_array
 from foldwise.data.target import Target
 from foldwise.engines.protocol import Job, Prediction
@@ -30,7 +29,6 @@ SMALL_LAYER = 128
 SATURATED = 1e-6
 
 Predict = Callable[[np.ndarray, dict[int, np.ndarray]], Prediction]
-_thread_pools = functools.cache(ThreadpoolController)
 
 REMEDY = (
     "Every fit would start out knowing its test rows. Pass a new model or a function that builds one; "
@@ -60,8 +58,7 @@ def refuse_if_trained(predict: Predict, matrices: Sequence[Any], sample: Job) ->
     `matrices` are the weights less the biases, ending with the last layer's.
     `predict(rows, drawn)` runs the untrained model, with `drawn[i]` in place of `matrices[i]`.
     """
-    # BLAS's threads gain nothing on these products, and would go on spinning while the fits train.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         _refuse_if_trained(predict, matrices, sample)
 
 

@@ -97,16 +97,21 @@ def _splits(metadata: Metadata) -> list[str]:
     if plan.groups is not None:
         groups = counted(int(plan.groups.max()) + 1, "group")
         sentences.append(f"The rows formed {groups}, and no group was on both sides of a split.")
-    elif plan.clusters is not None:
-        copies = len(plan.clusters) - len(np.unique(plan.clusters))
-        kept = "and every split kept them on the same side as their originals"
-        fate = (
-            kept
-            if _keeps_clusters_together(metadata)
-            else "and the given splits parted some from their originals"
-        )
+    elif plan.is_blocked:
         sentences.append(
-            f"{counted(copies, 'row')} {'was a copy' if copies == 1 else 'were copies'}, {fate}."
+            "Neighbouring rows were alike, so the folds were made of contiguous blocks"
+            + (", and the rows in a gap around each test block were not trained on." if plan.gap else ".")
+        )
+    elif plan.clusters is not None and plan.order is None:
+        sizes = np.bincount(plan.clusters)
+        fate = (
+            "every split kept each set whole"
+            if _keeps_clusters_together(metadata)
+            else "the given splits cut some"
+        )
+        sets = counted(int((sizes > 1).sum()), "set")
+        sentences.append(
+            f"{sizes[sizes > 1].sum():,} rows formed {sets} of copies or close relatives, and {fate}."
         )
     return sentences
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from foldwise.data.target import Target
 from foldwise.errors import InputError
+from foldwise.splits.clusters import beyond_gap
 from foldwise.splits.stratified import assign_folds, hold_out
 from foldwise.splits.temporal import past_of, period_starts
 
@@ -24,10 +25,12 @@ class Split:
     test: np.ndarray
     train: np.ndarray | None = None
     """None for all the other rows, which keeps leave-one-out small."""
+    keeps_gap: bool = False
+    """Whether those other rows must also be beyond the plan's gap."""
 
     def has_same_rows(self, other: "Split") -> bool:
         """Whether both test the same rows and train on the same rows, in any order."""
-        return all(
+        return self.keeps_gap == other.keeps_gap and all(
             np.array_equal(np.sort(_or_empty(a)), np.sort(_or_empty(b)))
             for a, b in ((self.test, other.test), (self.train, other.train))
         )
@@ -82,11 +85,21 @@ class Plan:
             return split.train
         trains = np.ones(len(self.target.values), bool)
         trains[split.test] = False
-        return trains.nonzero()[0]
+        return (self.apart(np.arange(len(trains)), ~trains) if split.keeps_gap else trains).nonzero()[0]
+
+    def apart(self, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """Whether each of these rows may train while the `held` ones are set aside."""
+        return ~held if self.order is None else beyond_gap(held, self.order[rows], self.gap)
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether foldwise dealt out blocks of an order."""
+        return self.splits[0].keeps_gap
 
     def train_size(self, split: Split) -> int:
         """The number of rows that a split trains on."""
-        return len(self.target.values) - len(split.test) if split.train is None else len(split.train)
+        is_the_rest = split.train is None and not split.keeps_gap
+        return len(self.target.values) - len(split.test) if is_the_rest else len(self.train_rows(split))
 
     def fit(self, index: int, stopping_share: float = 0.0) -> Fit:
         """The fit of one split, with that share of its training rows set aside for early stopping.
@@ -114,7 +127,8 @@ class Plan:
         if len(rows if clusters is None else np.unique(clusters)) < INNER_FOLDS:
             return []
         folds = assign_folds(self.target.strata(rows), clusters, INNER_FOLDS, np.random.default_rng(seed))
-        return [(rows[folds != fold], rows[folds == fold]) for fold in range(INNER_FOLDS)]
+        sides = [(rows[self.apart(rows, folds == fold)], rows[folds == fold]) for fold in range(INNER_FOLDS)]
+        return [(train, test) for train, test in sides if len(train)]
 
     def _split_again(self, rows: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """An inner split that obeys the same rules as the outer ones."""
@@ -125,7 +139,7 @@ class Plan:
             kept = past_of(held, time, self.gap, clusters)
         elif len(rows) > 1 and (clusters is None or (clusters != clusters[0]).any()):
             held = hold_out(self.target.strata(rows), clusters, share, np.random.default_rng(seed))
-            kept = ~held
+            kept = self.apart(rows, held)
         else:
             held = kept = np.zeros(len(rows), bool)
         if not (held.any() and kept.any()):
@@ -138,7 +152,7 @@ class Plan:
     @cached_property
     def distinct_rows(self) -> int:
         """The number of rows. Without groups, copies count once."""
-        if self.groups is None and self.clusters is not None:
+        if self.groups is None and self.order is None and self.clusters is not None:
             return len(np.unique(self.clusters))
         return len(self.target.values)
 
@@ -152,6 +166,7 @@ class Plan:
         return (
             self.has_same_data(other)
             and len(self) == len(other)
+            and (not self.is_blocked or self.gap == other.gap)
             and all(a.has_same_rows(b) for a, b in zip(self.splits, other.splits, strict=True))
         )
 

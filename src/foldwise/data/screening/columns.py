@@ -1,7 +1,7 @@
 """Screening the features: which columns are usable, and those as one matrix."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,10 +42,13 @@ class Screening:
     notes: tuple[str, ...] = ()
 
 
-def screen_features(features: Any, target: Target, keep: Collection[Any], is_typed: bool) -> Screening:
+def screen_features(
+    features: Any, target: Target, keep: Collection[Any], is_typed: bool, settled: Sequence[Unusable] = ()
+) -> Screening:
     """Find the unusable columns, other than those in `keep`. Images and several inputs have none.
 
-    Unless the features are typed already, as a file's are, text that spells numbers or dates becomes those.
+    `settled` are known to be unusable. Unless the features are typed already, as a file's are, text that
+    spells numbers or dates becomes those.
     """
     if is_sparse(features):
         if math.prod(features.shape) > SMALL_SPARSE_VALUES:
@@ -62,7 +65,7 @@ def screen_features(features: Any, target: Target, keep: Collection[Any], is_typ
         tidied = tidy(table.reset_index(drop=True))
         table, notes = tidied.frame, tidied.notes
     keep = {column_named(name, table) for name in keep}
-    screening = _screen_table(table, target, keep, is_frame=isinstance(features, pd.DataFrame))
+    screening = _screen_table(table, target, keep, isinstance(features, pd.DataFrame), settled)
     if screening.reconstructs:
         notes += ("The targets are the features themselves, so the task is to reconstruct them.",)
     return replace(screening, notes=notes)
@@ -72,7 +75,9 @@ def _is_tabular(features: Features) -> bool:
     return isinstance(features, pd.DataFrame | np.ndarray) and features.ndim <= 2
 
 
-def _screen_table(table: pd.DataFrame, target: Target, keep: Collection[Any], is_frame: bool) -> Screening:
+def _screen_table(
+    table: pd.DataFrame, target: Target, keep: Collection[Any], is_frame: bool, settled: Sequence[Unusable]
+) -> Screening:
     if table.shape[1] == 0:
         raise InputError("There are no feature columns. Give at least one column besides the target.")
 
@@ -83,7 +88,8 @@ def _screen_table(table: pd.DataFrame, target: Target, keep: Collection[Any], is
 
     # A lone column is the feature, whatever it looks like.
     identifiers, serial = find_identifiers(table, target, is_frame) if table.shape[1] > 1 else ([], [])
-    identifiers = [found for found in identifiers if found.column not in keep]
+    known = {*keep, *(found.column for found in settled)}
+    identifiers = [*settled, *(found for found in identifiers if found.column not in known)]
     schema, matrix = encode_without(identifiers)
 
     copies = find_target_copies(schema, matrix, target)

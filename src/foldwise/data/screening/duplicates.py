@@ -52,6 +52,15 @@ def find_copies(matrix: np.ndarray, targets: np.ndarray, ignored: Sequence[int] 
     return np.where(np.isin(first, copied), first, np.arange(len(first)))
 
 
+def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each of `count` things, the lowest that a chain of links from `first` to `second` leads to."""
+    from scipy.sparse import coo_array, csgraph
+
+    links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    labels = csgraph.connected_components(links, directed=False)[1]
+    return np.unique(labels, return_index=True)[1][labels]
+
+
 def _sketch(matrix: Any) -> np.ndarray:
     """A few dense columns, in which a row's first, second, ... stored values are codes of place and value.
 

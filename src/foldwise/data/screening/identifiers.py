@@ -72,7 +72,8 @@ def _is_named_like_counter(name: Any) -> bool:
     return _COUNTER_NAME.fullmatch(str(name).strip()) is not None
 
 
-def _is_named_like_measurement(name: Any) -> bool:
+def is_named_like_measurement(name: Any) -> bool:
+    """Whether a column's name is like `age` or `dose_mg`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()
     return _MEASUREMENT_NAME.search(words) is not None
 
@@ -108,7 +109,7 @@ def _serial_columns(frame: pd.DataFrame) -> list[Any]:
     first = np.sort(numbers_of(frame.iloc[:GLANCE_ROWS][numbers]).astype(float), axis=0)
     are_distinct = ((first == np.round(first))[1:] & (first[1:] > first[:-1])).mean(axis=0) > 0.75
     candidates = itertools.compress(numbers, are_distinct)
-    return [name for name in candidates if not _is_named_like_measurement(name) and _is_serial(frame[name])]
+    return [name for name in candidates if not is_named_like_measurement(name) and _is_serial(frame[name])]
 
 
 def _is_serial(column: pd.Series) -> bool:

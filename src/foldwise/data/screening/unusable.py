@@ -14,10 +14,10 @@ class Unusable:
     """A column, what it was taken for, and why. The user has to settle one that is "unclear"."""
 
     column: Any
-    kind: Literal["identifier", "row counter", "free text", "constant", "target", "unclear"]
+    kind: Literal["identifier", "row counter", "subject", "free text", "constant", "target", "unclear"]
     evidence: str
 
     @property
     def misleads(self) -> bool:
         """Whether it would mislead any model, rather than only be of no use to the automatic preparation."""
-        return self.kind in ("identifier", "row counter", "target")
+        return self.kind in ("identifier", "row counter", "subject", "target")

@@ -82,5 +82,5 @@ def _splits(plan: Plan, fit: Fit, folds: int) -> Splits:
         assert clusters is not None
         folds = min(folds, len(np.unique(clusters)))
         dealt = assign_folds(plan.target.strata(fit.train), clusters, folds, np.random.default_rng(fit.seed))
-        sides = [(dealt != fold, dealt == fold) for fold in range(folds)]
+        sides = [(plan.apart(fit.train, dealt == fold), dealt == fold) for fold in range(folds)]
     return [(train.nonzero()[0], test.nonzero()[0]) for train, test in sides if train.any()]

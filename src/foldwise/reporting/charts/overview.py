@@ -11,13 +11,14 @@ from foldwise.reporting.forest import forest
 from foldwise.reporting.prose import spoken
 from foldwise.reporting.protocols import Evaluated
 from foldwise.reporting.text import interval_texts, spaced
-from foldwise.splits import Plan
+from foldwise.splits import Plan, Split
 
 MOST_DOTS = 200
 FEWEST_FITS_FOR_OUTLIERS = 5
 FEWEST_ROWS_FOR_OUTLIERS = 5
 MOST_FITS_PICTURED, MOST_ROWS_PICTURED = 30, 150
 _TRAINING = "#cfdcec"
+_UNITS = "#5f6b7a", "#c9ced6"
 
 
 def estimates(result: Evaluated) -> Chart:
@@ -104,9 +105,11 @@ def split(result: Evaluated) -> Chart:
     first_repeat = int((oof.repeats == 0).sum())
     fits = spaced(max(first_repeat, min(len(plan), MOST_FITS_PICTURED)), MOST_FITS_PICTURED)
     order, ordering = _order(plan)
+    units = plan.clusters if plan.is_blocked else plan.groups if plan.time is None else None
 
     def draw() -> Figure:
-        roles = _roles(plan, fits, order)
+        shown = _shown_rows(plan, fits, order)
+        roles = np.array([_roles(plan, plan.splits[index])[shown] for index in fits])
         colors = np.array([to_rgb(color) for color in ("white", _TRAINING, plotting.ORANGE)])
         axes = plotting.panel(min(plotting.HEIGHT, 1.1 + 0.34 * len(fits)))
         axes.imshow(colors[roles], interpolation="none", aspect="auto")
@@ -117,6 +120,12 @@ def split(result: Evaluated) -> Chart:
             "white",
             linewidth=min(3, 30 / len(fits)),
         )
+        if units is not None:
+            changes = np.r_[0, np.diff(units[shown]) != 0].cumsum()
+            strip = np.array([to_rgb(color) for color in _UNITS])[changes % 2][None]
+            extent = -0.5, len(shown) - 0.5, -0.5 - 0.03 * len(fits), -0.5 - 0.1 * len(fits)
+            axes.imshow(strip, interpolation="none", aspect="auto", extent=extent)
+            axes.set_ylim(len(fits) - 0.5, extent[3])
         ticks = spaced(len(fits), 6 if len(fits) <= 6 else 4)
         axes.set_yticks(ticks, fits[ticks].astype(str))
         axes.set_xticks([-0.5, roles.shape[1] - 0.5], ["first", "last"])
@@ -125,6 +134,10 @@ def split(result: Evaluated) -> Chart:
         return plotting.finish(axes, f"rows, {ordering}", "fit")
 
     caption = f"{plan.description[0].upper()}{plan.description[1:]}."
+    if units is not None:
+        caption += f" The top strip changes shade with each {'block' if plan.is_blocked else 'group'}."
+    if plan.gap and (plan.is_blocked or plan.time is not None):
+        caption += " Rows in white are not used by that fit."
     if len(fits) < len(plan):
         caption += f" {len(fits)} of the {len(plan):,} fits are drawn."
     if len(order) > MOST_ROWS_PICTURED:
@@ -135,20 +148,25 @@ def split(result: Evaluated) -> Chart:
 def _order(plan: Plan) -> tuple[np.ndarray, str]:
     if plan.time is not None:
         return np.argsort(plan.time, kind="stable"), "in time order"
+    if plan.order is not None:
+        return np.argsort(plan.order, kind="stable"), "in their order"
     if plan.groups is not None:
         return np.argsort(plan.groups, kind="stable"), "by group"
+    if plan.clusters is not None:
+        return np.argsort(plan.clusters, kind="stable"), "related ones side by side"
     return np.arange(len(plan.target.values)), "as given"
 
 
-def _roles(plan: Plan, fits: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """For these fits and a sample of the rows: 0 if unused, 1 if training, 2 if tested."""
-    splits = [plan.splits[index] for index in fits]
+def _shown_rows(plan: Plan, fits: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """An even sample of the rows, in that order."""
     is_shown = np.zeros(len(order), bool)
     is_shown[order[spaced(len(order), MOST_ROWS_PICTURED)]] = True
-    is_shown[[split.test[0] for split in splits]] = True  # Or a fold of one row would seem to test nothing.
-    shown, pictured = order[is_shown[order]], []
-    for split in splits:
-        roles = np.zeros(len(order), np.uint8)
-        roles[plan.train_rows(split)], roles[split.test] = 1, 2
-        pictured.append(roles[shown])
-    return np.array(pictured)
+    is_shown[[plan.splits[index].test[0] for index in fits]] = True  # Or a fold of one row would seem empty.
+    return order[is_shown[order]]
+
+
+def _roles(plan: Plan, split: Split) -> np.ndarray:
+    """For each row: 0 if unused, 1 if training, 2 if tested."""
+    roles = np.zeros(len(plan.target.values), np.uint8)
+    roles[plan.train_rows(split)], roles[split.test] = 1, 2
+    return roles
