@@ -13,6 +13,7 @@ SECTIONS = (
     "start_up",
     "features",
     "gpu",
+    "crossover",
 )
 
 for name in sys.argv[1:] or SECTIONS:
