@@ -21,6 +21,10 @@ LARGEST = float(np.finfo(np.float32).max)
 SELU_LIMIT = -1.7580993408473766
 MOST_DEPTHWISE_COPIES = 4
 """With more outputs for each channel, a product of matrices is quicker than a pass for each."""
+LONGEST_RESIZED = 128
+"""Interpolation is a product with a full matrix, whose cost grows with the length of an axis."""
+MOST_SPREAD = 16
+"""The most positions that a transposed convolution computes with for each pixel. The others are zeros."""
 GROUPED_CHANNELS = 16
 """Groups of a convolution are joined until they have this many outputs, which fill a vector."""
 
@@ -385,6 +389,10 @@ def conv_transpose(
 
     It is a convolution of `x` with zeros between its pixels. The window's `pad_after` is not read.
     """
+    if x.axis not in (0, None):
+        raise MixesRows
+    if math.prod(window.stride) > MOST_SPREAD:
+        raise ShapeError("Its strides are too large to be quick.")
     names, kernel = x.names, weights.names
     for axis, length in enumerate(lengths, 1):
         i = axis - len(lengths) - 1
@@ -393,14 +401,13 @@ def conv_transpose(
         is_pixel = (between == 0) & (pixel >= 0) & (pixel < x.shape[axis])
         names = names.take(pixel, axis, mode="clip") * is_pixel.reshape(-1, *[1] * (x.ndim - 1 - axis))
         kernel = np.flip(kernel, axis - 1)
-    if x.axis not in (0, None):
-        raise MixesRows
     return conv(x.like(names), weights.like(kernel), bias, net.Window(window.size, dilation=window.dilation))
 
 
 def resized(x: Symbol, resize: Callable[[np.ndarray], np.ndarray]) -> Symbol:
     """Interpolate as `resize` does arrays, which must be linearly and along each axis of pixels by itself."""
-    pixels = x.shape[1:-1]
+    if max(pixels := x.shape[1:-1]) > LONGEST_RESIZED:
+        raise ShapeError("It interpolates too many pixels to be quick.")
     for axis, length in enumerate(pixels, 1):
         # Channel i is 1 at position i along the axis.
         lines = np.eye(length, dtype=np.float32).reshape(length, *[1] * (len(pixels) - axis), length)

@@ -126,6 +126,7 @@ OBSTACLES = {
     "batch of one row": lambda x, y: F.mse_loss(x, y) * (0.5 if len(y) > 1 else 0),
     "another path": lambda x, y: F.mse_loss(x, y) if len(y) > 1 else F.l1_loss(x, y),
     "size of the batch": lambda x, y: (x - y).square().sum() / len(y) ** 0.5,
+    "loss uses randn_like": lambda x, y: F.mse_loss(x, y + torch.randn_like(y)),
     "reach STEPS": lambda x, y: F.mse_loss(x, y) * (1 + next(STEPS) // 10**6),
     "loss uses getitem": lambda x, y: (x - y)[y > 0.1].square().mean(),
 }

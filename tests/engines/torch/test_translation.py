@@ -198,6 +198,9 @@ def hooked(attach):
 COUNTER = itertools.count()
 OBSTACLES = {
     "uses atan; the module uses erf": lambda: Between(lambda module, x: (x.atan() + x).erf()),
+    "interpolate with other options": lambda: Between(
+        lambda _, x: F.interpolate(x.repeat(1, 40)[:, None], x.shape[1], mode="linear")[:, 0]
+    ),
     "mean mixes the rows": lambda: Between(lambda module, x: x - x.mean(0)),
     "add mixes the rows": lambda: Between(lambda module, x: x + x.flip(0)),
     "getitem mixes the rows": lambda: Between(lambda module, x: x + x[0]),

@@ -159,3 +159,4 @@ _HANDLERS = HANDLERS | {
     F.smooth_l1_loss: _reduced(_smooth_l1),
     F.kl_div: _reduced(_divergence),
 }
+del _HANDLERS[torch.randn_like]  # A loss draws when it scores too, and the kernels only in training.
