@@ -384,3 +384,40 @@ def test_a_difference_without_an_interval_is_left_open(patients, tmp_path):
     assert "no interval holds" in comparison.verdict
     assert "nan" not in str(comparison)
     assert comparison.report(tmp_path / "page.html").exists()
+
+
+def test_kappa_refuses_words_without_an_order(blobs):
+    X, codes = blobs
+    grades = np.array(["mild", "moderate", "severe"])
+    with pytest.raises(fw.InputError, match="classes in order"):
+        run(GaussianNB(), X, grades[codes], metrics="quadratic_kappa")
+    ordered, numbered = (
+        run(GaussianNB(), X, y, metrics="quadratic_kappa")
+        for y in (pd.Categorical(grades[codes], ordered=True), codes)
+    )
+    pd.testing.assert_frame_equal(ordered.summary, numbered.summary)
+
+
+def test_a_search_scores_groups_at_the_thresholds_of_its_picks(patients, tmp_path):
+    X, y, who = patients
+    options = {"groups": who, "score_by": "group", "threshold": "f1", "cv": 3, "n_jobs": 1}
+    values = [1e-9, 10.0]
+    found = fw.search(GaussianNB(), {"var_smoothing": values}, X, y, nested=True, out=tmp_path, **options)
+    plain = [fw.cross_validate(GaussianNB(var_smoothing=each), X, y, **options) for each in values]
+    picks = enumerate(found.selection.picks)
+    expected = pd.concat(plain[pick].predictions.query(f"fold == {fold}") for fold, pick in picks)
+    loaded = fw.load(tmp_path)
+    pd.testing.assert_frame_equal(loaded.predictions, expected.sort_index())
+    assert loaded.threshold == found.threshold != 0.5
+    comparison = fw.compare({"search": loaded, "plain": plain[0]})
+    assert comparison.summary.estimate["search"] == found.summary.estimate.iloc[0]
+    assert "on new groups" in " ".join(str(found).split())
+
+
+def test_a_search_in_time_shows_the_last_value(slope):
+    X, y = slope
+    options = {"time": np.arange(150), "cv": 3, "n_jobs": 1}
+    found = fw.search(LinearRegression(), {"positive": [False, True]}, X, y, **options)
+    plain = fw.cross_validate(LinearRegression(), X, y, **options)
+    pd.testing.assert_series_equal(found.summary.last_value, plain.summary.last_value)
+    assert "last value" in str(found)

@@ -21,7 +21,7 @@ from foldwise.metrics.resolution import choose_metrics
 from foldwise.reporting import mistakes
 from foldwise.reporting.account import write_account
 from foldwise.reporting.scoring import scoring_account
-from foldwise.results.evaluation import Evaluation, estimate_all, score_last_values
+from foldwise.results.evaluation import Evaluation, estimate_all
 from foldwise.results.result import Result
 from foldwise.splits import Plan, make_plan
 
@@ -59,7 +59,6 @@ class Experiment:
             run,
             metrics=self.metrics,
             estimates=estimates,
-            last_values=score_last_values(self.metrics, oof, run.metadata.plan),
             findings=[*self.findings, *check_outcomes(run, headline, estimates[headline.name])],
             thumbnails=mistakes.thumbnails(self.dataset, oof) if has_images else {},
             file_names=mistakes.file_names(self.dataset, oof),

@@ -65,7 +65,10 @@ def _data(experiment: Experiment) -> dict[str, Any]:
         "features": [_known_features[preparation]],
         "columns": reader.columns,
         "task": plan.target.task.name,
-        "targets": [_fields(plan.target, "task", "name", "positive"), experiment.metadata.positions],
+        "targets": [
+            _fields(plan.target, "task", "name", "positive", "is_ordered"),
+            experiment.metadata.positions,
+        ],
         "groups": plan.groups,
         "time": plan.time,
         "gap": plan.gap,

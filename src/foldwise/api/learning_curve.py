@@ -60,7 +60,7 @@ def learning_curve(
         {str(share): estimate(metric, oof) for share, oof in zip(shares, predictions, strict=True)}
     )
     table.index = pd.Index(shares, name="share")
-    table.insert(0, "rows", [round(oof.train_sizes.mean()) for oof in predictions])
+    table.insert(0, "rows", [round(run.row_predictions.train_sizes.mean()) for run in runs])
     last_step = difference(metric, predictions[-1], predictions[-2], tie)
     return Diagnosis(
         base.metadata,

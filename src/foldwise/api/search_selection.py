@@ -148,10 +148,11 @@ def picks_by_other_rows(metric: Metric, runs: Runs) -> np.ndarray | None:
 
 def picked_predictions(runs: Runs, picks: np.ndarray) -> Prediction:
     """Each fit's predictions from its own pick, laid end to end."""
-    parts = [runs[pick].outcomes[index].prediction for index, pick in enumerate(picks.tolist())]
-    confidences = [part.confidence for part in parts if part.confidence is not None]
+    oofs = [runs[pick].out_of_fold for pick in picks.tolist()]
+    parts = [(oof, slice(*oof.bounds[fit : fit + 2])) for fit, oof in enumerate(oofs)]
+    confidences = [oof.confidence[part] for oof, part in parts if oof.confidence is not None]
     is_one_kind = len({run.metadata.model_info.confidence for run in runs.values()}) == 1
     return Prediction(
-        np.concatenate([part.predicted for part in parts]),
+        np.concatenate([oof.predicted[part] for oof, part in parts]),
         np.concatenate(confidences) if confidences and is_one_kind else None,
     )

@@ -23,6 +23,8 @@ class Target:
     """(n, k) the probabilities to train on, if the labels are soft. `values` then holds the likeliest."""
     is_column: bool = False
     """Whether y came with the shape (n, 1)."""
+    is_ordered: bool = False
+    """Whether y came as an ordered category."""
 
     @property
     def n_outputs(self) -> int:

@@ -74,7 +74,7 @@ def read_target(
         ) from None
     is_ordered = any(getattr(column, "ordered", False) for column in columns.values())
     code = _positive_code(target, positive, is_ordered or target.soft is not None)
-    return rows, replace(target, positive=code, is_column=raw.target_is_column)
+    return rows, replace(target, positive=code, is_column=raw.target_is_column, is_ordered=is_ordered)
 
 
 def _rows_with_targets(columns: dict[Any, Any]) -> np.ndarray:

@@ -36,7 +36,7 @@ def run_body(body: Body, inputs: Inputs, rows: np.ndarray) -> Inputs:
 
 def for_head(job: Job, outputs: Inputs) -> Job:
     """The job with the body's outputs as its inputs."""
-    return Job(job.fit, replace(job.data, inputs=outputs))
+    return Job(job.fit, replace(job.data, inputs=outputs), label=job.label)
 
 
 @dataclass(frozen=True, eq=False)

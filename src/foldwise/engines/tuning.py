@@ -27,10 +27,8 @@ class TunedEngine(EngineWrapper):
         return {**super().identity(), "other recipe": self._alternative.identity()}
 
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
-        silent = Watcher()
-        silent.halt = watcher.halt
         for job in jobs:
-            yield from self._choose(job, silent).train([job], watcher)
+            yield from self._choose(job, watcher.silenced()).train([job], watcher)
 
     def _choose(self, job: Job, watcher: Watcher) -> Engine:
         try:

@@ -147,6 +147,8 @@ def _offered(has_confidence: bool, is_probability: bool) -> dict[Needs, bool]:
 
 def _resolve(wanted: object, target: Target, name: str | None = None) -> Metric | Declaration:
     if isinstance(wanted, str):
+        if wanted == "quadratic_kappa":
+            _require_grades(target)
         wanted = _look_up(wanted, target.task)
     elif isinstance(wanted, Metric) and wanted.scale == "plain":
         wanted = _declaration_of(wanted, target)
@@ -156,6 +158,17 @@ def _resolve(wanted: object, target: Target, name: str | None = None) -> Metric 
         raise InputError(f"A metric is a name, a scorer or a function f(y_true, y_pred), not {wanted!r}.")
     named = wanted if name is None else replace(wanted, name=name)
     return named if isinstance(named, Metric) else _without_scorer(named)
+
+
+def _require_grades(target: Target) -> None:
+    """Refuse classes whose only order is the alphabet's."""
+    labels = target.labels.tolist()
+    are_words = target.task.is_exclusive and len(labels) > 2 and all(isinstance(each, str) for each in labels)
+    if are_words and not target.is_ordered and labels == sorted(labels):
+        raise InputError(
+            f"quadratic_kappa needs the classes in order, but {target.name} holds words. Give numbers, or an "
+            "ordered category such as pd.Categorical(y, [...], ordered=True), or use cohen_kappa."
+        )
 
 
 def _declaration_of(metric: Metric, target: Target) -> Declaration:

@@ -17,6 +17,8 @@ _SPOKEN = {
     "balanced_accuracy": "balanced accuracy",
     "f1": "F1",
     "mcc": "MCC",
+    "cohen_kappa": "Cohen's kappa",
+    "quadratic_kappa": "quadratic kappa",
     "roc_auc": "ROC AUC",
     "average_precision": "average precision",
     "log_loss": "log loss",
@@ -49,7 +51,8 @@ def conclusion(result: Evaluated) -> str:
     if np.isnan(found.estimate):
         return f"The tested rows give no {spoken(metric.name)}."
     value, interval, baseline = interval_texts(found.estimate, found.low, found.high, found.baseline)
-    claim = f"Expected {spoken(metric.name)} on new rows is {value} (95% interval {interval})"
+    units = f"{result.metadata.score_by}s"
+    claim = f"Expected {spoken(metric.name)} on new {units} is {value} (95% interval {interval})"
     if np.isnan(found.baseline):
         return f"{claim}."
     above, below = found.low > found.baseline, found.high < found.baseline

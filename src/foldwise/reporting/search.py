@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from foldwise.reporting import prose
+from foldwise.reporting import prose, scoring
 from foldwise.reporting.document import Document, Panel, forest_of
 from foldwise.reporting.prose import spoken
 from foldwise.reporting.protocols import Evaluated
@@ -59,7 +59,7 @@ def methods(winner: Evaluated, choice: Chosen, is_refitted: bool) -> str:
         else "",
         f"The best by {spoken(winner.metrics[0].name)} had {named(choice.params[choice.best])}{refit}.",
         _correction(choice, is_forward=winner.metadata.plan.time is not None),
-        prose.methods(winner),
+        scoring.methods(winner),
     ]
     return " ".join(filter(None, parts))
 
@@ -110,9 +110,9 @@ def _estimates(winner: Evaluated, choice: Chosen) -> Panel:
     return Panel(
         "estimates",
         "Scores",
-        ["", "estimate", "95% interval", "baseline"],
+        ["", "estimate", "95% interval", *(name.replace("_", " ") for name in summary.columns[3:])],
         [[spoken(name), *interval_texts(*figures)] for name, *figures in summary.itertuples()],
-        f"{caption} {prose.small_print(winner)}",
+        f"{caption} {scoring.small_print(winner)}",
         forest_of(headline, spoken(winner.metrics[0].name), {"baseline": headline["baseline"].iloc[0]}),
     )
 

@@ -5,11 +5,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from unicodedata import east_asian_width
 
-import pandas as pd
-
 from foldwise.checks import Finding
 from foldwise.reporting.prose import INTERVAL_MEANING as INTERVAL_MEANING
-from foldwise.reporting.text import interval_texts
 from foldwise.reporting.text import number as number
 from foldwise.reporting.text import printable as printable
 
@@ -75,12 +72,6 @@ def grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
         )
 
     return "\n".join(join(*line) for line in lines)
-
-
-def summary_text(summary: pd.DataFrame) -> str:
-    rows = summary[["estimate", "low", "high", "baseline"]].itertuples()
-    lines = ([str(name), *interval_texts(*figures)] for name, *figures in rows)
-    return grid(["", "estimate", "95% interval", "baseline"], lines)
 
 
 def sections(*texts: str) -> str:

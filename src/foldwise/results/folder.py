@@ -98,8 +98,8 @@ def _write_scores(result: Result, folder: Path) -> None:
 
 
 def _read_scores(record: Record) -> dict[str, Any]:
-    names = "estimates", "thumbnails", "file_names", "last_values"
-    return {name: record[name] for name in names if name in record.tree} | {
+    return {name: record[name] for name in ("estimates", "thumbnails", "file_names")} | {
+        "last_values": record["last_values"] if "last_values" in record.tree else {},
         "metrics": tuple(_revived(metric, built_in, record) for metric, built_in in record["metrics"]),
         "findings": [Finding(**fields) for fields in record["findings"]],
     }

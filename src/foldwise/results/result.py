@@ -20,7 +20,7 @@ from foldwise.errors import InputError, require_count
 from foldwise.execution.run import Run
 from foldwise.execution.trainer import Outcome
 from foldwise.results import ensemble, tables
-from foldwise.results.evaluation import Evaluation
+from foldwise.results.evaluation import Evaluation, score_last_values
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,6 +35,10 @@ class Result(Evaluation):
     def of(cls, run: Run, **fields: Any) -> Self:
         """A result whose metadata and predictions are the run's, unless `fields` give others."""
         fields = {"metadata": run.metadata, "out_of_fold": run.out_of_fold, **fields}
+        if "last_values" not in fields:
+            fields["last_values"] = score_last_values(
+                fields["metrics"], fields["out_of_fold"], run.metadata.plan
+            )
         return cls(run=run, **fields)
 
     @property
