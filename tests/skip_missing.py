@@ -10,6 +10,7 @@ OPTIONAL_LIBRARIES = {
     *("torch", "lightning", "skorch", "transformers"),
     *("keras", "jax", "optax", "tensorflow"),
     *("dask", "distributed", "imblearn", "polars", "pyarrow"),
+    *("mlflow", "optuna"),
 }
 
 

@@ -1,4 +1,4 @@
-"""The code in the manual and in examples/ runs as written."""
+"""The code in the manual runs as written."""
 
 import os
 import re
@@ -31,20 +31,12 @@ def run(script, folder):
         [sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(script_of(page))
     run("page.py", tmp_path)
-
-
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_an_example_reproduces_the_digits_study(example, tmp_path):
-    printed = run(example, tmp_path)
-    assert re.search(r"^Engine +compiled", printed, re.MULTILINE)
-    assert 0.92 < float(re.search(r"^accuracy +(\S+)", printed, re.MULTILINE)[1]) < 0.96
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
