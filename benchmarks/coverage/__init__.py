@@ -1,25 +1,45 @@
-"""How often the intervals hold the truth, and how often comparisons raise a false alarm."""
+"""How often the intervals hold the truth, how wide they are, and what comparisons and searches find."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import pandas as pd
 
-from benchmarks.coverage import tables
-from benchmarks.coverage.comparisons import EQUALS, UNEQUALS
-from benchmarks.coverage.intervals import SETTINGS, cells
+from benchmarks.coverage import tables as printing
+from benchmarks.coverage.cache import cached
+from benchmarks.coverage.intervals import cells
+from benchmarks.coverage.searches import searches
+from benchmarks.coverage.settings import settings
+from benchmarks.coverage.training import trials
+
+DATA_SETS = 150
 
 
-def main(seed: int = 0, cache: Path | None = None, only: str = "") -> None:
-    settings = [setting for setting in SETTINGS if only in str(setting)]
+def main(
+    seed: int = 0,
+    data_sets: int = DATA_SETS,
+    cache: Path | None = None,
+    only: str = "",
+    tables: Path | None = None,
+) -> None:
     with TemporaryDirectory() as temporary:
         folder = cache or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)
-        found = pd.DataFrame(cell for setting in settings for cell in cells(setting, seed, folder))
-        found.to_csv(folder / "cells.csv", index=False)
-    if settings:
-        tables.print_coverage(found)
 
-    for contests, show in (EQUALS, tables.print_false_alarms), (UNEQUALS, tables.print_power):
-        if chosen := [contest for contest in contests if only in str(contest.setting)]:
-            show(pd.DataFrame(verdict for contest in chosen for verdict in contest.verdicts(seed)))
+        def simulated(name: object, simulate: Callable[[int, int], Any]) -> list[Any]:
+            name = f"{name}, seed {seed}, {data_sets} data sets"
+            return cached(folder, name, lambda: [simulate(seed, index) for index in range(data_sets)])
+
+        if chosen := [each for each in settings(tables) if only in str(each)]:
+            found = pd.DataFrame(
+                cell for each in chosen for cell in cells(each, simulated(each, partial(trials, each)))
+            )
+            found.to_csv(folder / "cells.csv", index=False)
+            printing.print_cells(found)
+        if only in "searches":
+            printing.print_searches(
+                pd.DataFrame(line for each in simulated("searches", searches) for line in each)
+            )

@@ -1,60 +1,68 @@
-"""How often the intervals hold the true score."""
+"""How often the intervals hold the truth, and how wide they are."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from benchmarks.coverage import usual
-from benchmarks.coverage.cache import cached
-from benchmarks.coverage.populations import POPULATIONS
-from benchmarks.coverage.training import DESIGNS, EPOCHS, Setting, cross_validate, true_scores
-from foldwise.metrics.out_of_fold import OutOfFold
-from foldwise.metrics.resolution import default_metrics
-from foldwise.stats import estimate
+from benchmarks.coverage.settings import HALVES, Setting
+from benchmarks.coverage.training import Trial, metrics_of
+from foldwise.errors import InputError
+from foldwise.metrics.definition import Metric
+from foldwise.stats import difference, estimate
 
-SETTINGS = [each for parts in product(POPULATIONS, EPOCHS, DESIGNS) if (each := Setting(*parts)).applies]
-
-
-def cells(setting: Setting, seed: int, folder: Path) -> Iterator[dict[str, object]]:
-    """One for each default metric. The intervals are those of `Result.summary`, worked out anew."""
-    runs, trainings = predictions(setting, seed, folder), truths(setting, folder)
-    for metric in default_metrics(runs[0].task, has_confidence=True, is_probability=True):
-        truth = trainings[metric.name].mean()
-        estimates = [estimate(metric, each) for each in runs]
-        value, low, high = np.array([(each.estimate, each.low, each.high) for each in estimates]).T
-        cell = {
-            **setting.columns,
-            "metric": metric.name,
-            "truth": truth,
-            "truth_error": trainings[metric.name].sem() / value.std(),
-            "bias": value.mean() - truth,
-            "coverage": np.mean((low <= truth) & (truth <= high)),
-            "noted": np.mean([any("interval" in note for note in each.notes) for each in estimates]),
-            "usual": np.nan,
-            "width": np.nan,
-        }
-        if setting.has_ten_folds:
-            mean, half_width = usual.t_interval(np.array([each.scores for each in estimates]))
-            cell["usual"] = np.mean(np.abs(mean - truth) <= half_width)
-            cell["width"] = np.mean(high - low) / np.nanmean(2 * half_width)
-        yield cell
+# With two classes these repeat other metrics.
+_TWINS = "sensitivity", "quadratic_kappa"
+_FOR_FUNCTIONS = "5 × 1", "hold-out"
 
 
-def predictions(setting: Setting, seed: int, folder: Path) -> list[OutOfFold]:
-    def train() -> list[OutOfFold]:
-        samples = enumerate(setting.data_sets(seed))
-        results = (cross_validate(sample, seed=index, **DESIGNS[setting.design]) for index, sample in samples)
-        # A copy leaves the cached properties behind.
-        return [replace(result.run.out_of_fold) for result in results]
+def cells(setting: Setting, data_sets: list[dict[str, list[Trial]]]) -> Iterator[dict[str, object]]:
+    """For each design and metric: one for the first recipe's score, and one for its lead over the second."""
+    for design in setting.designs:
+        # Copies, so that what is cached on them does not pile up.
+        pairs = [[trial._replace(oof=replace(trial.oof)) for trial in each[design]] for each in data_sets]
+        oof = pairs[0][0].oof
+        for metric in metrics_of(oof.task, len(oof.labels)):
+            is_slow = metric.scale == "plain" and design not in _FOR_FUNCTIONS and setting.n > 50
+            if is_slow or (oof.is_binary and metric.name in _TWINS):
+                continue
+            names = {"population": setting.population.name, "rows": setting.n, "pair": setting.pair}
+            names |= {"units": setting.units, "design": design, "metric": metric.name}
+            for kind, figures in _figures(metric, pairs, are_equal=setting.pair == HALVES).items():
+                yield names | {"kind": kind} | figures
 
-    return cached(folder, f"{setting}, seed {seed}", train)
+
+def _figures(metric: Metric, pairs: list[list[Trial]], are_equal: bool) -> dict[str, dict[str, float]]:
+    truths = np.nanmean([[trial.on_new_rows[metric.name] for trial in pair] for pair in pairs], axis=0)
+    truths = np.full(2, truths.mean()) if are_equal else truths
+    estimates = [estimate(metric, a.oof) for a, _ in pairs]
+    scores = _judged([(each.estimate, each.low, each.high) for each in estimates], truths[0])
+    mean, half_width = usual.t_interval(np.array([each.scores for each in estimates]))
+    scores["usual"] = np.mean(np.abs(mean - truths[0]) <= half_width)
+    differences = _judged([_difference(metric, a, b) for a, b in pairs], truths[0] - truths[1])
+    return {"score": scores, "difference": differences}
 
 
-def truths(setting: Setting, folder: Path) -> pd.DataFrame:
-    population, n, sizes = setting.population, setting.n, setting.train_sizes
-    name = f"{population.name}, {n} rows, trained on {sizes}"
-    return cached(folder, name, lambda: true_scores(population, n, sizes))
+def _difference(metric: Metric, a: Trial, b: Trial) -> tuple[float, float, float]:
+    try:
+        found = difference(metric, a.oof, b.oof)
+    except InputError:  # The test rows lack a class.
+        return np.nan, np.nan, np.nan
+    return found.difference, found.low, found.high
+
+
+def _judged(intervals: list[tuple[float, float, float]], truth: float) -> dict[str, float]:
+    """An interval that is not given is no miss. `width` is over 3.92 standard deviations of the estimate."""
+    value, low, high = np.array([each for each in intervals if not np.isnan(each[0])]).T
+    given, ideal = ~np.isnan(low), 3.92 * value.std(ddof=1)
+    return {
+        "data_sets": len(value),
+        "truth": truth,
+        "bias": (value.mean() - truth) / ideal * 3.92,
+        "given": given.mean(),
+        "coverage": 1 - np.mean((truth < low) | (high < truth)),
+        "width": np.mean((high - low)[given]) / ideal if given.any() else np.nan,
+        "found": np.mean((low > 0) | (high < 0)),
+        "ideal_found": np.mean(np.abs(value) > ideal / 2),
+    }

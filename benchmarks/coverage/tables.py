@@ -1,70 +1,109 @@
 """The study's figures, as the tables of docs/statistics.md."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 from scipy.stats import binom
 
-from benchmarks.coverage.training import DATA_SETS, DESIGNS
+from benchmarks.coverage.settings import DESIGNS, FOLDS, HALVES
 from benchmarks.timing import print_table, print_verdicts, verdict
 
-# A cell below this is under 93% by a one-sided test at the 5% level.
-LOWEST_COVERAGE = binom.ppf(0.05, DATA_SETS, 0.93) / DATA_SETS
+WIDEST = {"score": 1.2, "difference": 1.3}
 
 
-def print_coverage(cells: pd.DataFrame) -> None:
+def print_cells(cells: pd.DataFrame) -> None:
+    # A cell is missed if it is under 93% by a one-sided test at the 5% level.
+    chance = binom.cdf((cells.coverage * cells.data_sets).round(), cells.data_sets, 0.93)
+    cells = cells.assign(missed=chance < 0.05)
+    in_time, shuffled = cells[cells.units == 0], cells[cells.units > 0]
+    # Widths are judged from 100 independent rows or 40 groups up.
+    large = shuffled[(shuffled.units >= 100) | shuffled.units.between(40, shuffled.rows - 1)]
+    in_folds = shuffled[shuffled.design.isin(FOLDS)]
+
+    kinds = ["Scores: coverage", "Width", "Differences: coverage", "Width"]
+    rows = [
+        [design, _percent(part.usual), *_both(part, large[large.design == design])]
+        for design in DESIGNS
+        if len(part := shuffled[shuffled.design == design])
+    ]
+    print_table(["Design", "Usual t: coverage", *kinds], rows)
+    rows = [
+        [metric, *_both(part, large.loc[large.index.intersection(part.index)])]
+        for (metric,), part in _by(in_folds, "metric")
+    ]
+    print_table(["Metric", *kinds], rows)
+    rows = [[*case, *_both(part, part)] for case, part in _by(in_folds, "population", "rows", "pair")]
+    print_table(["Population", "Rows", "Recipes", *kinds], rows)
+
     rows = []
-    for (population, n), part in cells.groupby(["population", "rows"], sort=False):
-        by_design = [_span(part.coverage[part.design == design]) for design in DESIGNS]
-        usual, width = part.usual[part.design == "10 × 1"], part.width[part.design == "10 × 5"]
-        rows.append([population, n, *by_design, _span(usual), f"{width.median():.2f}" if len(width) else ""])
-    print_table(["Population", "Rows", *DESIGNS, "Usual t", "Width"], rows)
+    for case, part in _by(in_time[in_time.kind == "score"], "population", "rows"):
+        sides = part[part.design != "hold-out"], part[part.design == "hold-out"]
+        rows.append(
+            [*case, *(text for each in sides for text in (_percent(each.given), _percent(1 - each.coverage)))]
+        )
+    print_table(["In time", "Rows", "Folds: given", "Missed", "Hold-out: given", "Missed"], rows)
 
+    missed = cells[cells.missed]
     rows = [
-        [design, len(part), _percent(part.coverage), _percent(part.usual), _ratio(part.width)]
-        for design, part in [*cells.groupby("design", sort=False), *cells.groupby("metric", sort=False)]
+        [
+            *case,
+            ", ".join(part.design),
+            _percent(part.coverage),
+            f"{part.bias.mean():.1f}",
+            _ratio(part.width),
+        ]
+        for case, part in _by(missed, "population", "rows", "kind", "metric")
     ]
-    print_table(["Design or metric", "Cells", "Mean coverage", "Usual t", "Median width"], rows)
+    print_table(["Missed", "Rows", "Kind", "Metric", "Designs", "Coverage", "Bias, in sd", "Width"], rows)
 
-    misses = cells[cells.coverage < LOWEST_COVERAGE]
+    differences = cells[cells.kind == "difference"]
+    unequal = differences[(differences.pair != HALVES) & differences.metric.isin(["accuracy", "mae"])]
+    unequal = unequal[unequal.design.isin(["5 × 1", "10 × 5"]) & (unequal.units > 0)]
     rows = [
-        [population, metric, len(part), _span(part.coverage), _span(part.noted)]
-        for (population, metric), part in misses.groupby(["population", "metric"], sort=False)
+        [
+            *case,
+            f"{part.truth.mean():.3g}",
+            *(f"{100 * line.found:.0f} ({100 * line.ideal_found:.0f})" for line in part.itertuples()),
+        ]
+        for case, part in _by(unequal, "population", "rows", "pair", "metric")
     ]
-    print_table(["Population", "Metric", "Cells missed", "Coverage", "Results with a note"], rows)
+    print_table(["Power", "Rows", "Recipes", "Metric", "Difference", "5 × 1 (ideal)", "10 × 5 (ideal)"], rows)
 
-    verdicts = [
-        verdict(f"Mean coverage of {len(cells)} cells", 100 * cells.coverage.mean(), 95),
-        verdict(f"Cells below {LOWEST_COVERAGE:.2%}", len(misses), 0, at_most=True),
-    ]
-    if len(widths := cells.width[cells.design == "10 × 5"]):
-        verdicts.append(verdict("Median width at 10 × 5", widths.median(), 1.3, at_most=True))
+    alarms = differences[differences.pair == HALVES]
+    by_metric = alarms.groupby("metric").found.mean()
+    verdicts = [verdict(f"Cells significantly below 93%, of {len(cells):,}", len(missed), 0, at_most=True)]
+    for (kind, design), part in _by(large[large.design.isin(FOLDS)], "kind", "design"):
+        verdicts.append(
+            verdict(f"Median width of {kind}s, {design}", part.width.median(), WIDEST[kind], at_most=True)
+        )
+    if len(alarms):
+        what = f"False alarms on the worst metric, {by_metric.idxmax()}, in percent"
+        verdicts.append(verdict(what, 100 * by_metric.max(), 6, at_most=True))
     print_verdicts(verdicts)
-    print(f"The truth's standard error is at most {cells.truth_error.max():.2f} of an estimate's.\n")
 
 
-def print_false_alarms(verdicts: pd.DataFrame) -> None:
-    rows = []
-    for case, part in verdicts.groupby(["contest", "population", "rows", "design"], sort=False):
-        first, rates = part[part.is_first], part.groupby("metric").alarm.mean()
-        worst = f"{100 * rates.max():.1f} ({rates.idxmax()})"
-        rows.append([*case, _percent(first.alarm), _percent(first.usual), worst])
-    print_table(["Recipes", "Population", "Rows", "Design", "False alarms", "Usual t", "Worst metric"], rows)
-    first = verdicts[verdicts.is_first]
-    what = f"False alarms in {len(first):,} comparisons"
-    print_verdicts([verdict(what, 100 * first.alarm.mean(), 6, at_most=True)])
-
-
-def print_power(verdicts: pd.DataFrame) -> None:
-    shown = verdicts[verdicts.metric.isin(["accuracy", "roc_auc"])]
+def print_searches(lines: pd.DataFrame) -> None:
     rows = [
-        [*case, f"{part.difference.mean():.3f}", _percent(part.alarm), _percent(part.usual)]
-        for case, part in shown.groupby(["metric", "contest"], sort=False)
+        [what, f"{part.estimate.mean():.3f}", f"{part.estimate.sem():.3f}", _percent(part.holds)]
+        for (what,), part in _by(lines, "what")
     ]
-    print_table(["Metric", "Recipes", "Mean difference", "Found", "Usual t"], sorted(rows))
+    print_table(["Accuracy on random labels", "Mean", "Standard error", "Coverage"], rows)
 
 
-def _span(shares: pd.Series) -> str:
-    ends = [f"{100 * share:.0f}" for share in shares.agg(["min", "max"]).dropna()]
-    return "–".join(dict.fromkeys(ends))
+def _by(frame: pd.DataFrame, *columns: str) -> Iterable[tuple[tuple, pd.DataFrame]]:
+    return frame.groupby(list(columns), sort=False)
+
+
+def _both(cells: pd.DataFrame, for_width: pd.DataFrame) -> list[str]:
+    """The mean coverage and the median width, of scores and then of differences."""
+    return [
+        text
+        for kind in WIDEST
+        for text in (
+            _percent(cells.coverage[cells.kind == kind]),
+            _ratio(for_width.width[for_width.kind == kind]),
+        )
+    ]
 
 
 def _percent(shares: pd.Series) -> str:

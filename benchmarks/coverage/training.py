@@ -1,124 +1,102 @@
-"""One recipe, cross-validated on many data sets and measured on new rows."""
+"""Recipes, cross-validated on many data sets and measured on new rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
-import pandas as pd
 
 import foldwise as fw
-from benchmarks.coverage.populations import COLUMNS, Population, Sample
+from benchmarks.coverage.populations import Sample
+from benchmarks.coverage.settings import DESIGNS, PAIRS, Recipe, Setting
+from foldwise.data.target import Target
+from foldwise.data.task import Task
+from foldwise.metrics.builtin import BUILT_IN
+from foldwise.metrics.definition import Metric
+from foldwise.metrics.out_of_fold import OutOfFold
+from foldwise.metrics.resolution import choose_metrics
+from foldwise.results import ensemble
+from foldwise.stats import score
 
-NETWORK = fw.MLP((16,), optimizer="adam", learning_rate=0.01)
-EPOCHS = {50: 30, 200: 20, 2000: 5}
-DESIGNS = {
-    "10 × 5": {"cv": 10, "repeats": 5},
-    "10 × 1": {"cv": 10},
-    "hold-out": {"cv": 0.2},
-    "leave-one-out": {"cv": "loo"},
-}
-ALL_COLUMNS = slice(COLUMNS)
-DATA_SETS, TRAININGS, NEW_ROWS = 400, 400, 10_000
-
-
-@dataclass(frozen=True)
-class Setting:
-    population: Population
-    n: int
-    design: str
-
-    def __str__(self) -> str:
-        return f"{self.population.name}, {self.n} rows, {self.design}"
-
-    @property
-    def columns(self) -> dict[str, object]:
-        return {"population": self.population.name, "rows": self.n, "design": self.design}
-
-    @property
-    def has_ten_folds(self) -> bool:
-        return DESIGNS[self.design]["cv"] == 10
-
-    @property
-    def applies(self) -> bool:
-        if self.population.memory:
-            return self.design in ("10 × 1", "hold-out")
-        return self.design != "leave-one-out" or self.n <= 200
-
-    @property
-    def train_sizes(self) -> tuple[int, ...]:
-        if self.design == "hold-out":
-            return (self.n * 8 // 10,)
-        if self.design == "leave-one-out":
-            groups = self.population.sample(self.n, np.random.default_rng(0)).groups
-            return (self.n - (1 if groups is None else int(np.sum(groups == 0))),)
-        if self.population.memory:
-            return tuple(round(self.n * period / 11) for period in range(1, 11))
-        return (self.n * 9 // 10,)
-
-    def data_sets(self, seed: int) -> Iterator[Sample]:
-        """No two settings share any, so that their figures are independent."""
-        rng = np.random.default_rng([seed, crc32(str(self).encode())])
-        return (self.population.sample(self.n, rng) for _ in range(DATA_SETS))
+STEPS, BATCH_SIZE = 150, 32
 
 
-def cross_validate(sample: Sample, columns: slice = ALL_COLUMNS, **options: object) -> fw.Result:
+class Trial(NamedTuple):
+    """One recipe on one data set."""
+
+    oof: OutOfFold
+    on_new_rows: dict[str, float]
+    """The scores of one of its fits. Their mean over data sets is the truth."""
+
+
+def own_error_rate(y: np.ndarray, predicted: np.ndarray) -> float:
+    return np.mean(y != predicted)
+
+
+def own_median_error(y: np.ndarray, predicted: np.ndarray) -> float:
+    return np.median(np.abs(y - predicted))
+
+
+@cache
+def metrics_of(task: Task, classes: int) -> list[Metric]:
+    """Every built-in metric that suits the task, and one function of a user's."""
+    values = np.arange(40) % classes if task.is_discrete else np.arange(40.0)[:, None]
+    own = own_error_rate if task.is_discrete else own_median_error
+    wanted = [name for name, each in BUILT_IN.items() if task.name in each.tasks]
+    given = {"weights": None, "has_confidence": task.is_discrete, "is_probability": task.is_discrete}
+    return list(choose_metrics([*wanted, own], Target(task, values, np.arange(classes), "y"), **given))
+
+
+def trials(setting: Setting, seed: int, index: int) -> dict[str, list[Trial]]:
+    """For each design, both recipes on one data set. No two settings share any."""
+    sample, new = setting.population.draw(
+        setting.n, np.random.default_rng([seed, index, crc32(str(setting).encode())])
+    )
+    found = {}
+    for design in setting.designs:
+        first, second = PAIRS[setting.pair]
+        a = cross_validate(first, sample, seed=2 * index, **DESIGNS[design])
+        b = cross_validate(second, sample, seed=2 * index + 1, cv=a)
+        found[design] = [_trial(a, first, new, index), _trial(b, second, new, index)]
+    return found
+
+
+def cross_validate(recipe: Recipe, sample: Sample, **options: Any) -> fw.Result:
     return fw.cross_validate(
-        NETWORK,
-        sample.X[:, columns],
+        fw.MLP(recipe.hidden, optimizer="adam", learning_rate=0.01),
+        sample.X[:, recipe.columns],
         sample.y,
         groups=sample.groups,
         time=sample.time,
-        epochs=EPOCHS[len(sample.y)],
-        batch_size=32,
+        sample_weight=sample.weights,
+        metrics="accuracy" if sample.y.dtype.kind == "i" else "mae",
+        epochs=min(30, round(STEPS * BATCH_SIZE / len(sample.y))),
+        batch_size=BATCH_SIZE,
         n_jobs=1,
         progress=False,
         **options,
     )
 
 
-def true_scores(
-    population: Population, n: int, train_sizes: tuple[int, ...], columns: slice = ALL_COLUMNS
-) -> pd.DataFrame:
-    """A row for each of many networks, trained on a data set of its own and scored on many new rows."""
-    rng = np.random.default_rng([n, *train_sizes, crc32(population.name.encode())])
-    scores = []
-    for training in range(TRAININGS):
-        split = np.split(np.arange(n), [train_sizes[training % len(train_sizes)]])
-        result = cross_validate(population.sample(n, rng), columns, cv=[tuple(split)], seed=training)
-        X, y, *_ = population.new_rows(NEW_ROWS, rng)
-        if population.cuts:
-            scores.append(class_scores(y, result.predict_proba(X[:, columns])))
-        else:
-            scores.append(regression_scores(y, result.predict(X[:, columns])))
-    return pd.DataFrame(scores)
-
-
-def class_scores(y: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    """Written out, so that the truth owes nothing to the code under study and costs little."""
-    classes = np.arange(probabilities.shape[1])
-    actual, predicted = y == classes[:, None], probabilities.argmax(axis=1) == classes[:, None]
-    hits, rows = (actual & predicted).sum(axis=1), actual.sum(axis=1)
-    scored = classes[1:] if len(classes) == 2 else classes
-    areas = []
-    for k in scored:
-        others, own = np.sort(probabilities[~actual[k], k]), np.sort(probabilities[actual[k], k])
-        beaten = (others.searchsorted(own, "left") + others.searchsorted(own, "right")) / 2
-        areas.append(beaten.mean() / len(others))
-    likelihood = probabilities[np.arange(len(y)), y].clip(np.finfo(probabilities.dtype).eps)
-    return {
-        "accuracy": hits.sum() / len(y),
-        "balanced_accuracy": np.mean(hits / rows),
-        "f1": np.mean((2 * hits / (rows + predicted.sum(axis=1)))[scored]),
-        "roc_auc": np.mean(areas),
-        "log_loss": -np.log(likelihood).mean(dtype=float),
-    }
-
-
-def regression_scores(y: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    squared_error = np.mean((y - predicted) ** 2)
-    return {
-        "r2": 1 - squared_error / y.var(),
-        "mae": np.abs(y - predicted).mean(),
-        "rmse": squared_error**0.5,
-    }
+def _trial(result: fw.Result, recipe: Recipe, new: Sample, index: int) -> Trial:
+    # A copy leaves the cached properties behind.
+    oof, outcomes = replace(result.out_of_fold), result.run.outcomes
+    one_fit = replace(result.run, outcomes=(outcomes[index % len(outcomes)],))
+    answer = ensemble.answer(one_fit, result._source(new.X[:, recipe.columns])).mean
+    is_discrete, n = oof.task.is_discrete, len(new.y)
+    tested = OutOfFold(
+        task=oof.task,
+        truth=new.y if is_discrete else new.y[:, None],
+        labels=oof.labels,
+        rows=np.arange(n),
+        predicted=answer.argmax(axis=1) if is_discrete else answer,
+        confidence=answer.astype(np.float32) if is_discrete else None,
+        is_probability=is_discrete,
+        bounds=np.array([0, n]),
+        repeats=np.zeros(1, int),
+        train_sizes=oof.train_sizes[:1],
+        weights=new.weights,
+        positive=oof.positive,
+    )
+    return Trial(oof, {each.name: score(each, tested) for each in metrics_of(oof.task, len(oof.labels))})

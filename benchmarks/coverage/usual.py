@@ -5,8 +5,8 @@ from scipy.special import stdtrit
 
 
 def t_interval(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of the first ten folds on the last axis, and t s/√10. Folds without a score are left out."""
-    folds = np.ma.masked_invalid(scores[..., :10])
+    """The mean of the fits on the last axis, and t s/√J. Folds without a score are left out."""
+    folds = np.ma.masked_invalid(scores)
     count = folds.count(axis=-1)
     half_width = stdtrit(count - 1, 0.975) * folds.std(axis=-1, ddof=1) / np.sqrt(count)
     return np.ma.filled(folds.mean(axis=-1), np.nan), np.ma.filled(half_width, np.nan)

@@ -18,18 +18,19 @@ SGD = fw.MLP((8,), optimizer="sgd")
 RATES = {"learning_rate": [1e-5, 0.2, 1e9]}
 
 
-class Guesser(ClassifierMixin, BaseEstimator):
-    """Answers with the sign of one column, and learns nothing."""
+class Learner(ClassifierMixin, BaseEstimator):
+    """Answers with the sign of one column, turned the way that suits the training rows."""
 
     def __init__(self, column=0):
         self.column = column
 
     def fit(self, X, y):
         self.classes_ = np.unique(y)
+        self.agrees_ = np.mean((X[:, self.column] > 0) == (y == self.classes_[1])) > 0.5
         return self
 
     def predict(self, X):
-        return self.classes_[(X[:, self.column] > 0).astype(int)]
+        return self.classes_[((X[:, self.column] > 0) == self.agrees_).astype(int)]
 
 
 @pytest.fixture
@@ -97,31 +98,54 @@ def test_inner_splits_obey_groups_and_time(blobs, trained, rule):
 
 
 def test_luck_is_neither_reported_nor_carried_into_a_comparison():
-    best, reported, compared = [], [], []
-    for seed in range(16):
-        X, y = np.random.default_rng(seed).normal(size=(200, 30)), np.arange(200) % 2
-        found = fw.search(Guesser(), {"column": range(30)}, X, y, cv=3, metrics="accuracy", n_jobs=1)
-        other = fw.cross_validate(Guesser(), X, y, cv=found, n_jobs=1)
+    """Each candidate learns from a column of its own, so what it finds by chance every fold confirms."""
+    best, reported, covered = [], [], []
+    for seed in range(12):
+        X, y = np.random.default_rng(seed).normal(size=(200, 12)), np.arange(200) % 2
+        found = fw.search(Learner(), {"column": range(12)}, X, y, cv=3, metrics="accuracy", n_jobs=1)
+        estimate, low, high, _ = found.summary.iloc[0]
         best.append(found.candidates.score.iloc[0])
-        reported.append(found.summary.estimate.iloc[0])
-        compared.append(fw.compare({"search": found, "other": other}).summary.estimate["search"])
-    assert np.mean(best) > 0.56
-    assert np.mean(reported) == pytest.approx(0.5, abs=0.015)
-    assert np.mean(compared) == pytest.approx(0.5, abs=0.03)
-    assert f"is {reported[-1]:.3f} (95%" in " ".join(str(found).split())
+        reported.append(estimate)
+        covered.append(low < 0.5 < high)
+    assert np.mean(best) > 0.55
+    assert np.mean(reported) == pytest.approx(0.5, abs=0.025)
+    assert sum(covered) >= 11
+    other = fw.cross_validate(Learner(), X, y, cv=found, n_jobs=1)
+    assert fw.compare({"search": found, "other": other}).summary.estimate["search"] == estimate
 
 
-def test_a_search_on_one_hold_out_is_compared_only_if_nested(blobs):
-    def compare(nested):
-        found = fw.search(SGD, {"epochs": [1, 2]}, *blobs, cv=0.3, nested=nested)
-        return found, fw.compare(
-            {"search": found, "other": fw.cross_validate(SGD, *blobs, cv=found, epochs=1)}
-        )
+@pytest.mark.parametrize(("cv", "choices"), [(5, 5), (10, 5), ("loo", 7)])
+def test_folds_share_a_choice_only_from_rows_that_none_of_them_tests(blobs, trained, cv, choices):
+    found = fw.search(Learner(), {"column": [0, 1]}, blobs[0], blobs[1] > 0, cv=cv, refit=False, n_jobs=1)
+    inner = [fit for fit in trained if fit.plan is not found.run.metadata.plan]
+    assert len(inner) == 2 * 3 * choices
+    starts = sorted({fit.repeat for fit in inner})
+    for fit in inner:
+        end = [*starts, len(found.folds)][starts.index(fit.repeat) + 1]
+        assert len(set(found.selection.picks[fit.repeat : end])) == 1
+        for train, _ in found.folds[fit.repeat : end]:
+            assert {*fit.train, *fit.test} <= set(train)
+
+
+def test_a_search_is_compared_only_if_nested(blobs):
+    def compare(epochs, **options):
+        found = fw.search(SGD, {"epochs": epochs}, *blobs, cv=3, **options)
+        other = fw.cross_validate(SGD, *blobs, cv=found, epochs=1)
+        return fw.compare({"search": found, "other": other})
 
     with pytest.raises(fw.InputError, match="nested=True"):
-        compare(False)
-    found, comparison = compare(True)
-    assert comparison.summary.estimate["search"] == found.summary.estimate["accuracy"]
+        compare([1, 2], nested=False)
+    assert compare([1], nested=False).pairs.difference[0] == 0
+
+
+def test_a_search_scores_groups_with_each_folds_own_pick(blobs):
+    groups = np.empty(150, int)
+    groups[np.argsort(blobs[1], kind="stable")] = np.arange(150) // 5
+    options = {"groups": groups, "score_by": "group", "cv": 3, "n_jobs": 1}
+    found = fw.search(LogisticRegression(), {"C": [1e-9, 1]}, *blobs, **options, metrics="log_loss")
+    alone = fw.cross_validate(LogisticRegression(), *blobs, **options, metrics="log_loss")
+    assert len(found.predictions) == 30
+    pd.testing.assert_frame_equal(found.summary, alone.summary)
 
 
 def test_random_search_is_seeded_and_gives_a_builder_what_it_declares(blobs):

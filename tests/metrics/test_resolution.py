@@ -301,16 +301,17 @@ def test_a_pooled_function_allows_for_the_spread_over_fits():
     truth = np.arange(200) % 2
     oof = in_order(truth, np.where(np.arange(200) < 40, 1 - truth, truth), 5)
     found = estimate(chosen(error_rate, oof), oof)
-    spread = np.std([1, 0, 0, 0, 0], ddof=1) * np.sqrt(1 / 5 + 1 / 4)
-    assert found.high - found.estimate == pytest.approx(min(2.7764 * spread, 0.8), rel=1e-3)
+    built_in = estimate(chosen("accuracy", oof), oof)
+    assert (found.low, found.high) == pytest.approx((1 - built_in.high, 1 - built_in.low), abs=0.02)
+    assert found.high > 0.7
 
 
-def test_the_bootstrap_finds_the_sampling_error_of_rows_and_of_groups():
+def test_half_samples_find_the_sampling_error_of_rows_and_of_groups():
     oof = simulated("binary", n=400, folds=1)
     errors = chosen(error_rate, oof)
     found = estimate(errors, oof)
     expected = 1.96 * np.sqrt(found.estimate * (1 - found.estimate) / 400 * (1 + 1 / 4))
-    assert found.high - found.estimate == pytest.approx(expected, rel=0.15)
+    assert (found.high - found.low) / 2 == pytest.approx(expected, rel=0.2)
 
     grouped = simulated("binary", n=400, folds=1, clusters=np.zeros(400, dtype=int))
     grouped.clusters[oof.rows[np.argsort(oof.actual == oof.predicted)]] = np.arange(400) // 20

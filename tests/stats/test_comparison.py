@@ -11,33 +11,31 @@ from foldwise.errors import InputError
 from foldwise.metrics.builtin import BUILT_IN
 from foldwise.stats import correct_selection, difference, estimate, holm, score
 from foldwise.stats.comparison import student_difference
-from foldwise.stats.variance import corrected_spread
+from foldwise.stats.variance import Spread
 
 ACCURACY = BUILT_IN["accuracy"]
 
 
-def test_the_corrected_t_test_matches_the_reference():
-    differences = 0.01 + 0.0382968 * np.sqrt(0.99) * np.tile([-1, 1], 50)
-    spread = corrected_spread(differences, 1 / 9)
-    found = student_difference(0.01, spread, tie=0.01, higher_is_better=True)
-    assert (0.01 / np.sqrt(spread.variance), found.p_value / 2) == pytest.approx((0.750, 0.227), abs=5e-4)
-    assert (found.low, found.high) == pytest.approx((-0.016445, 0.036445), abs=1e-6)
+def test_the_chances_match_the_reference():
+    found = student_difference(0.01, Spread((0.01 / 0.750) ** 2, 99), tie=0.01, higher_is_better=True)
+    assert found.p_value / 2 == pytest.approx(0.227, abs=1e-3)
+    assert (found.low, found.high) == pytest.approx((-0.01645, 0.03645), abs=1e-4)
     assert (found.worse, found.equal, found.better) == pytest.approx((0.068, 0.432, 0.500), abs=5e-4)
 
 
-def test_a_difference_is_the_corrected_t_test_on_paired_fits():
-    right = np.concatenate([np.arange(20) < hits for hits in (16, 17, 18, 15, 19)])
-    found = difference(ACCURACY, with_hits(np.ones(100), 5), with_hits(right, 5))
-    assert (found.low, found.high) == pytest.approx((0.15 - 0.147243, 0.15 + 0.147243), abs=1e-6)
+def test_a_difference_is_the_t_test_on_paired_rows_with_an_allowance_for_training():
+    a, b = np.arange(400) % 10 > 0, np.arange(400) % 8 > 1
+    found = difference(ACCURACY, with_hits(a, 5), with_hits(b, 5))
+    plain = stats.ttest_rel(a * 1.0, b * 1.0).confidence_interval()
+    assert found.high - found.low == pytest.approx(np.sqrt(1.25) * (plain.high - plain.low))
 
 
-def test_few_groups_widen_a_difference_beyond_its_floor():
-    """Each fold holds one lost group in five, so the folds agree and the floor decides."""
+def test_a_difference_counts_groups_and_the_weaker_models_signal():
     clusters = np.arange(50).repeat(4)
     a, b = (with_hits(right, 10, clusters=clusters) for right in (np.ones(200), clusters % 5 > 0))
-    floor = np.var(np.arange(50) % 5 > 0, ddof=1) / 50
+    variance = np.var(np.arange(50) % 5 > 0, ddof=1) / 50 * (1 + 10 / (50 * 0.6**2))
     found = difference(ACCURACY, a, b)
-    assert found.high - found.difference == pytest.approx(stats.t.ppf(0.975, 9) * np.sqrt(1.8 * floor))
+    assert found.high - found.difference == pytest.approx(stats.t.ppf(0.975, 49) * np.sqrt(variance))
 
 
 def test_classifiers_that_never_disagree():
@@ -77,6 +75,7 @@ def test_unpaired_results_are_refused():
 
 def test_holm():
     np.testing.assert_allclose(holm([0.04, 0.01, 0.6, 0.011, 0.7]), [0.12, 0.05, 1, 0.05, 1])
+    np.testing.assert_allclose(holm([0.04, np.nan, 0.01]), [0.04, np.nan, 0.02])
 
 
 def test_the_best_of_many_guessers_is_corrected_to_chance():

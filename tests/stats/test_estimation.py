@@ -6,16 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import expit
 from sklearn import metrics as sk
 from stats.examples import KINDS, in_order, simulated, with_hits
 
 from foldwise.errors import InputError
 from foldwise.metrics.builtin import BUILT_IN
-from foldwise.stats import estimate
+from foldwise.stats import estimate, score
 from foldwise.stats.measurement import measure
-from foldwise.stats.variance import sampling_floor, spread_of
+from foldwise.stats.variance import allowance, spread_of
 
-ACCURACY, AUC = BUILT_IN["accuracy"], BUILT_IN["roc_auc"]
+ACCURACY, AUC, MAE = BUILT_IN["accuracy"], BUILT_IN["roc_auc"], BUILT_IN["mae"]
 SHAPES = {
     "k-fold": {},
     "repeats": {"repeats": 3, "weighted": True},
@@ -43,55 +44,88 @@ def test_intervals_are_in_range_and_have_width(kind, shape):
         assert lowest <= found.low <= found.estimate <= found.high <= highest, metric.name
         assert 1e-6 < width(found) < np.inf, metric.name
         assert np.isfinite(found.baseline), metric.name
+        assert score(metric, oof) == pytest.approx(found.estimate), metric.name
 
 
-def test_corrected_interval_matches_the_reference():
-    oof = with_hits(np.concatenate([np.arange(20) < hits for hits in (16, 17, 18, 15, 19)]), folds=5)
-    spread = spread_of(measure(ACCURACY, oof), oof)
-    assert spread.half_width(0.95) == pytest.approx(0.147243, abs=1e-6)
-    assert spread.half_width(0.95) / np.sqrt(1 + 5 / 4) == pytest.approx(0.098162, abs=1e-6)
-
-    trials = 0.85 * 0.15 * (1.959964 / 0.147243) ** 2
-    found = estimate(ACCURACY, oof)
-    assert found.low == pytest.approx(stats.beta.ppf(0.025, 0.85 * trials, 0.15 * trials + 1), abs=1e-5)
-    assert found.high == pytest.approx(stats.beta.ppf(0.975, 0.85 * trials + 1, 0.15 * trials), abs=1e-5)
+def spread(metric, oof):
+    return spread_of(metric, measure(metric, oof), oof)
 
 
-@pytest.mark.parametrize(
-    ("hits", "folds", "expected"),
-    [(100, 1, (0.963783, 1)), (100, 5, (0.963783, 1)), (99, 1, (0.945541, 0.999747))],
-)
-def test_clopper_pearson_matches_the_reference(hits, folds, expected):
-    found = estimate(ACCURACY, with_hits(np.arange(100) < hits, folds))
-    assert (found.low, found.high) == pytest.approx(expected, abs=1e-6)
+def test_the_interval_is_wilsons_for_the_variance_of_the_rows():
+    right = np.arange(400) % 5 > 0
+    variance = 1.25 * right.var(ddof=1) / 400
+    assert spread(ACCURACY, with_hits(right, folds=5)) == pytest.approx((variance, 399))
+
+    trials = 0.8 * 0.2 / variance * (stats.norm.ppf(0.975) / stats.t.ppf(0.975, 399)) ** 2
+    found = estimate(ACCURACY, with_hits(right, folds=5))
+    for end in found.low, found.high:
+        assert abs(end - 0.8) / np.sqrt(end * (1 - end) / trials) == pytest.approx(1.959964)
 
 
-def test_folds_that_agree_by_luck_fall_back_on_the_floor():
-    right = np.arange(100) % 5 > 0
-    oof = with_hits(right, folds=5)
-    assert spread_of(measure(ACCURACY, oof), oof) == pytest.approx((right.var(ddof=1) / 100, 4))
+def test_a_fit_that_failed_widens_the_interval():
+    right = (np.arange(400) % 10 > 0) & ((np.arange(400) >= 80) | (np.arange(400) % 4 < 2))
+    by_rows, by_fits = right.var(ddof=1) / 400, right.reshape(5, -1).mean(axis=1).var(ddof=1) / 5
+    units, excess = 1.25 * by_rows, by_fits - by_rows
+    freedom = (units + excess) ** 2 / (units**2 / 399 + excess**2 / 4)
+    assert spread(ACCURACY, with_hits(right, folds=5)) == pytest.approx((units + excess, freedom))
 
 
-def test_repeats_do_not_lower_the_floor():
-    once = simulated("binary", folds=1)
-    fields = {
-        name: np.concatenate([getattr(once, name)] * 3) for name in ("rows", "predicted", "train_sizes")
-    }
-    thrice = replace(once, **fields, bounds=np.arange(4) * 60, repeats=np.arange(3))
-    expected = sampling_floor(measure(ACCURACY, once), once)
-    assert sampling_floor(measure(ACCURACY, thrice), thrice) == pytest.approx(expected)
+def test_the_allowance_for_training_grows_as_predictions_become_noise():
+    weak = simulated("one target", 100, skill=0.4)
+    signal = 100 * np.corrcoef(weak.actual[:, 0], weak.predicted[:, 0])[0, 1] ** 2
+    assert 5 < signal < 40
+    assert allowance(MAE, weak) == pytest.approx(10 / signal)
+    assert allowance(MAE, replace(weak, predicted=-weak.predicted)) == 2
+    assert allowance(MAE, simulated("one target", 100)) == 0.25
 
 
-def test_the_floor_counts_groups_not_rows():
+@pytest.mark.parametrize("folds", [1, 5])
+def test_a_perfect_score_gets_the_exact_binomial_bound(folds):
+    found = estimate(ACCURACY, with_hits(np.ones(100), folds))
+    assert (found.low, found.high) == pytest.approx((0.025**0.01, 1), abs=1e-3)
+
+
+def test_repeats_that_agree_add_no_rows():
+    once = with_hits(np.arange(400) % 5 > 0, folds=5)
+    fields = {name: np.tile(getattr(once, name), 3) for name in ("rows", "predicted", "train_sizes")}
+    thrice = replace(once, **fields, bounds=np.arange(16) * 80, repeats=np.arange(3).repeat(5))
+    assert spread(ACCURACY, thrice) == pytest.approx(spread(ACCURACY, once))
+
+
+def test_repeats_that_disagree_average_out():
+    oof = simulated("one target", 600, repeats=4)
+    errors = np.abs(oof.predicted - oof.actual)[:, 0]
+    expected = (np.var(np.bincount(oof.rows, errors) / 4) + 0.25 * errors.var()) / 600
+    excess = max(errors.reshape(12, -1).mean(axis=1).var(ddof=1) / 12 - errors.var() / 2400, 0)
+    assert spread(MAE, oof).variance == pytest.approx(expected + excess, rel=0.01)
+
+
+def test_hold_outs_of_one_group_each_count_the_groups():
+    clusters = np.arange(10).repeat(20)
+    once = in_order(np.zeros((200, 1)), clusters[:, None] * 1.0, 10, clusters=clusters)
+    fields = {name: np.tile(getattr(once, name), 10) for name in ("rows", "train_sizes")}
+    many = replace(
+        once,
+        **fields,
+        predicted=np.tile(once.predicted, (10, 1)),
+        bounds=np.arange(101) * 20,
+        repeats=np.arange(100),
+    )
+    assert spread(MAE, many).variance == pytest.approx(spread(MAE, once).variance)
+
+
+def test_the_variance_counts_groups_not_rows():
     right = np.array([1, 1, 0, 1, 0, 1, 1, 1])
     oof = with_hits(right.repeat(10), folds=1, clusters=np.arange(8).repeat(10) * 2)
-    assert sampling_floor(measure(ACCURACY, oof), oof) == pytest.approx((right.var(ddof=1) / 8, 7))
+    assert spread(ACCURACY, oof) == pytest.approx((1.25 * right.var(ddof=1) / 8, 7))
 
 
-def test_streaks_in_time_widen_the_interval():
-    oof = with_hits(np.arange(400) // 40 % 2 == 0, folds=1)
-    in_time = replace(oof, forward_in_time=True)
-    assert width(estimate(ACCURACY, in_time)) > 3 * width(estimate(ACCURACY, oof))
+@pytest.mark.parametrize("name", ["recall", "sensitivity", "average_precision"])
+def test_six_ill_patients_are_six_trials(name):
+    clusters = np.arange(40).repeat(10)
+    truth = (clusters % 7 == 0).astype(int)
+    found = estimate(BUILT_IN[name], in_order(truth, truth, 5, np.eye(2)[truth], clusters=clusters))
+    assert (found.estimate, found.low) == pytest.approx((1, 0.025 ** (1 / 6)))
 
 
 @pytest.mark.parametrize("groups", [5, 10, 30])
@@ -119,19 +153,10 @@ def test_a_loss_allows_for_a_group_of_blunders():
     )
 
 
-def test_few_groups_widen_an_error_even_if_they_look_alike():
-    targets, clusters = np.zeros((200, 1)), np.arange(10).repeat(20)
-    oof = in_order(targets, np.tile([1.0, 2.0], 100)[:, None], 10)
-    by_group = replace(oof, clusters=clusters)
-    ratio = width(estimate(BUILT_IN["mae"], by_group)) / width(estimate(BUILT_IN["mae"], oof))
-    assert ratio == pytest.approx(np.sqrt(3 * 10 / 9), rel=0.06)
-
-
 def test_one_fit_allows_for_other_training_rows():
     oof = simulated("one target", folds=1)
     errors = np.abs(oof.predicted - oof.actual)
-    spread = spread_of(measure(BUILT_IN["mae"], oof), oof)
-    assert spread == pytest.approx((errors.var(ddof=1) / 60 * (1 + 60 / 240), 59))
+    assert spread(MAE, oof) == pytest.approx((errors.var(ddof=1) / 60 * (1 + 60 / 240), 59))
 
 
 def test_auc_is_pooled_so_that_folds_without_a_positive_count():
@@ -159,18 +184,18 @@ def test_f1_without_a_hit_is_as_open_as_the_binomial_behind_it():
     truth = (np.arange(2000) % 10 == 0).astype(int)
     share_of_hits = 1 - 0.025 ** (1 / 200)
     found = estimate(BUILT_IN["f1"], in_order(truth, np.zeros(2000, int), 10))
-    assert found.high == pytest.approx(2 * share_of_hits / (1 + share_of_hits), rel=0.02)
+    assert found.high == pytest.approx(2 * share_of_hits / (1 + share_of_hits), rel=0.05)
 
 
-def test_a_rare_class_widens_recall_beyond_the_binomial():
-    """Half of 500 positives are found, and equally many in every fold."""
-
-    def recall_width(every):
-        rows = np.arange(500 * every)
-        oof = in_order((rows % every == 0).astype(int), (rows % (2 * every) == 0).astype(int), 50)
-        return width(estimate(BUILT_IN["recall"], oof))
-
-    assert recall_width(10) / recall_width(2) == pytest.approx(np.sqrt(2 - 4 * 0.1 * 0.9), rel=0.02)
+def test_recall_allows_for_the_class_shares_that_the_fits_learned():
+    """Probabilities near 0.5 change sides with a chance excess of positives."""
+    rng = np.random.default_rng(0)
+    truth, chance = np.arange(4000) % 2, expit(rng.normal(size=4000))
+    oof = in_order(truth, (chance > 0.5).astype(int), 10, np.c_[1 - chance, chance])
+    by_rows = spread(BUILT_IN["recall"], replace(oof, is_probability=False)).variance
+    # Recall has a variance of 1/4 over 2,000 rows, and a slope of 0.4 in log odds of variance 4/4,000.
+    expected = 1 + 0.4**2 * 0.001 / (0.25 / 2000)
+    assert spread(BUILT_IN["recall"], oof).variance / by_rows == pytest.approx(expected, rel=0.2)
 
 
 def test_notes_say_where_the_intervals_may_not_hold():
@@ -181,7 +206,7 @@ def test_notes_say_where_the_intervals_may_not_hold():
     heavy = replace(normal, predicted=normal.actual + np.random.default_rng(0).standard_t(2, (300, 3)))
     assert notes("rmse", normal) == notes("mae", heavy) == ""
     assert "too narrow" in notes("rmse", heavy) == notes("r2", heavy)
-    assert "drift" in notes("mae", replace(normal, forward_in_time=True))
+    assert "changes" in notes("mae", replace(normal, forward_in_time=True))
     assert "one group" in notes("mae", replace(normal, clusters=np.zeros(300, int)))
     assert "only 6 groups" in notes("mae", replace(normal, clusters=np.arange(300) % 6))
 

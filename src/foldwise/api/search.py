@@ -24,7 +24,7 @@ from foldwise.metrics.resolution import choose_metrics
 from foldwise.reporting.search import named
 from foldwise.results.folder import candidate_folder, write_search
 from foldwise.results.search import Search
-from foldwise.splits.plan import INNER_FOLDS, Split
+from foldwise.splits.plan import Split
 from foldwise.storage.folder import claim, path_of
 
 MOST_FITS = 1_000_000
@@ -37,7 +37,7 @@ def search(
     y: Any = None,
     *,
     n_candidates: int | None = None,
-    nested: bool = False,
+    nested: bool = True,
     **arguments: Any,
 ) -> Search:
     """Try settings on shared folds, refit the best on all rows, and say what the choice is worth.
@@ -51,8 +51,8 @@ def search(
         X: As for `cross_validate`.
         y: As for `cross_validate`.
         n_candidates: Draw this many at random, and do not try every combination.
-        nested: Repeat the whole choice inside each fit's training rows, at four times the fits. Otherwise
-            a bootstrap corrects for the bias of choosing, at no further fits.
+        nested: Repeat the whole choice inside each fit's training rows, which removes the bias of choosing
+            at 2.5 to 4 times the fits. With False, a bootstrap removes most of it at no further fits.
         **arguments: Any other of `cross_validate`. The first metric chooses, and `refit` is on by default.
 
     Raises:
@@ -67,8 +67,10 @@ def search(
     candidates = candidates_in(space, n_candidates, config.seed)
     experiments = _experiments(replace(config, refit=False), candidates)
     plan, metrics = experiments[0].plan, _shared_metrics(experiments)
-    _refuse_too_many(len(experiments) * len(plan) * (1 + INNER_FOLDS * nested))
-    stages = {"outer": plan, "inner": inner_plan(plan)} if nested else {"outer": plan}
+    stages = {"outer": plan}
+    if nested and len(experiments) > 1:
+        stages["inner"] = inner_plan(plan)
+    _refuse_too_many(len(experiments) * sum(map(len, stages.values())))
     staged = {(stage, i): each.on(stages[stage]) for stage in stages for i, each in enumerate(experiments)}
 
     with _claimed(config.out, candidates, experiments[0]) as folder:

@@ -7,18 +7,16 @@ import numpy as np
 
 from foldwise.api.search_space import Params
 from foldwise.checks import Finding
-from foldwise.engines.protocol import Prediction
 from foldwise.errors import FitError, InputError
 from foldwise.execution.run import Run
-from foldwise.metrics.arrays import mean_of_defined
 from foldwise.metrics.definition import Metric
 from foldwise.reporting.search import named
 from foldwise.results.search import Selection
 from foldwise.splits.plan import Plan, Split
 from foldwise.stats import Estimate, correct_selection, estimate, score
 
-MOST_CHOICES_PER_REPEAT = 10
-"""More folds than this share their choices, which keeps leave-one-out from costing rows²."""
+LEAST_SHARED_ROWS = 0.85
+"""Fits that have this share of their training rows in common share a choice: two of ten folds do."""
 
 Runs = Mapping[int, Run]
 """By candidate. Those that failed are left out."""
@@ -64,17 +62,16 @@ def select(
     errors = dict(sorted((errors | undefined).items()))
     outer, inner = ({i: run for i, run in runs.items() if i not in errors} for runs in (outer, inner))
     order = tuple(ranking(metric, figures[:, 0]).tolist())
-    picks = picks_by_inner_folds(metric, inner) if inner else picks_by_other_rows(metric, outer)
-    fair = None
-    if picks is not None:
-        picked = picked_predictions(outer, picks)
-        fair = picked.predicted, picked.confidence
+    picks = fair = None
+    if inner:
+        picks = picks_by_inner_folds(metric, inner, len(outer[order[0]].outcomes))
+        fair = picked_predictions(outer, picks)
     return Selection(tuple(candidates), figures, errors, order, is_random, bool(inner), picks, fair)
 
 
 def unbiased_estimates(metrics: Sequence[Metric], selection: Selection, outer: Runs) -> dict[str, Estimate]:
     winner = outer[selection.best]
-    if selection.nested and (oof := selection.chosen_predictions(winner)):
+    if oof := selection.chosen_predictions(winner):
         return {metric.name: estimate(metric, oof) for metric in metrics}
     predictions = [run.out_of_fold for index, run in outer.items() if index not in selection.errors]
     return correct_selection(metrics[0], metrics, predictions, winner.metadata.plan.seed)
@@ -92,23 +89,41 @@ def ranking(metric: Metric, scores: np.ndarray) -> np.ndarray:
     return np.argsort(-scores if metric.higher_is_better else scores, axis=0, kind="stable")
 
 
+def choices_of(plan: Plan) -> list[tuple[range, np.ndarray]]:
+    """Runs of fits that share one choice of candidate, each with the rows that all of them train on."""
+    choices: list[tuple[range, np.ndarray]] = []
+    for index, split in enumerate(plan.splits):
+        rows = plan.train_rows(split)
+        if choices and plan.time is None:
+            fits, shared = choices[-1]
+            both = shared[np.isin(shared, rows, kind="table")]
+            if len(both) >= LEAST_SHARED_ROWS * max(len(rows), plan.train_size(plan.splits[fits[0]])):
+                choices[-1] = range(fits[0], index + 1), both
+                continue
+        choices.append((range(index, index + 1), rows))
+    return choices
+
+
 def inner_plan(plan: Plan) -> Plan:
-    """Splits of each fit's training rows, with the outer fit's index as their repeat."""
+    """Splits of the rows of each choice, with the index of its first outer fit as their repeat."""
     splits = []
-    for fit in map(plan.fit, range(len(plan))):
-        if not (folds := plan.inner_folds(fit.train, fit.seed)):
+    for fits, rows in choices_of(plan):
+        fit = plan.fit(fits[0])
+        if not (folds := plan.inner_folds(rows, fit.seed)):
             raise InputError(
                 f"The training rows of {fit} hold too few rows, groups or times to split again. "
-                "Use more folds, or leave nested out."
+                "Use more folds, or nested=False (--no-nested), whose score can keep some luck of choosing."
             )
         splits += [Split(fit.index, fold, test, train) for fold, (train, test) in enumerate(folds)]
     return replace(plan, splits=tuple(splits), description=f"inner splits of {plan.description}")
 
 
-def picks_by_inner_folds(metric: Metric, inner: Runs) -> np.ndarray:
+def picks_by_inner_folds(metric: Metric, inner: Runs, n_fits: int) -> np.ndarray:
     """Nested cross-validation: for each outer fit, the candidate that did best inside its training rows."""
     scores = [[score(metric, part.out_of_fold) for part in _repeats(run)] for run in inner.values()]
-    return np.array(list(inner))[ranking(metric, np.array(scores))[0]]
+    first_fits = np.unique([split.repeat for split in next(iter(inner.values())).metadata.plan.splits])
+    best = np.array(list(inner))[ranking(metric, np.array(scores))[0]]
+    return best.repeat(np.diff(first_fits, append=n_fits))
 
 
 def _repeats(run: Run) -> list[Run]:
@@ -121,38 +136,11 @@ def _repeats(run: Run) -> list[Run]:
     return parts
 
 
-def picks_by_other_rows(metric: Metric, runs: Runs) -> np.ndarray | None:
-    """For each fit, the candidate that did best on the rows outside its test fold; None if there are none."""
-    first = next(iter(runs.values()))
-    splits = first.metadata.plan.splits
-    if len(runs) == 1:
-        return np.full(len(splits), next(iter(runs)))
-    repeats = first.out_of_fold.repeats
-    places = np.arange(len(splits)) - np.searchsorted(
-        repeats, repeats
-    )  # A column may number its folds freely.
-    keys = repeats * MOST_CHOICES_PER_REPEAT + places % MOST_CHOICES_PER_REPEAT
-    choice_of_fit = np.unique(keys, return_inverse=True)[1]
-    counts = np.zeros((choice_of_fit.max() + 1, len(first.out_of_fold.truth)))
-    counts[:, first.out_of_fold.rows] = 1
-    for choice, split in zip(choice_of_fit, splits, strict=True):
-        counts[choice, split.test] = 0
-    if not counts.any(axis=1).all():
-        return None
-    bounds = first.out_of_fold.repeat_bounds
-    scores = [
-        mean_of_defined(metric.scorer(run.out_of_fold).resample(bounds, counts)) for run in runs.values()
-    ]
-    return np.array(list(runs))[ranking(metric, np.array(scores))[0]][choice_of_fit]
-
-
-def picked_predictions(runs: Runs, picks: np.ndarray) -> Prediction:
-    """Each fit's predictions from its own pick, laid end to end."""
+def picked_predictions(runs: Runs, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each fit's scored predictions and confidence from its own pick, laid end to end."""
     oofs = [runs[pick].out_of_fold for pick in picks.tolist()]
     parts = [(oof, slice(*oof.bounds[fit : fit + 2])) for fit, oof in enumerate(oofs)]
     confidences = [oof.confidence[part] for oof, part in parts if oof.confidence is not None]
     is_one_kind = len({run.metadata.model_info.confidence for run in runs.values()}) == 1
-    return Prediction(
-        np.concatenate([oof.predicted[part] for oof, part in parts]),
-        np.concatenate(confidences) if confidences and is_one_kind else None,
-    )
+    predicted = np.concatenate([oof.predicted[part] for oof, part in parts])
+    return predicted, np.concatenate(confidences) if confidences and is_one_kind else None

@@ -28,11 +28,15 @@ def check_outcomes(run: Run, metric: Metric, estimate: Estimate) -> list[Finding
 
 
 def _against_baseline(metric: Metric, estimate: Estimate) -> Iterator[Finding]:
-    if estimate.low <= estimate.baseline if metric.higher_is_better else estimate.high >= estimate.baseline:
+    worst = estimate.low if metric.higher_is_better else estimate.high
+    shown = f"interval, {estimate.low:.3g} to {estimate.high:.3g}"
+    if np.isnan(worst):
+        worst, shown = estimate.estimate, f"score, {estimate.estimate:.3g}"
+    if worst <= estimate.baseline if metric.higher_is_better else worst >= estimate.baseline:
         yield Finding(
             "no-better-than-baseline",
             f"A constant prediction scores {estimate.baseline:.3g} on {metric.name}, and the model's "
-            f"interval, {estimate.low:.3g} to {estimate.high:.3g}, does not beat that. "
+            f"{shown}, does not beat that. "
             "There may be too few rows, too little training or nothing to learn.",
         )
 

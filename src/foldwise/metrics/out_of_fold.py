@@ -1,13 +1,14 @@
 """`OutOfFold`: the test predictions from which every statistic is computed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from math import isqrt
 
 import numpy as np
 
 from foldwise.data.task import Task
-from foldwise.metrics.arrays import segment_ids
+from foldwise.metrics.arrays import coded, divide, segment_ids, sum_of_squares
+
+MOST_STRETCHES = 63
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ class OutOfFold:
 
     @property
     def rows_are_independent(self) -> bool:
-        return self.clusters is None and not self.forward_in_time
+        return self.clusters is None and self.stretches is None
 
     @cached_property
     def actual(self) -> np.ndarray:
@@ -80,6 +81,12 @@ class OutOfFold:
     def fit_weights(self) -> np.ndarray:
         """(J,) the mean weight of each fit's test rows."""
         return np.add.reduceat(self.prediction_weights, self.bounds[:-1]) / self.fit_sizes
+
+    @cached_property
+    def fit_shares(self) -> np.ndarray:
+        """(J,) each fit's share of the weight that its repeat tested."""
+        weights = self.fit_weights * self.fit_sizes
+        return divide(weights, np.bincount(self.repeats, weights)[self.repeats])
 
     @cached_property
     def repeat_bounds(self) -> np.ndarray:
@@ -128,22 +135,73 @@ class OutOfFold:
 
     @cached_property
     def units(self) -> np.ndarray:
-        """(P,) each prediction's independently sampled row, group or stretch of time, coded 0..G-1.
-
-        Neighbours in time are alike, so there the units are about √n blocks of √n consecutive rows (batch
-        means), unless the groups are fewer still.
-        """
-        labelled = self.rows if self.clusters is None else self.clusters[self.rows]
-        units = (np.cumsum(np.bincount(labelled) > 0) - 1)[labelled]
-        n_blocks = max(2, isqrt(self.n_tested))
-        if not self.forward_in_time or units.max() < n_blocks:
-            return units
-        times = np.arange(len(units))
-        if len(units) > self.n_tested:
-            _, first_seen, row = np.unique(self.rows, return_index=True, return_inverse=True)
-            times = first_seen.argsort().argsort()[row]
-        return times * n_blocks // self.n_tested
+        """(n,) each row's independently sampled row or cluster, coded 0..G-1. Untested rows are arbitrary."""
+        return coded(np.arange(len(self.truth)) if self.clusters is None else self.clusters, self.rows)
 
     @cached_property
     def n_units(self) -> int:
-        return self.n_tested if self.rows_are_independent else int(self.units.max()) + 1
+        return self.n_tested if self.clusters is None else int(self.units.max()) + 1
+
+    @cached_property
+    def once_per_unit(self) -> "OutOfFold | None":
+        """One prediction for each class in each cluster, so that counts of rows count clusters."""
+        if self.clusters is None:
+            return None
+        keys = self.units[self.rows]
+        keys = keys * len(self.labels) + self.actual if self.task.is_exclusive else keys
+        kept = np.unique(keys, return_index=True)[1]
+        rows, predicted, bounds = self.rows[kept], self.predicted[kept], np.array([0, len(kept)])
+        return replace(
+            self, rows=rows, predicted=predicted, confidence=None, bounds=bounds, repeats=self.repeats[:1]
+        )
+
+    @cached_property
+    def stretches(self) -> np.ndarray | None:
+        """(n,) which run of neighbours each tested row is in, if rows depend along time or an order."""
+        if self.forward_in_time:
+            in_order = self.rows
+            if len(in_order) > self.n_tested:
+                in_order = in_order[np.sort(np.unique(in_order, return_index=True)[1])]
+        elif self.order is not None:
+            in_order = np.flatnonzero(np.bincount(self.rows))
+            in_order = in_order[self.order[in_order].argsort(kind="stable")]
+        else:
+            return None
+        stretches = np.zeros(len(self.truth), np.intp)
+        stretches[in_order] = np.arange(self.n_tested) * min(MOST_STRETCHES, self.n_tested) // self.n_tested
+        return stretches
+
+    @property
+    def answers(self) -> np.ndarray:
+        """(P, k) the confidence or else the predictions, with a column for each class, label or target."""
+        if self.confidence is not None:
+            return self.confidence
+        return (
+            self.predicted[:, None] == np.arange(len(self.labels))
+            if self.task.is_exclusive
+            else self.predicted
+        )
+
+    def truth_column(self, column: int) -> np.ndarray:
+        """(P,) what that column of `answers` should have been."""
+        return (self.actual == column if self.task.is_exclusive else self.actual[:, column]).astype(
+            np.float64
+        )
+
+    @cached_property
+    def association(self) -> float:
+        """The squared correlation of answers and truth, averaged over columns. A negative one counts as 0."""
+        answers, squares = self.answers, []
+        for column in range(self.is_binary, answers.shape[1]):
+            answer, truth = answers[:, column].astype(np.float64), self.truth_column(column)
+            answer -= answer.mean()
+            truth -= truth.mean()
+            product = float(np.einsum("i,i", answer, truth))
+            squares.append(
+                product / sum_of_squares(answer) * product / sum_of_squares(truth) if product > 0 else 0
+            )
+        return float(np.mean(squares))
+
+    def predicting(self, predicted: np.ndarray) -> "OutOfFold":
+        """The same tests with other predictions."""
+        return replace(self, predicted=predicted.astype(self.predicted.dtype))

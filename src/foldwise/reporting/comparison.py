@@ -1,6 +1,7 @@
 """A comparison in words, tables and pictures."""
 
 from collections.abc import Mapping
+from itertools import islice
 from math import isnan
 from typing import Any, Protocol
 
@@ -12,7 +13,8 @@ from foldwise.metrics.definition import Metric
 from foldwise.reporting import scoring
 from foldwise.reporting.document import Document, Panel, forest_of
 from foldwise.reporting.prose import INTERVAL_MEANING, spoken
-from foldwise.reporting.text import counted, interval_texts
+from foldwise.reporting.text import counted, interval_header, interval_texts
+from foldwise.stats import why_no_interval
 
 SIGNIFICANT = 0.05
 SURE_OF_TIE = 0.95
@@ -74,7 +76,10 @@ def _chance(value: float) -> str:
 
 
 def _notes(comparison: Compared) -> list[str]:
-    return [f"For {name}, {note}." for name, entry in comparison.entries.items() for note in entry.notes]
+    entries = comparison.entries
+    notes = [f"For {name}, {note}." for name, entry in entries.items() for note in entry.notes]
+    lacking = filter(None, (why_no_interval(entry.out_of_fold) for entry in entries.values()))
+    return [*notes, *islice(lacking, 1)]
 
 
 def _margin(pairs: pd.DataFrame) -> str:
@@ -92,9 +97,8 @@ def methods(comparison: Compared) -> str:
         *(f"The recipe “{name}” was {entry.recipe}." for name, entry in entries.items()),
         *scoring.notes(metadata, comparison.summary),
         *_notes(comparison),
-        f"Differences in {spoken(comparison.metric.name)} were given a two-sided t test on paired fits, "
-        "corrected for overlapping training sets (Nadeau and Bengio, 2003), with a variance no smaller than "
-        "that from sampling the test rows.",
+        f"Differences in {spoken(comparison.metric.name)} were given a two-sided t test on paired test "
+        "rows or clusters, with allowances for their use in training and for the spread between fits.",
     ]
     if len(pairs) > 1:
         sentences.append(f"P-values were adjusted for {len(pairs)} pairs (Holm, 1979); intervals were not.")
@@ -127,7 +131,7 @@ def _scores(comparison: Compared) -> Panel:
     return Panel(
         "estimates",
         "Scores",
-        ["", metric, "95% interval", *(name.replace("_", " ") for name in summary.columns[3:])],
+        ["", metric, *interval_header(summary)],
         [[name, *interval_texts(*figures)] for name, *figures in summary.itertuples()],
         " ".join(
             [

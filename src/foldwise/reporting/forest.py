@@ -29,7 +29,7 @@ def forest(
     """
     figures = table[["estimate", "low", "high"]].to_numpy(float)
     if texts is None:
-        texts = ["{}  ({})".format(*interval_texts(*line)) for line in figures]
+        texts = ["{}  ({})".format(*interval_texts(*line)).removesuffix("  (-)") for line in figures]
     axes = plotting.panel(0.8 + LINE_HEIGHT * len(table), left=0.16, top=0.3)
     limits, places = plotting.padded(figures, list(references.values())), np.arange(len(table))
     estimate, low, high = figures.clip(*limits).T

@@ -10,7 +10,7 @@ from foldwise.reporting import prose, scoring
 from foldwise.reporting.document import Document, Panel, forest_of
 from foldwise.reporting.prose import spoken
 from foldwise.reporting.protocols import Evaluated
-from foldwise.reporting.text import counted, interval_texts
+from foldwise.reporting.text import counted, interval_header, interval_texts
 
 
 class Chosen(Protocol):
@@ -67,9 +67,10 @@ def methods(winner: Evaluated, choice: Chosen, is_refitted: bool) -> str:
 def _correction(choice: Chosen, is_forward: bool) -> str:
     if choice.nested:
         inner = "the last third" if is_forward else "three inner folds"
+        shared = "" if is_forward else ", or of those that it shared with the next small folds"
         return (
             "The estimates below are from nested cross-validation: each outer fold was predicted by the "
-            f"candidate that did best on {inner} of its training rows."
+            f"candidate that did best on {inner} of its training rows{shared}."
         )
     return (
         "The estimates below have bootstrap bias correction (Tsamardinos et al., 2018): the candidate that "
@@ -110,7 +111,7 @@ def _estimates(winner: Evaluated, choice: Chosen) -> Panel:
     return Panel(
         "estimates",
         "Scores",
-        ["", "estimate", "95% interval", *(name.replace("_", " ") for name in summary.columns[3:])],
+        ["", "estimate", *interval_header(summary)],
         [[spoken(name), *interval_texts(*figures)] for name, *figures in summary.itertuples()],
         f"{caption} {scoring.small_print(winner)}",
         forest_of(headline, spoken(winner.metrics[0].name), {"baseline": headline["baseline"].iloc[0]}),

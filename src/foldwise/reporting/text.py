@@ -54,7 +54,12 @@ def interval_texts(estimate: float, low: float, high: float, *others: float) -> 
     while extra < MOST_DECIMALS and _blurs(estimate, low, high, like, extra):
         extra += 1
     middle, start, end, *rest = (number(value, like, extra) for value in (estimate, low, high, *others))
-    return [middle, "-" if math.isnan(estimate) else f"{start} to {end}", *rest]
+    return [middle, "-" if math.isnan(estimate) or math.isnan(low) else f"{start} to {end}", *rest]
+
+
+def interval_header(summary: pd.DataFrame) -> list[str]:
+    """The headings of what `interval_texts` gives for a summary's line, after the estimate."""
+    return ["95% interval", *(name.replace("_", " ") for name in summary.columns[3:])]
 
 
 def _blurs(estimate: float, low: float, high: float, like: float, extra: int) -> bool:

@@ -48,22 +48,19 @@ def entry_of(result: Any) -> Entry:
 
 
 def _search_entry(search: Search) -> Entry:
-    """Each fit's predictions from the candidate chosen without it. The winner's own would flatter it."""
+    """A nested search's predictions are from candidates chosen without them. Any other's would flatter it."""
     selection = search.selection
-    if (oof := selection.chosen_predictions(search.run)) is None:
+    if not selection.nested and len(selection.params) - len(selection.errors) > 1:
         raise InputError(
-            "This search chose its winner on its only test rows, which leaves none to compare it on. "
-            "Search again with nested=True (--nested), or with several folds."
+            "This search was not nested, so its test rows chose its winner and would flatter it here. "
+            "Search again with nested=True (--nested); with the same out, only the inner fits are trained."
         )
-    if selection.nested:
-        chooser = "inner folds of its training rows, so that choosing gains nothing"
-    else:
-        chooser = "the other folds' rows, which removes most of the luck of choosing; nesting removes it all"
-    note = f"each fold is scored with the candidate that did best on {chooser}"
     recipe = (
         f"a search over {len(selection.params):,} candidates, won by {search.run.metadata.model_info.model}"
     )
-    return Entry(search.run.metadata, oof, search.metrics, search.findings, recipe, (note,))
+    note = "each fold is scored with the candidate that did best on inner folds of its training rows"
+    notes = (note,) if selection.nested else ()
+    return Entry(search.run.metadata, search.out_of_fold, search.metrics, search.findings, recipe, notes)
 
 
 def paired(entries: Mapping[str, Entry]) -> dict[str, Entry]:

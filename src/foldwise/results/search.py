@@ -32,7 +32,7 @@ class Selection:
     is_random: bool
     nested: bool
     picks: np.ndarray | None
-    """For each fit, the candidate that was chosen without its test rows. None if there were no others."""
+    """For each fit of a nested search, the candidate that was chosen without its test rows."""
     fair: tuple[np.ndarray, np.ndarray | None] | None
     """The predictions and confidence of those picks."""
 
@@ -41,8 +41,8 @@ class Selection:
         return self.order[0]
 
     def chosen_predictions(self, winner: Run) -> OutOfFold | None:
-        """Each fit's predictions from its own pick, if there are any."""
-        if self.fair is None:
+        """Each fit's predictions from its own pick, if the search is nested."""
+        if not self.nested or self.fair is None:
             return None
         return replace(winner.out_of_fold, predicted=self.fair[0], confidence=self.fair[1])
 
@@ -59,7 +59,7 @@ class Search(Presentable, Result):
 
     @classmethod
     def won_by(cls, run: Run, selection: Selection, **fields: Any) -> "Search":
-        oof = selection.chosen_predictions(run) if selection.nested else None
+        oof = selection.chosen_predictions(run)
         return cls.of(run, out_of_fold=oof or run.out_of_fold, selection=selection, **fields)
 
     @property

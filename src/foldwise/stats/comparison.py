@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf, isnan, sqrt
+from math import inf, isnan, nan, sqrt
 
 import numpy as np
 from scipy.special import stdtr
@@ -10,14 +10,14 @@ from scipy.special import stdtr
 from foldwise.errors import InputError
 from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
-from foldwise.stats.estimation import UNSEEN_EVENTS, check_level
-from foldwise.stats.measurement import Measurement, measure
-from foldwise.stats.variance import Spread, for_few_units, for_rare_classes, spread_of
+from foldwise.stats.estimation import UNSEEN_EVENTS, check_level, unseen_blunder
+from foldwise.stats.measurement import measure
+from foldwise.stats.variance import Spread, spread_of
 
 
 @dataclass(frozen=True)
 class Difference:
-    """a − b, with its interval and two-sided p-value."""
+    """a − b, with its interval and two-sided p-value. Those and the chances are NaN if no interval holds."""
 
     difference: float
     low: float
@@ -34,7 +34,7 @@ class Difference:
 def difference(
     metric: Metric, a: OutOfFold, b: OutOfFold, tie: float | None = None, level: float = 0.95
 ) -> Difference:
-    """The corrected t test on paired fits, with the floor from paired rows.
+    """The t test on the differences of paired rows and fits.
 
     `tie` defaults to 0.01 for a bounded score, and otherwise to 1% of the better score.
     """
@@ -43,7 +43,7 @@ def difference(
     if tie is not None and not tie >= 0:
         raise InputError(f"A practical tie is a distance, so it cannot be {tie}. Give 0 or more.")
     first, second = measure(metric, a), measure(metric, b)
-    paired = _subtract(first, second)
+    paired = first - second
     if isnan(paired.value):
         raise InputError(f"{metric.name} is not defined on the tested rows. Compare on another metric.")
 
@@ -53,14 +53,17 @@ def difference(
     if tie is None:
         tie = 0.01 if span <= 2 else 0.01 * best
 
-    spread = spread_of(paired, a, max(for_few_units(metric, a), for_rare_classes(metric, a)))
+    spread = spread_of(metric, paired, a, b)
+    if isnan(spread.variance):
+        return Difference(paired.value, nan, nan, nan, nan, nan, nan, tie)
     # Models that never disagreed on these rows may yet disagree on a few others.
     if metric.scale == "proportion":
         unseen = UNSEEN_EVENTS / min(metric.most_trials(a), metric.most_trials(b))
     else:
         unseen = UNSEEN_EVENTS * (best or 1.0) / a.n_tested if spread.variance <= 1e-24 * best**2 else 0.0
     least_variance = (unseen / spread.quantile(0.95)) ** 2
-    spread = Spread(max(spread.variance, least_variance), spread.degrees_of_freedom)
+    variance = max(spread.variance + unseen_blunder(metric, a) ** 2, least_variance)
+    spread = Spread(variance, spread.degrees_of_freedom)
     return student_difference(paired.value, spread, tie, metric.higher_is_better, level, span)
 
 
@@ -83,9 +86,9 @@ def student_difference(
 def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
     """Holm's adjustment: the i-th smallest of m becomes max over j ≤ i of (m − j + 1) pⱼ, at most 1."""
     raw = np.asarray(p_values, dtype=np.float64)
-    order = raw.argsort()
-    adjusted = np.empty_like(raw)
-    adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1))
+    order = raw.argsort()[: np.count_nonzero(~np.isnan(raw))]  # A pair without a p-value was not tested.
+    adjusted = raw.copy()
+    adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(len(order), 0, -1))
     return np.minimum(adjusted, 1)
 
 
@@ -103,17 +106,3 @@ def check_paired(a: OutOfFold, b: OutOfFold) -> None:
                 f"The results have different {what}, so their fits cannot be paired. "
                 "Run both on the same targets, and pass the first result as `cv` to the second."
             )
-
-
-def _subtract(a: Measurement, b: Measurement) -> Measurement:
-    def minus(left: np.ndarray | None, right: np.ndarray | None) -> np.ndarray | None:
-        return None if left is None or right is None else left - right
-
-    return Measurement(
-        a.value - b.value,
-        a.scores - b.scores,
-        a.fit_values - b.fit_values,
-        minus(a.influence, b.influence),
-        minus(a.bootstrap_errors, b.bootstrap_errors),
-        a.pooled or b.pooled,
-    )

@@ -1,27 +1,20 @@
 """A metric's estimate, interval and baseline."""
 
 from dataclasses import dataclass
-from math import inf, isnan, nan
+from math import inf, isnan, nan, sqrt
 
 import numpy as np
 
 from foldwise.errors import InputError
-from foldwise.metrics.arrays import mean_of_defined
+from foldwise.metrics.arrays import mean_of_defined, segment_ids
 from foldwise.metrics.baselines import constant_predictions
 from foldwise.metrics.custom import Calls
 from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
-from foldwise.stats.intervals import clopper_pearson, loss_interval, proportion_interval, root_loss_interval
+from foldwise.stats.intervals import bounded_interval, loss_interval, proportion_interval, root_loss_interval
 from foldwise.stats.measurement import Measurement, measure, score
 from foldwise.stats.notes import notes_on, why_undefined
-from foldwise.stats.variance import (
-    Spread,
-    for_few_units,
-    for_rare_classes,
-    sampling_floor,
-    spread_of,
-    sum_by_unit,
-)
+from foldwise.stats.variance import Spread, allowance, independent_units, spread_of
 
 UNSEEN_EVENTS = 3.7
 """An event that was never seen in n trials may still have a rate of −log(0.025)/n."""
@@ -37,6 +30,7 @@ class Estimate:
     estimate: float
     low: float
     high: float
+    """Both ends are NaN where no interval can hold, and a note says why."""
     baseline: float
     """The score of one constant prediction."""
     scores: np.ndarray
@@ -53,12 +47,15 @@ def estimate(metric: Metric, oof: OutOfFold, level: float = 0.95) -> Estimate:
         return Estimate(nan, nan, nan, baseline, measured.scores, (why_undefined(metric, oof),))
 
     value = min(max(measured.value, lowest), highest)
+    spread, notes = spread_of(metric, measured, oof), notes_on(metric, oof, measured)
+    if isnan(spread.variance):
+        return Estimate(value, nan, nan, baseline, measured.scores, notes)
     if metric.scale == "proportion":
-        low, high = _interval_of_proportion(metric, oof, measured, value, level)
+        low, high = _interval_of_proportion(metric, oof, spread, value, level)
     else:
-        low, high = _interval_of_amount(metric, oof, measured, value, baseline, level)
+        low, high = _interval_of_amount(metric, oof, measured, spread, value, baseline, level)
     low, high = max(min(low, value), lowest), min(max(high, value), highest)
-    return Estimate(value, low, high, baseline, measured.scores, notes_on(metric, oof, measured))
+    return Estimate(value, low, high, baseline, measured.scores, notes)
 
 
 def check_level(level: float) -> None:
@@ -68,38 +65,51 @@ def check_level(level: float) -> None:
 
 
 def _interval_of_proportion(
-    metric: Metric, oof: OutOfFold, measured: Measurement, value: float, level: float
+    metric: Metric, oof: OutOfFold, spread: Spread, value: float, level: float
 ) -> tuple[float, float]:
     lowest, highest = metric.range_for(oof)
-    span, trials = highest - lowest, metric.most_trials(oof)
+    span = highest - lowest
     share = (value - lowest) / span
-    if metric.trials is None and len(oof.repeats) == 1 and oof.rows_are_independent:
-        # One test set of independent rows is exactly binomial: there is no variance to estimate.
-        variance, freedom = sampling_floor(measured, oof).variance * (1 - 1 / oof.n_tested), inf
-    else:
-        variance, freedom = spread_of(measured, oof, for_rare_classes(metric, oof))
-    low, high = proportion_interval(share, Spread(variance / span**2, freedom), trials, level)
-    # Groups that were not seen may fail as a whole, so G of them show no more than G perfect trials do.
-    surest = clopper_pearson(1, oof.n_units, level)[0]
-    return lowest + span * min(low, surest), lowest + span * max(high, 1 - surest)
+    low, high = proportion_interval(share, spread.scaled(1 / span), metric.most_trials(oof), level)
+    return _short_of_certainty(metric, oof, lowest + span * low, lowest + span * high, level)
+
+
+def _short_of_certainty(
+    metric: Metric, oof: OutOfFold, low: float, high: float, level: float
+) -> tuple[float, float]:
+    """A unit that was not seen may fail as a whole, so G of them show no more than G perfect trials do.
+
+    Only the units that the metric rests on count: for recall, the positive groups.
+    """
+    lowest, highest = metric.range_for(oof)
+    count = oof.n_units if metric.trials is None else metric.trials(oof.once_per_unit or oof)
+    trials = min(independent_units(oof, min(count, oof.n_units)), metric.most_trials(oof))
+    surest = (highest - lowest) * ((1 - level) / 2) ** (1 / trials)
+    return min(low, lowest + surest), max(high, highest - surest)
 
 
 def _interval_of_amount(
-    metric: Metric, oof: OutOfFold, measured: Measurement, value: float, baseline: float, level: float
+    metric: Metric,
+    oof: OutOfFold,
+    measured: Measurement,
+    spread: Spread,
+    value: float,
+    baseline: float,
+    level: float,
 ) -> tuple[float, float]:
-    # Shares and probability losses have their own allowance for a group that fails as a whole.
-    needs_allowance = oof.clusters is not None and not metric.blunder
-    spread = spread_of(measured, oof, for_few_units(metric, oof) if needs_allowance else 1.0)
-    lowest, highest = metric.range_for(oof)
+    lowest, highest = metric.range_for(oof, value)
     # Where every row agrees, the data give no width; allow for rows that are as far off as the baseline.
     is_flat = spread.variance <= 1e-24 * value**2
     unseen = (max(abs(value), abs(np.nan_to_num(baseline - value))) or 1.0) / oof.n_tested if is_flat else 0.0
-    if metric.scale == "plain" or measured.influence is None:
-        half_width = max(spread.half_width(level), UNSEEN_EVENTS * unseen)
-        return value - half_width, value + half_width
+    if metric.scale == "plain":
+        low, high = bounded_interval(value, spread, (lowest, highest), level)
+        if highest - lowest < inf:
+            return _short_of_certainty(metric, oof, low, high, level)
+        return min(low, value - UNSEEN_EVENTS * unseen), max(high, value + UNSEEN_EVENTS * unseen)
 
     best, sign = (highest, -1) if metric.higher_is_better else (lowest, 1)
-    step = max(_unseen_loss(metric, oof, sign * measured.influence), unseen)
+    step = max(_worst_unit(oof, sign * measured.influence) * sqrt(1 + allowance(metric, oof)), unseen)
+    step = max(step, unseen_blunder(metric, oof))
     interval = root_loss_interval if metric.scale == "root_loss" else loss_interval
     loss = abs(value - best)
     least, most = interval(loss, spread, step, level)
@@ -108,14 +118,19 @@ def _interval_of_amount(
     return (best - most, best - least) if metric.higher_is_better else (best + least, best + most)
 
 
-def _unseen_loss(metric: Metric, oof: OutOfFold, influence: np.ndarray) -> float:
-    """What one more bad row, group or stretch of time would add to the mean loss."""
-    worst = sum_by_unit(influence, oof).max() * oof.repeat_bounds[1] / oof.n_tested
-    if metric.squares_errors:
-        # The worst error so far is a poor guide to the next, and squaring makes that count.
-        worst *= 2
-    chances = oof.effective_rows if oof.clusters is None else min(oof.effective_rows, oof.n_units)
-    return float(max(worst, metric.blunder / chances))
+def _worst_unit(oof: OutOfFold, influence: np.ndarray) -> float:
+    """What one more row, group or stretch as bad as the worst would add to the mean loss."""
+    worst = influence.max()
+    for units in None if oof.clusters is None else oof.units, oof.stretches:
+        if units is not None:
+            cells = segment_ids(oof.repeat_bounds) * (units.max() + 1) + units[oof.rows]
+            worst = max(worst, np.bincount(cells, influence).max())
+    return float(worst * oof.repeat_bounds[1] / oof.n_tested)
+
+
+def unseen_blunder(metric: Metric, oof: OutOfFold) -> float:
+    """What one unit of confident mistakes would add to a loss of probabilities."""
+    return metric.blunder / min(oof.effective_rows, independent_units(oof))
 
 
 def _baseline(metric: Metric, oof: OutOfFold) -> float:

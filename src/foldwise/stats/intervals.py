@@ -1,28 +1,35 @@
 """Intervals that follow the skew of a score near the end of its range."""
 
-from math import sqrt
+from math import inf, sqrt
 
-from scipy.special import betaincinv, gammaincinv
+from scipy.special import gammaincinv, ndtri
 
 from foldwise.stats.variance import Spread
-
-
-def clopper_pearson(share: float, trials: float, level: float) -> tuple[float, float]:
-    """The exact binomial interval. Neither successes nor trials need be whole."""
-    hits, misses, tail = share * trials, (1 - share) * trials, (1 - level) / 2
-    low = betaincinv(hits, misses + 1, tail) if hits > 0 else 0.0
-    high = betaincinv(hits + 1, misses, 1 - tail) if misses > 0 else 1.0
-    return float(low), float(high)
 
 
 def proportion_interval(
     share: float, spread: Spread, most_trials: float, level: float
 ) -> tuple[float, float]:
-    """Clopper-Pearson for N = min(n, m(1 − m)/v · (z/t)²) trials (Korn and Graubard, 1998)."""
+    """Wilson's interval for N = min(most_trials, m(1 − m)/v · (z/t)²) trials."""
     binomial, variance = share * (1 - share), spread.as_normal(level)
     # At 0 or 1 the ratio is 0/0, and what is left of either side is rounding.
     trials = min(most_trials, binomial / variance) if variance > 0 and binomial > 1e-12 else most_trials
-    return clopper_pearson(share, trials, level)
+    pull = float(ndtri((1 + level) / 2)) ** 2 / trials
+    middle, half_width = share + pull / 2, sqrt(pull * (binomial + pull / 4))
+    return (middle - half_width) / (1 + pull), (middle + half_width) / (1 + pull)
+
+
+def bounded_interval(
+    value: float, spread: Spread, ends: tuple[float, float], level: float
+) -> tuple[float, float]:
+    """Wilson's interval on any range. Far from both ends, or right at one, it is value ± t √v."""
+    half_width = spread.half_width(level)
+    lowest, highest = max(ends[0], value - 1e4 * half_width), min(ends[1], value + 1e4 * half_width)
+    if min(value - lowest, highest - value) <= 1e-6 * half_width:
+        return value - half_width, value + half_width
+    span = highest - lowest
+    low, high = proportion_interval((value - lowest) / span, spread.scaled(1 / span), inf, level)
+    return lowest + span * low, lowest + span * high
 
 
 def loss_interval(mean: float, spread: Spread, step: float, level: float) -> tuple[float, float]:
@@ -40,7 +47,7 @@ def loss_interval(mean: float, spread: Spread, step: float, level: float) -> tup
 
 def root_loss_interval(root: float, spread: Spread, step: float, level: float) -> tuple[float, float]:
     """`loss_interval` for the square of a score such as RMSE, by the delta method."""
-    squared = Spread(4 * root**2 * spread.variance, spread.degrees_of_freedom)
+    squared = spread.scaled(2 * root)
     low, high = loss_interval(root**2, squared, step * (2 * root + step), level)
     return sqrt(low), sqrt(high)
 

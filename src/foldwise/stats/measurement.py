@@ -1,16 +1,20 @@
-"""A metric's value on a cross-validation, with the evidence of how much it varies."""
+"""A metric's value on a cross-validation, with each row's influence on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import sqrt
 
 import numpy as np
+from scipy.special import expit
 
-from foldwise.metrics.arrays import divide, mean_of_defined
-from foldwise.metrics.definition import Metric, Scorer
+from foldwise.metrics import trials
+from foldwise.metrics.arrays import divide, mean_of_defined, segment_ids
+from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.metrics.ranking import Area
+from foldwise.stats import replicates
 
-# With more fits in a repeat, their spread says little that the bootstrap does not.
-_MOST_FITS_FOR_JACKKNIFE = 100
+# With so many rows of each class in a fold, its own ranks give the variance to within 4%.
+_ROWS_FOR_OWN_RANKS = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,70 +24,99 @@ class Measurement:
     value: float
     scores: np.ndarray
     """(J,) each fit's own score."""
+    pooled: bool
     fit_values: np.ndarray
     """(J,) each fit's part in `value`: its score or, where predictions are pooled, the linear equivalent."""
-    influence: np.ndarray | None
-    """(P,) each prediction's influence on the score of its repeat."""
-    bootstrap_errors: np.ndarray | None
-    """Where there are no influence values: how far a repeat's score moved in each bootstrap draw."""
-    pooled: bool
+    influence: np.ndarray
+    """(C,) how far each prediction moves its repeat's score. For a function, each block of predictions."""
+    rows: np.ndarray
+    """(C,) the row that each influence belongs to, or one that stands for its block."""
+    repeats: np.ndarray
+    """(C,) its repeat, ascending from 0."""
+
+    def __sub__(self, other: "Measurement") -> "Measurement":
+        paired = "value", "scores", "fit_values", "influence"
+        return replace(self, **{name: getattr(self, name) - getattr(other, name) for name in paired})
 
 
 def score(metric: Metric, oof: OutOfFold) -> float:
     """The estimate alone, for when the interval is not needed."""
-    return measure(metric, oof, bootstrap=False).value
+    scorer = metric.scorer(oof)
+    if not _always_pools(metric, oof):
+        scores = scorer.scores(oof.bounds)
+        if _has_all_scores(metric, oof, scores):
+            return _if_defined(metric, oof, mean_of_defined(scores, oof.fit_weights))
+    scores = scorer.scores(oof.repeat_bounds)
+    if _repeats_are_too_small(metric, oof, scores):
+        scores = scorer.scores(oof.bounds[[0, -1]])
+    return _if_defined(metric, oof, mean_of_defined(scores))
 
 
-def measure(metric: Metric, oof: OutOfFold, *, bootstrap: bool = True) -> Measurement:
+def measure(metric: Metric, oof: OutOfFold) -> Measurement:
     """Score the predictions by fit or by repeat.
 
     Scores are averaged over fits or repeats only if each has one, and for the same classes.
     """
-    scorer = metric.scorer(oof)
-    # A mean over rows is the same thing on any fold. Other scores change their meaning with its classes.
-    needs_every_class = metric.pooling == "repeat" or metric.needs == "confidence"
-    pooled = metric.pooling == "repeat" or (needs_every_class and oof.fits_lack_a_class)
-    influence: np.ndarray | None = None
-    if not pooled and isinstance(scorer, Area):
-        # Confidences from different fits are not on one scale, so they are ranked apart.
-        scores, influence = scorer.linearise(oof.bounds)
-        scored_fits = np.bincount(oof.repeats, ~np.isnan(scores))[oof.repeats]
-        influence *= divide(1.0, scored_fits).repeat(oof.fit_sizes)
-    else:
-        scores = scorer.scores(oof.bounds)
-    scores[oof.fit_sizes < metric.fewest_rows] = np.nan
-    pooled |= bool(np.isnan(scores[oof.fit_weights > 0]).any())
+    scorer, pooled = metric.scorer(oof), _always_pools(metric, oof)
+    rows, repeats = oof.rows, segment_ids(oof.repeat_bounds)
+    if not pooled and isinstance(scorer, Area) and _has_large_folds(oof):
+        scores, by_fit = scorer.linearise(oof.bounds)  # This spares a second sort.
+        if _has_all_scores(metric, oof, scores):
+            by_fit /= np.bincount(oof.repeats)[repeats]
+            return Measurement(
+                float(mean_of_defined(scores, oof.fit_weights)), scores, False, scores, by_fit, rows, repeats
+            )
 
-    if pooled or influence is None:
-        repeat_scores, influence = _by_repeat(metric, scorer, oof, needs_every_class)
-    if not pooled:
-        value, fit_values = float(mean_of_defined(scores, oof.fit_weights)), scores
-    else:
-        value = float(mean_of_defined(repeat_scores))
-        if influence is not None:
-            fit_values = _linear_scores(oof, repeat_scores, influence)
-        else:
-            fit_values = _jackknife_scores(scorer, oof, repeat_scores) if bootstrap else scores
-    if metric.trials is not None and oof.is_binary and not (oof.actual == oof.positive).any():
-        value = np.nan  # With no positive row tested, a recall of 0 would blame the model for the split.
-    errors = _bootstrap_errors(scorer, oof, repeat_scores) if influence is None and bootstrap else None
-    return Measurement(value, scores, fit_values, influence, errors, pooled)
-
-
-def _by_repeat(
-    metric: Metric, scorer: Scorer, oof: OutOfFold, needs_every_class: bool
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each repeat's score and the influence values. Repeats that are too small share one score."""
-    scores, influence = scorer.linearise(oof.repeat_bounds)
-    scores[np.diff(oof.repeat_bounds) < metric.fewest_rows] = np.nan
-    if len(scores) > 1 and (np.isnan(scores).any() or (needs_every_class and oof.repeats_lack_a_class)):
+    scores = scorer.scores(oof.bounds)
+    pooled |= not _has_all_scores(metric, oof, scores)
+    repeat_scores, influence = scorer.linearise(oof.repeat_bounds)
+    if is_whole := _repeats_are_too_small(metric, oof, repeat_scores):
         whole, influence = scorer.linearise(oof.bounds[[0, -1]])
-        return whole.repeat(len(scores)), None if influence is None else influence * len(scores)
-    return scores, influence
+        repeat_scores = whole.repeat(len(repeat_scores))
+        influence = None if influence is None else influence * len(repeat_scores)
+    value = mean_of_defined(repeat_scores) if pooled else mean_of_defined(scores, oof.fit_weights)
+
+    added = _through_class_shares(metric, oof) + _through_repeats(oof, repeat_scores)
+    if influence is None:
+        fit_values = replicates.fit_values(scorer, oof, repeat_scores) if pooled else scores
+        influence, rows, repeats = replicates.influence(scorer, oof, is_whole, added)
+    else:
+        fit_values = _linear_scores(oof, repeat_scores, influence) if pooled else scores
+        influence += added
+    return Measurement(_if_defined(metric, oof, value), scores, pooled, fit_values, influence, rows, repeats)
 
 
-def _repeat_of_fits(oof: OutOfFold) -> np.ndarray:
-    return np.searchsorted(oof.repeat_bounds, oof.bounds[:-1], side="right") - 1
+def _needs_every_class(metric: Metric) -> bool:
+    """A mean over rows is the same thing on any fold. Other scores change their meaning with its classes."""
+    return metric.pooling == "repeat" or metric.needs == "confidence"
+
+
+def _always_pools(metric: Metric, oof: OutOfFold) -> bool:
+    return metric.pooling == "repeat" or (_needs_every_class(metric) and oof.fits_lack_a_class)
+
+
+def _has_all_scores(metric: Metric, oof: OutOfFold, scores: np.ndarray) -> bool:
+    """Whether every fit that counts has a score. Those of folds that are too small are struck out."""
+    scores[oof.fit_sizes < metric.fewest_rows] = np.nan
+    return not np.isnan(scores[oof.fit_weights > 0]).any()
+
+
+def _repeats_are_too_small(metric: Metric, oof: OutOfFold, scores: np.ndarray) -> bool:
+    """Whether the repeats must share one score. Those of repeats that are too small are struck out."""
+    scores[np.diff(oof.repeat_bounds) < metric.fewest_rows] = np.nan
+    lacks_a_class = _needs_every_class(metric) and oof.repeats_lack_a_class
+    return len(scores) > 1 and (np.isnan(scores).any() or lacks_a_class)
+
+
+def _if_defined(metric: Metric, oof: OutOfFold, value: np.ndarray) -> float:
+    """With no positive row tested, a recall of 0 would blame the model for the split."""
+    is_blind = metric.trials is not None and oof.is_binary and not (oof.actual == oof.positive).any()
+    return np.nan if is_blind else float(value)
+
+
+def _has_large_folds(oof: OutOfFold) -> bool:
+    folds = len(oof.rows) / len(oof.repeats) / oof.n_tested
+    return oof.rows_are_independent and trials.of_rarest_class(oof) * folds >= _ROWS_FOR_OWN_RANKS
 
 
 def _linear_scores(oof: OutOfFold, repeat_scores: np.ndarray, influence: np.ndarray) -> np.ndarray:
@@ -92,42 +125,37 @@ def _linear_scores(oof: OutOfFold, repeat_scores: np.ndarray, influence: np.ndar
     For a mean this is the fit's own score. For R² or F1 it lacks the wild swings that the score of a
     small fold has and the pooled score does not.
     """
-    weights, repeats = oof.fit_weights * oof.fit_sizes, _repeat_of_fits(oof)
-    pull = np.add.reduceat(influence, oof.bounds[:-1]) * np.bincount(repeats, weights)[repeats]
-    return repeat_scores[repeats] + divide(pull, weights, np.nan)
+    pull = np.add.reduceat(influence, oof.bounds[:-1])
+    return repeat_scores[oof.repeats] + divide(pull, oof.fit_shares, np.nan)
 
 
-def _jackknife_scores(scorer: Scorer, oof: OutOfFold, repeat_scores: np.ndarray) -> np.ndarray:
-    """`_linear_scores` without influence values: from the repeat's score when the fit's rows are left out."""
-    weights, repeats = oof.fit_weights * oof.fit_sizes, _repeat_of_fits(oof)
-    if len(repeats) == len(repeat_scores):
-        return repeat_scores
-    without = np.full(len(repeats), np.nan)
-    if len(repeats) <= _MOST_FITS_FOR_JACKKNIFE * len(repeat_scores):
-        for fit, repeat in enumerate(repeats):
-            counts = np.ones((1, len(oof.truth)))
-            counts[0, oof.rows[oof.bounds[fit] : oof.bounds[fit + 1]]] = 0
-            without[fit] = scorer.resample(oof.repeat_bounds[repeat : repeat + 2], counts)[0, 0]
-    others = np.bincount(repeats, weights)[repeats] - weights
-    return repeat_scores[repeats] + divide((repeat_scores[repeats] - without) * others, weights, np.nan)
+def _through_repeats(oof: OutOfFold, repeat_scores: np.ndarray) -> np.ndarray | float:
+    """(P,) each row's part in how far its repeat is from the others, where they test different rows."""
+    sizes = np.diff(oof.repeat_bounds)
+    if (sizes == oof.n_tested).all():
+        return 0.0
+    return np.nan_to_num((repeat_scores - mean_of_defined(repeat_scores)) / sizes).repeat(sizes)
 
 
-def _bootstrap_errors(scorer: Scorer, oof: OutOfFold, repeat_scores: np.ndarray) -> np.ndarray:
-    """How far a repeat's score moves in each draw. A fixed seed pairs the draws of two results."""
-    rng, errors = np.random.default_rng(0), []
-    for draw in range(int(np.clip(10**7 // oof.n_tested, 40, 200))):
-        repeat = draw % len(repeat_scores)
-        drawn = scorer.resample(oof.repeat_bounds[repeat : repeat + 2], draw_counts(oof, 1, rng))
-        errors.append(drawn[0, 0] - repeat_scores[repeat])
-    return np.array(errors)
+def _through_class_shares(metric: Metric, oof: OutOfFold) -> np.ndarray | float:
+    """(P,) each row's influence by training the other fits, where two classes are told apart at 0.5.
 
-
-def draw_counts(oof: OutOfFold, draws: int, rng: np.random.Generator) -> np.ndarray:
-    """(draws, n) how often each row is in a bootstrap sample of the units. Untested rows are arbitrary."""
-    unit_of_row = np.zeros(len(oof.truth), dtype=np.intp)
-    unit_of_row[oof.rows] = oof.units
-    counts = np.empty((draws, len(oof.truth)))
-    for draw in counts:
-        drawn = rng.integers(oof.n_units, size=oof.n_units)
-        draw[:] = np.bincount(drawn, minlength=oof.n_units)[unit_of_row]
-    return counts
+    A chance excess of one class adds to every fit's log odds, and stratified folds all have the same excess.
+    The slope of the score in the log odds is measured by moving them two standard errors each way.
+    """
+    # Accuracy is at its peak at 0.5, so it has no slope there.
+    has_slope = metric.needs == "predictions" and metric.pooling == "repeat"
+    if not (has_slope and oof.is_binary and oof.is_probability and oof.confidence is not None):
+        return 0.0
+    chance, share = oof.confidence[:, 1], float(oof.actual.mean())
+    if share in (0, 1) or ((chance > 0.5) != oof.predicted)[chance != 0.5].any():
+        return 0.0
+    spread, rows = share * (1 - share), float(np.mean(oof.train_sizes + oof.fit_sizes))
+    step = 2 / sqrt(rows * spread)
+    up, down = (
+        mean_of_defined(metric.scorer(oof.predicting(chance > expit(-shift))).scores(oof.repeat_bounds))
+        for shift in (step, -step)
+    )
+    slope = np.nan_to_num(up - down) / (2 * step)
+    per_repeat = len(oof.rows) / (len(oof.repeat_bounds) - 1)
+    return (oof.actual - share) * (slope / spread / per_repeat * sqrt(min(oof.n_tested / rows, 1)))

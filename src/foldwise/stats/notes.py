@@ -8,11 +8,11 @@ from foldwise.metrics.custom import Calls
 from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.stats.measurement import Measurement
+from foldwise.stats.memory import FEWEST_STRETCHES, memory_of
 
 # Normal errors have a kurtosis of 3, and Laplace's have 6.
 _HEAVY_KURTOSIS = 5
 _FEW_GROUPS = 20
-_FEW_FITS = 3
 
 
 def notes_on(metric: Metric, oof: OutOfFold, measured: Measurement) -> tuple[str, ...]:
@@ -26,6 +26,19 @@ def why_undefined(metric: Metric, oof: OutOfFold) -> str:
     if isinstance(scorer, Calls) and (failure := scorer.failure()):
         return f"{metric.name} is not defined on these predictions: {failure}."
     return f"{metric.name} is not defined on the tested rows. Test more of them, with every class."
+
+
+def why_no_interval(oof: OutOfFold) -> str | None:
+    """The note for errors that hold too few independent stretches, if they do."""
+    if memory_of(oof).allows_an_interval:
+        return None
+    found = max(int(memory_of(oof).stretches), 1)
+    along, what = ("in time", "periods") if oof.forward_in_time else ("along the rows' order", "rows")
+    return (
+        f"No interval is given: the errors swing so slowly {along} that the tested rows hold about "
+        f"{found} of the {FEWEST_STRETCHES} independent stretches that one needs. "
+        f"Read the scores as those of the {what} that were tested."
+    )
 
 
 def _on_scoring(metric: Metric, oof: OutOfFold, measured: Measurement) -> Iterator[str]:
@@ -43,10 +56,11 @@ def _on_scoring(metric: Metric, oof: OutOfFold, measured: Measurement) -> Iterat
 
 def _on_coverage(metric: Metric, oof: OutOfFold) -> Iterator[str]:
     """Notes that name no metric, so that a result can show each once."""
-    if 1 < len(oof.repeats) <= _FEW_FITS:
-        yield "So few fits say little about their spread, which makes the intervals wide. Use more folds."
+    if reason := why_no_interval(oof):
+        yield reason
+        return
     if oof.forward_in_time:
-        yield "The intervals do not allow for drift, or for swings in time that outlast a test period."
+        yield "The intervals do not allow for changes that the tested periods do not show."
     if oof.clusters is not None and oof.n_units == 1:
         yield "Only one group was tested, so nothing shows how groups differ."
     elif oof.clusters is not None and oof.n_units < _FEW_GROUPS and not oof.task.is_discrete:

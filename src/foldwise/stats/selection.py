@@ -13,7 +13,7 @@ from foldwise.metrics.ranking import Area
 from foldwise.metrics.sums import Sums
 from foldwise.stats.comparison import check_paired
 from foldwise.stats.estimation import Estimate, estimate
-from foldwise.stats.measurement import draw_counts, measure, score
+from foldwise.stats.measurement import measure, score
 
 _COUNTS_AT_ONCE = 2**24
 
@@ -45,7 +45,7 @@ def correct_selection(
     choice_bounds, bounds = _segments(choose_by, winner), [_segments(metric, winner) for metric in metrics]
     held_out = np.empty((len(metrics), n_draws))
     for start in range(0, n_draws, step):
-        counts = draw_counts(winner, min(step, n_draws - start), rng)
+        counts = _draw_counts(winner, min(step, n_draws - start), rng)
         scores = np.array([_drawn(choose_by, each, choice_bounds, counts) for each in candidates])
         picks = _best(choose_by, scores)
         for pick in np.unique(picks):
@@ -63,6 +63,15 @@ def _number_of_draws(choose_by: Metric, metrics: Sequence[Metric], oof: OutOfFol
     """How many draws to make: fewer for metrics that no matrix product gives, and for many rows."""
     is_fast = isinstance(choose_by.scorer(oof), Sums) and all(each.scale != "plain" for each in metrics)
     return int(np.clip(10**7 // len(oof.rows), 50, 500 if is_fast else 200))
+
+
+def _draw_counts(oof: OutOfFold, draws: int, rng: np.random.Generator) -> np.ndarray:
+    """(draws, n) how often each row is in a bootstrap sample of the units. Untested rows are arbitrary."""
+    units = oof.units if oof.stretches is None else oof.stretches
+    counts, n_units = np.empty((draws, len(units))), int(units.max()) + 1
+    for draw in counts:
+        draw[:] = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)[units]
+    return counts
 
 
 def _segments(metric: Metric, oof: OutOfFold) -> np.ndarray:
@@ -86,6 +95,8 @@ def _corrected(plain: Estimate, draws: np.ndarray, limits: tuple[float, float], 
     if not len(draws):
         return replace(plain, notes=(*plain.notes, "Too few rows were tested to remove the selection bias."))
     value = float(np.clip(draws.mean(), *limits))
+    if np.isnan(plain.low):
+        return replace(plain, estimate=value)
     low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2])
     shift = value - plain.estimate
     low, high = max(min(low, plain.low + shift), limits[0]), min(max(high, plain.high + shift), limits[1])
