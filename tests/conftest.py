@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 import foldwise as fw
 
 os.environ.setdefault("KERAS_BACKEND", "jax")
+# XLA spends longer optimising the tests' tiny programs than running them.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
