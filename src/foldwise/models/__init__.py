@@ -1,1 +1,1 @@
-"""The models that foldwise offers: `MLP`, `CNN` and `Torch`."""
+"""The models that foldwise offers: `MLP`, `CNN`, `Torch`, `Lightning` and `Custom`."""
