@@ -29,9 +29,9 @@ def main(
         folder = cache or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)
 
-        def simulated(name: object, simulate: Callable[[int, int], Any]) -> list[Any]:
-            name = f"{name}, seed {seed}, {data_sets} data sets"
-            return cached(folder, name, lambda: [simulate(seed, index) for index in range(data_sets)])
+        def simulated(name: object, simulate: Callable[[int, int], Any], count: int = data_sets) -> list[Any]:
+            name = f"{name}, seed {seed}, {count} data sets"
+            return cached(folder, name, lambda: [simulate(seed, index) for index in range(count)])
 
         if chosen := [each for each in settings(tables) if only in str(each)]:
             found = pd.DataFrame(
@@ -41,5 +41,5 @@ def main(
             printing.print_cells(found)
         if only in "searches":
             printing.print_searches(
-                pd.DataFrame(line for each in simulated("searches", searches) for line in each)
+                pd.DataFrame(line for each in simulated("searches", searches, 3 * data_sets) for line in each)
             )

@@ -2,17 +2,20 @@
 
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit
 from sklearn import metrics as sk
-from stats.examples import KINDS, in_order, simulated, with_hits
+from stats.examples import KINDS, chosen, in_order, simulated, with_hits
 
+import foldwise as fw
 from foldwise.errors import InputError
 from foldwise.metrics.builtin import BUILT_IN
-from foldwise.stats import estimate, score
+from foldwise.stats import difference, estimate, score
 from foldwise.stats.measurement import measure
 from foldwise.stats.variance import allowance, spread_of
 
@@ -307,3 +310,37 @@ def test_the_level_sets_the_width_and_is_checked():
     assert width(estimate(ACCURACY, oof, 0.8)) < width(estimate(ACCURACY, oof))
     with pytest.raises(InputError, match="between 0 and 1"):
         estimate(ACCURACY, oof, 95)
+
+
+def test_a_stored_run_keeps_the_intervals_that_it_was_stored_with():
+    folder = Path(__file__).parents[1] / "storage" / "format_1" / "run"
+    result, stored = fw.load(folder), pd.read_csv(folder / "summary.csv", index_col=0)
+    np.testing.assert_allclose(result.summary, stored, rtol=1e-5)
+    assert not result.estimates["accuracy"].by_rows
+    assert estimate(ACCURACY, result.out_of_fold).low != pytest.approx(stored.low["accuracy"])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(30))
+def test_any_mixture_of_splits_gives_an_interval_in_range_or_none(seed):
+    rng = np.random.default_rng(seed)
+    n, kind = int(rng.choice([6, 30, 150])), list(KINDS)[seed % len(KINDS)]
+    ties = {"clusters": rng.integers(rng.integers(1, n), size=n), "order": rng.integers(n, size=n)}
+    fields = {name: value for name, value in (ties | {"forward_in_time": True}).items() if rng.random() < 0.4}
+    sizes = {"folds": int(rng.choice([1, 2, 6])), "repeats": int(rng.choice([1, 2, 7]))}
+    a, b = (
+        simulated(kind, n, **sizes, seed=seed + side, skill=rng.choice([0.01, 2, 1e3]), **fields)
+        for side in (0, 1)
+    )
+    weights = rng.integers(3, size=n) + np.eye(n)[0] if seed % 3 == 0 else None
+    a, b = replace(a, weights=weights), replace(b, weights=weights)
+    own = chosen(lambda y, p, sample_weight=None: np.mean(y == p), a) if n > 6 else ACCURACY
+    for metric in (each for each in (*BUILT_IN.values(), own) if a.task.name in each.tasks):
+        found = estimate(metric, a)
+        if np.isnan(found.low):
+            assert np.isnan(found.estimate) or "No interval" in found.notes[-1], metric.name
+            continue
+        lowest, highest = metric.range_for(a, found.estimate)
+        assert lowest <= found.low <= found.estimate <= found.high <= highest, metric.name
+        assert 0 < width(found) < np.inf, metric.name
+        assert not difference(metric, a, b).p_value > 1

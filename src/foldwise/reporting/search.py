@@ -39,6 +39,8 @@ def named(params: Mapping[str, Any]) -> str:
 
 
 def _remedy(choice: Chosen) -> str:
+    if len(choice.params) == 1:
+        return "nothing to choose"
     return "nested cross-validation" if choice.nested else "bootstrap bias correction"
 
 
@@ -65,12 +67,13 @@ def methods(winner: Evaluated, choice: Chosen, is_refitted: bool) -> str:
 
 
 def _correction(choice: Chosen, is_forward: bool) -> str:
+    if len(choice.params) == 1:
+        return ""
     if choice.nested:
-        inner = "the last third" if is_forward else "three inner folds"
-        shared = "" if is_forward else ", or of those that it shared with the next small folds"
+        inner = "the last third of" if is_forward else "three inner folds within"
         return (
             "The estimates below are from nested cross-validation: each outer fold was predicted by the "
-            f"candidate that did best on {inner} of its training rows{shared}."
+            f"candidate that did best on {inner} its training rows."
         )
     return (
         "The estimates below have bootstrap bias correction (Tsamardinos et al., 2018): the candidate that "
@@ -105,8 +108,9 @@ def document(winner: Evaluated, choice: Chosen, candidates: pd.DataFrame, method
 
 def _estimates(winner: Evaluated, choice: Chosen) -> Panel:
     summary = winner.summary
-    luck = "the luck" if choice.nested else "all or most of the luck"
-    caption = f"These are the scores to report: {_remedy(choice)} has removed {luck} of picking the best."
+    luck = "the luck" if choice.nested else "most of the luck"
+    removed = f": {_remedy(choice)} has removed {luck} of picking the best" if len(choice.params) > 1 else ""
+    caption = f"These are the scores to report{removed}."
     headline = summary[:1].set_axis(["the search"])
     return Panel(
         "estimates",

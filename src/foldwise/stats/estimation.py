@@ -36,6 +36,8 @@ class Estimate:
     scores: np.ndarray
     """(J,) each fit's score; NaN where its fold is too small to have one."""
     notes: tuple[str, ...] = ()
+    by_rows: bool = False
+    """False in the earliest stored runs, whose intervals came from the spread over fits."""
 
 
 def estimate(metric: Metric, oof: OutOfFold, level: float = 0.95) -> Estimate:
@@ -44,18 +46,18 @@ def estimate(metric: Metric, oof: OutOfFold, level: float = 0.95) -> Estimate:
     measured, baseline = measure(metric, oof), _baseline(metric, oof)
     lowest, highest = metric.range_for(oof, measured.value)
     if isnan(measured.value):
-        return Estimate(nan, nan, nan, baseline, measured.scores, (why_undefined(metric, oof),))
+        return Estimate(nan, nan, nan, baseline, measured.scores, (why_undefined(metric, oof),), by_rows=True)
 
     value = min(max(measured.value, lowest), highest)
     spread, notes = spread_of(metric, measured, oof), notes_on(metric, oof, measured)
     if isnan(spread.variance):
-        return Estimate(value, nan, nan, baseline, measured.scores, notes)
+        return Estimate(value, nan, nan, baseline, measured.scores, notes, by_rows=True)
     if metric.scale == "proportion":
         low, high = _interval_of_proportion(metric, oof, spread, value, level)
     else:
         low, high = _interval_of_amount(metric, oof, measured, spread, value, baseline, level)
     low, high = max(min(low, value), lowest), min(max(high, value), highest)
-    return Estimate(value, low, high, baseline, measured.scores, notes)
+    return Estimate(value, low, high, baseline, measured.scores, notes, by_rows=True)
 
 
 def check_level(level: float) -> None:
