@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from foldwise.models.builtin import MLP as MLP
     from foldwise.models.torch import Torch as Torch
     from foldwise.results.comparison import Comparison as Comparison
+    from foldwise.results.partial_run import PartialRun as PartialRun
     from foldwise.results.result import Result as Result
     from foldwise.results.search import Search as Search
 
@@ -34,6 +35,7 @@ _HOMES = {
     "Finding": "checks",
     "MLP": "models.builtin",
     "Part": "data.raw",
+    "PartialRun": "results.partial_run",
     "Result": "results.result",
     "Search": "results.search",
     "Torch": "models.torch",

@@ -64,12 +64,23 @@ def test_a_killed_worker_costs_only_time_and_data_is_sent_once(client, notes, nu
 def test_numbers_equal_a_local_runs(client, tmp_path, blobs, engine):
     model, options = MODELS[engine]
     local = fw.cross_validate(model, *blobs, cv=2, n_jobs=1, **options)
-    remote = fw.cross_validate(model, *blobs, cv=2, executor=client, out=tmp_path, **options)
+    seen = []
+    remote = fw.cross_validate(
+        model, *blobs, cv=2, executor=client, out=tmp_path, on_epoch=seen.append, **options
+    )
+    assert [each["loss"] for each in sorted(seen, key=lambda each: each["fit"])] == list(local.history.loss)
     assert remote.engine == engine
     pd.testing.assert_frame_equal(remote.predictions, local.predictions, check_exact=True)
     pd.testing.assert_frame_equal(remote.history, local.history, check_exact=True)
     loaded = fw.load(tmp_path, trust=True)
     np.testing.assert_array_equal(loaded.predict_proba(blobs[0]), local.predict_proba(blobs[0]))
+
+
+def test_an_exception_from_on_epoch_stops_the_workers(client, blobs, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        options = {"cv": 2, "epochs": 100_000, "out": tmp_path, "on_epoch": lambda figures: 1 / 0}
+        fw.cross_validate(fw.MLP((256, 256)), *blobs, executor=client, **options)
+    assert not list(tmp_path.glob("fits/*"))
 
 
 def test_a_nested_search_gives_the_same_numbers(client, blobs):

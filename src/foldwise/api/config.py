@@ -60,8 +60,14 @@ class Config:
     device: str | None = None
     executor: Any = None
     out: str | PathLike[str] | None = None
+    only: int | str | Iterable[int | str] | None = None
+    on_epoch: Callable[[dict[str, Any]], object] | None = None
     progress: bool = True
     _command: str = field(default="", repr=False)
+
+    def __post_init__(self) -> None:
+        if self.on_epoch is not None and not callable(self.on_epoch):
+            raise InputError(f"on_epoch must be a function of one dict of figures, not {self.on_epoch!r}.")
 
     @classmethod
     def of(
@@ -81,13 +87,13 @@ class Config:
             refused: The fields that do not apply to it.
         """
         for name in arguments:
-            if name in refused:
+            if name in refused or (name == "only" and function.__name__ != "cross_validate"):
                 raise InputError(f"{name} does not apply to {function.__name__}. Leave it out.")
             if name not in _KEYWORDS:
                 raise InputError(
                     f"{function.__name__} has no argument {name!r}.{suggestion(name, _KEYWORDS)}"
                 )
-        command = _spelled_call(function, {**own, **arguments}, {**_KEYWORDS, **defaults})
+        command = spelled_call(function, {**own, **arguments}, {**_KEYWORDS, **defaults})
         return cls(
             next(iter(own.values())), own["X"], own["y"], **{**defaults, **arguments}, _command=command
         )
@@ -137,16 +143,22 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def _spelled_call(function: Callable[..., Any], given: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
-    """The command line, or else the call with each argument that is not at its default."""
+def spelled_call(
+    function: Callable[..., Any], given: Mapping[str, Any], defaults: Mapping[str, Any] = {}
+) -> str:
+    """The command line, or else the call with each argument that is not at its default.
+
+    It stands for the whole run, so `only` is left out.
+    """
     if (words := command_line.get()) is not None:
-        return shlex.join(words)
+        pairs = zip(["", *words], words, strict=False)
+        return shlex.join(word for before, word in pairs if "--only" not in (before, word.partition("=")[0]))
     defaults = {**(function.__kwdefaults__ or {}), **defaults}
     spelled = [_spelled(name, value) for name, value in given.items() if name not in defaults]
     spelled += [
         f"{name}={_spelled(name, given[name])}"
         for name, default in defaults.items()
-        if given.get(name, default) is not default
+        if given.get(name, default) is not default and name != "only"
     ]
     return f"fw.{function.__name__}({', '.join(spelled)})"
 

@@ -1,14 +1,16 @@
 """`cross_validate`: the one call."""
 
+from typing import Any
+
 from foldwise.api.config import Config, with_arguments_of
 from foldwise.api.experiment import prepare
-from foldwise.api.training import trained
+from foldwise.api.training import train_only, trained
 from foldwise.errors import FitError
 from foldwise.results.result import Result
 
 
 @with_arguments_of(Config)
-def cross_validate(config: Config) -> Result:
+def cross_validate(config: Config) -> Result | Any:
     """Estimate how well `model` does on new rows, by training it on each fold's complement.
 
     Args:
@@ -53,6 +55,11 @@ def cross_validate(config: Config) -> Result:
         device: Where a Keras or torch model trains, such as "cuda".
         executor: A Dask client to train on.
         out: A folder to store the run in. Without it nothing is written.
+        only: Train just these fits into `out`, as one job of an array: their rows in `scores`, or "refit".
+            The call then returns a `PartialRun`, which has no scores. One without `only` trains any that are
+            missing, and scores.
+        on_epoch: A function that gets each line of `history` as it comes, as a dict with the index of its
+            `fit`. It is called on this thread. An exception from it stops the run, and is raised as it is.
         progress: Whether a slow run shows a progress bar on a terminal.
 
     Raises:
@@ -60,6 +67,8 @@ def cross_validate(config: Config) -> Result:
         FitError: If a fit fails or diverges.
     """
     experiment = prepare(config)
+    if config.only is not None:
+        return train_only(experiment)
     with trained([experiment], [config.out]) as (run,):
         if isinstance(run, FitError):
             raise run

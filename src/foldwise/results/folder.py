@@ -21,9 +21,9 @@ from foldwise.results.search import Search, Selection
 from foldwise.storage.fit_store import FitStore
 from foldwise.storage.folder import path_of
 from foldwise.storage.records import Record, replacing, write_record
-from foldwise.storage.run_folder import RunFolder
+from foldwise.storage.run_folder import RESULT, RunFolder
 
-RESULT, SELECTION = "result.record", "selection.record"
+SELECTION = "selection.record"
 
 
 def candidate_folder(search: Path, stage: str, candidate: int) -> Path:

@@ -18,7 +18,7 @@ from foldwise.engines.frameworks import framework_of
 from foldwise.engines.source import ModelSource, build
 from foldwise.errors import InputError, require_count
 from foldwise.execution.run import Run
-from foldwise.execution.trainer import Outcome
+from foldwise.execution.trainer import FoldModel, Outcome
 from foldwise.results import ensemble, tables
 from foldwise.results.evaluation import Evaluation, score_last_values
 
@@ -107,27 +107,40 @@ class Result(Evaluation):
     def _source(self, X: Any) -> SharedRows:
         return SharedRows(self.run.metadata.reader.read(self._opened(X)))
 
-    def fold_model(self, index: int, like: Any = None) -> Any:
-        """One fit's weights, in a new model of the user's own framework.
+    def fold_model(self, index: int | str, like: Any = None) -> Any:
+        """One fit's weights, in a new model of the user's own framework. It takes rows from `transform`.
 
         Args:
-            index: The fit's row in `scores`.
+            index: The fit's row in `scores`, or "refit" for the model that was trained on all rows.
             like: A model of the same architecture, which is not changed. A loaded run needs one.
         """
-        require_count("index", index, least=0)
-        if index >= len(self.run.outcomes):
-            raise InputError(f"There is no fit {index}. They run from 0 to {len(self.run.outcomes) - 1}.")
-        model = self._model_like(index) if like is None else like
+        number, fitted = self._fit("index", index)
+        model = self._model_like(number, fitted) if like is None else like
         if (framework := framework_of(model)) is None:
             raise InputError(
                 "fold_model needs a model to put the weights in, and a loaded run keeps none. "
                 "Pass one of the same architecture, already built, as like=."
             )
-        return framework.export(model, self.run.outcomes[index].model.predictor)
+        return framework.export(model, fitted.predictor)
 
-    def _model_like(self, index: int) -> Any:
+    def transform(self, X: Any, fit: int | str) -> Any:
+        """The rows as one fit's model takes them, after the preprocessing that it learned.
+
+        Args:
+            X: As for `predict`.
+            fit: The fit's row in `scores`, or "refit".
+        """
+        inputs = self._fit("fit", fit)[1].preprocessor.inputs(self._source(X))
+        return inputs.take(np.arange(len(inputs)))
+
+    def _fit(self, argument: str, fit: int | str) -> tuple[int, FoldModel]:
+        run = self.run
+        index = fit_index(argument, fit, len(run.outcomes), run.refit is not None)
+        return index, run.refit if run.refit and index == len(run.outcomes) else run.outcomes[index].model
+
+    def _model_like(self, index: int, fitted: FoldModel) -> Any:
         """An untrained model as this fit built it, with its input width and any constants that it drew."""
-        source, metadata, fitted = self.source, self.run.metadata, self.run.outcomes[index].model
+        source, metadata = self.source, self.run.metadata
         if source is None:
             return None
         if source.builder is None:
@@ -140,6 +153,18 @@ class Result(Evaluation):
         if self.run.thresholds:
             facts["thresholds"] = tables.plain_records(self.thresholds)
         return {name: facts.pop(name) for name in ("task", "rows", "fits")} | {"engine": self.engine} | facts
+
+
+def fit_index(argument: str, fit: Any, fits: int, has_refit: bool) -> int:
+    """The index of the fit that the user named. The refit follows the last of the `fits`."""
+    if isinstance(fit, str) and fit == "refit":
+        if not has_refit:
+            raise InputError("This run has no refit. Pass refit=True (--refit) to train one on all rows.")
+        return fits
+    require_count(argument, fit, least=0)
+    if fit >= fits:
+        raise InputError(f"There is no fit {fit}. They run from 0 to {fits - 1}.")
+    return int(fit)
 
 
 def _coded(groups: Any, X: Any) -> tuple[np.ndarray, pd.Index]:

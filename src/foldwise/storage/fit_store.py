@@ -53,7 +53,7 @@ class FitStore:
     def resume(self, indices: Iterable[int]) -> None:
         """Take in those of these fits that the folder holds undamaged."""
         damaged = []
-        for index in self._stored(indices):
+        for index in self.stored(indices):
             try:
                 self._read(index)
             except DamagedError:
@@ -66,7 +66,7 @@ class FitStore:
         """The finished run in the folder."""
         assert self.folder is not None
         metadata = self.folder.metadata
-        if (stored := len(self._stored(range(fits := len(metadata.plan))))) < fits:
+        if (stored := len(self.stored(range(fits := len(metadata.plan))))) < fits:
             raise InputError(
                 f"The run in {self.folder.path} is unfinished: it has {stored:,} of {fits:,} fits. "
                 f"To train the rest, repeat this on the same folder: {metadata.command}"
@@ -81,7 +81,8 @@ class FitStore:
         refit = self.outcomes[fits].model if fits in self.outcomes else None
         return Run(metadata, tuple(self.outcomes[index] for index in range(fits)), refit)
 
-    def _stored(self, indices: Iterable[int]) -> list[int]:
+    def stored(self, indices: Iterable[int]) -> list[int]:
+        """Those of these fits that have a file in the folder."""
         return [index for index in indices if self.folder and self.folder.fit_path(index).exists()]
 
     def _read(self, index: int) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.errors import InputError
+from foldwise.storage.jobs import JOBS, in_turn, reserved
 from foldwise.storage.records import PARTIAL, DamagedError, Record, replacing, write_record
 
 FORMAT = 2
@@ -18,7 +19,7 @@ PROBE_TOLERANCE = 0.02
 """As a share of the largest output. Machines round differently, and some compute in 16 bits."""
 MANIFEST, SPARE_MANIFEST, LOCK = "foldwise.json", "foldwise.record", "foldwise.lock"
 
-_BEFORE_MANIFEST = {LOCK, PARTIAL + SPARE_MANIFEST}
+_BEFORE_MANIFEST = {LOCK, JOBS, PARTIAL + SPARE_MANIFEST}
 _HASH = re.compile(r"[0-9a-f]{32,}")
 
 
@@ -29,11 +30,24 @@ def path_of(out: object) -> Path:
 
 
 @contextlib.contextmanager
-def claim(path: Path, kind: str, identity: Mapping[str, str], probe: Sequence[float] = ()) -> Iterator[None]:
-    """Hold a folder for writing. It must be new, empty, or of this `kind` with this identity and probe."""
+def claim(
+    path: Path,
+    kind: str,
+    identity: Mapping[str, str],
+    probe: Sequence[float] = (),
+    fits: Collection[int] | None = None,
+) -> Iterator[None]:
+    """Hold a folder for writing. It must be new, empty, or of this `kind` with this identity and probe.
+
+    A job of an array names its `fits`, and holds the folder only until it has reserved them.
+    """
     _check(path, kind, identity, probe)  # Before the lock, whose file would be a mark on a stranger's folder.
     path.mkdir(parents=True, exist_ok=True)
-    with _lock(path):
+    with contextlib.nullcontext() if fits is None else in_turn(path), _lock(path):
+        if taken := reserved(path) if fits is None else reserved(path).intersection(fits):
+            raise InputError(
+                f"Another run is writing to {path}: a job has taken on fit {min(taken)}. Wait for it to end."
+            )
         mark(path, kind, identity, probe)  # It checks again, as another process may have come and gone.
         yield
 

@@ -11,6 +11,7 @@ from foldwise.storage.folder import read_manifest
 from foldwise.storage.records import DamagedError, Record, write_record
 from foldwise.storage.validation import is_sound_predictor, is_sound_preprocessor
 
+RESULT = "result.record"
 SECONDS_BETWEEN_SYNCS = 1.0
 """Waiting for the disk after every quick fit would take longer than training it again."""
 
@@ -22,11 +23,15 @@ class RunFolder:
         self._body: Body | None = None
 
     @classmethod
-    def begun(cls, path: Path, metadata: RunMetadata, body: Body | None) -> "RunFolder":
-        """Start or resume a run in a folder that is claimed for it."""
+    def begun(cls, path: Path, metadata: RunMetadata, body: Body | None, is_job: bool = False) -> "RunFolder":
+        """Start or resume a run in a folder that is claimed for it.
+
+        A job of an array scores nothing, so it leaves the setup that any stored scores belong to.
+        """
         (path / "fits").mkdir(exist_ok=True)
-        write_record(path / "setup.record", {"setup": metadata})
-        if body is not None:
+        if not (is_job and (path / "setup.record").exists()):
+            write_record(path / "setup.record", {"setup": metadata})
+        if body is not None and not (is_job and (path / "body.record").exists()):
             write_record(path / "body.record", {"frozen body": body}, may_pickle=True)
         folder = cls(path)
         folder._body = body
