@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from foldwise.metrics.custom import metric as metric
     from foldwise.models.builtin import CNN as CNN
     from foldwise.models.builtin import MLP as MLP
+    from foldwise.models.custom import Custom as Custom
+    from foldwise.models.lightning import Lightning as Lightning
     from foldwise.models.torch import Torch as Torch
     from foldwise.results.comparison import Comparison as Comparison
     from foldwise.results.partial_run import PartialRun as PartialRun
@@ -32,7 +34,9 @@ _HOMES = {
     "Backbone": "data.images.backbone",
     "CNN": "models.builtin",
     "Comparison": "results.comparison",
+    "Custom": "models.custom",
     "Finding": "checks",
+    "Lightning": "models.lightning",
     "MLP": "models.builtin",
     "Part": "data.raw",
     "PartialRun": "results.partial_run",
