@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn import datasets
 
 from benchmarks.dependent_data import DEPENDENT, INDEPENDENT
@@ -45,7 +46,8 @@ BUNDLED = "breast_cancer", "diabetes", "digits", "iris", "wine"
 
 
 def probed(X, y, task=None):
-    return with_dependence(partial(make_dataset, gather(X, y), task), None)
+    index = X.index if isinstance(X, pd.DataFrame) else None
+    return with_dependence(partial(make_dataset, gather(X, y), task, index=index), None)
 
 
 def rate(simulate, rows: int, first_seed: int) -> float:

@@ -82,6 +82,19 @@ def overlapping_windows(rng, n):
     return X, rng.integers(3, size=n)[np.arange(n) // 12]
 
 
+def windows_of_a_rough_signal(rng, n):
+    """Neighbours share half their values or more, yet are no nearer than other rows."""
+    step = rng.choice([4, 16])
+    series = rng.normal(size=(step * n + 32, 2))
+    X = np.stack([series[start : start + 32] for start in range(0, step * n, step)])
+    return X, rng.integers(3, size=n)[np.arange(n) // 12]
+
+
+def subject_in_the_index(rng, n):
+    who, X, y = visits(rng, n)
+    return frame(X).set_axis(pd.Index(who, name="k")), y
+
+
 def near_copies(rng, n):
     share = rng.uniform(0.2, 0.7)
     rows = rng.permutation(
@@ -194,8 +207,39 @@ def few_patterns(rng, n):
     return images, y
 
 
+def mixtures(rng, n):
+    """Real rows on straight lines, each a blend of two of six spectra."""
+    spectra, share, one = rng.random((6, 40)), rng.random((n, 1)), rng.integers(6, size=n)
+    other = (one + rng.integers(1, 6, size=n)) % 6
+    return share * spectra[one] + (1 - share) * spectra[other], share[:, 0]
+
+
+def rings_drawn_in_turn(rng, n):
+    y, angles = np.arange(n) >= n // 2, np.linspace(0, 4 * np.pi, n)
+    return (1 + 0.25 * y[:, None]) * np.c_[np.cos(angles), np.sin(angles)] + rng.normal(0, 0.05, (n, 2)), y
+
+
+def places_with_coordinates(rng, n):
+    place, centres = rng.integers(30, size=n), rng.normal(size=(30, 2))
+    lat, lon = (centres[place] + 0.05 * rng.normal(size=(n, 2))).T
+    X = frame(rng.normal(size=(n, 2)), lat=lat, lon=lon, k=[f"k{each}" for each in place])
+    return X, signal(rng, X[["x0"]], 0.5) + rng.normal(size=30)[place]
+
+
+def counts_of_people(rng, n):
+    (X, y), count = plain(rng, n), rng.integers(1, 7, n)
+    return frame(X, **{str(rng.choice(["persons", "num_users", "cost_per_person"])): count}), y + count
+
+
+def rounded_prices(rng, n):
+    """In even steps, as a time would be, and the one column that matters."""
+    price = (rng.lognormal(3, 0.4, n) * 10).round() / 10
+    return frame(rng.integers(2, size=(n, 2)), charge=price), np.sin(price) + 0.3 * rng.normal(size=n) > 0
+
+
 DEPENDENT = (
     subject_column,
+    subject_in_the_index,
     subject_in_an_identifier,
     named_subject_with_unrelated_features,
     subjects_one_after_another,
@@ -204,6 +248,7 @@ DEPENDENT = (
     shuffled_series_with_a_date,
     shuffled_series_with_a_number_for_time,
     overlapping_windows,
+    windows_of_a_rough_signal,
     near_copies,
     repeated_measurements,
     oversampled_rows,
@@ -223,4 +268,9 @@ INDEPENDENT = (
     columns_in_proportion,
     waves_of_any_phase,
     few_patterns,
+    mixtures,
+    rings_drawn_in_turn,
+    places_with_coordinates,
+    counts_of_people,
+    rounded_prices,
 )

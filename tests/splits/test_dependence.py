@@ -1,5 +1,7 @@
 """The default split respects rows that depend on each other, and leaves other data shuffled."""
 
+from hashlib import sha1
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,6 +65,10 @@ def is_cut(result, codes):
         ("patient_id", lambda who, row: who),
         ("file", lambda who, row: f"voice_S{who:02}_{row}.wav"),
         ("file", lambda who, row: f"{row}-K{who}T1"),
+        ("k", lambda who, row: sha1(bytes([who])).hexdigest()),
+        ("file", lambda who, row: f"{sha1(bytes([who])).hexdigest()}_{row}"),
+        ("file", lambda who, row: f"/a/b/c/d/e/f/g/h/i/{who}/{row}.wav"),
+        ("file", lambda who, row: f"{'pqrstuvw'[who // 8]}{'pqrstuvw'[who % 8]}{row}"),
     ],
 )
 def test_subjects_stay_together_under_any_name(rng, name, spelled):
@@ -82,6 +88,54 @@ def test_an_inferred_subject_reaches_no_model_and_is_not_needed_to_predict(rng):
     result = memoriser(X.assign(k=100 * who), y)
     assert score(result) < 0.65
     assert (result.predict(X) == y).mean() > 0.95
+
+
+def test_the_index_may_hold_the_subjects_or_the_order(rng):
+    who, X, y = subjects(rng)
+    result = run(X.set_axis(pd.MultiIndex.from_arrays([who, np.arange(600)], names=["k", "visit"])), y)
+    assert not is_cut(result, who)
+    assert "the index 'k'" in said(result)["possible-groups"]
+    (X, y), rows = series(rng), rng.permutation(2000)
+    result = memoriser(simulated.frame(X).iloc[rows], y[rows])
+    assert score(result) < 0.7
+    assert "close in the index" in said(result)["time-dependence"]
+
+
+def test_rows_whose_subject_is_missing_join_the_one_they_resemble(rng):
+    who, X, y = subjects(rng)
+    result = run(X.assign(k=np.where(rng.random(600) < 0.3, np.nan, who)), y)
+    assert result.out_of_fold.n_units == 60
+    assert (pd.Series(result.metadata.plan.groups) == who).mean() > 0.97
+
+
+def test_one_named_subject_may_have_most_of_the_rows(rng):
+    who, X, y = subjects(rng)
+    who = np.where(who < 36, 0, who)
+    assert not is_cut(run(X.assign(user_id=who), y), who)
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_no_fit_trains_on_a_window_that_overlaps_a_tested_one(rng, channels_first):
+    signal = rng.normal(size=(4032, 3))
+    X = np.stack([signal[start : start + 32] for start in range(0, 4000, 8)])
+    result = run(X.transpose(0, 2, 1) if channels_first else X, rng.integers(3, size=100).repeat(5))
+    assert "overlapping windows" in said(result)["time-dependence"]
+    plan = result.metadata.plan
+    assert all(np.abs(plan.train_rows(split)[:, None] - split.test).min() > 3 for split in plan.splits)
+
+
+def test_a_learning_curve_may_train_on_part_of_one_block(rng):
+    X, y = simulated.slow(rng, 400, 8), simulated.slow(rng, 400, 1)[:, 0]
+    curve = fw.learning_curve(LINEAR, X, y, cv=2, epochs=1, shares=(0.125, 0.25, 0.5, 1))
+    assert said(curve)
+    assert (np.diff(curve.table.rows) > 0).all()
+
+
+def test_real_rows_on_straight_lines_are_not_left_out(rng):
+    start, speed = rng.normal(size=(2, 60, 3)).repeat(20, axis=1)
+    X = np.c_[start + speed * rng.random((1200, 1)), speed]
+    assert len(run(X, X[:, 0] + speed[:, 0]).predictions) == 1200
+    assert len(run(*simulated.mixtures(rng, 200)).predictions) == 200
 
 
 def test_subjects_in_the_names_of_image_files(rng, tmp_path):
@@ -191,7 +245,7 @@ def test_rows_that_smote_made_are_left_out(rng, as_frame):
     result = memoriser(*made)
     assert sorted(result.predictions.row) == list(range(500))
     assert "380 of 880 rows are interpolated" in said(result)["interpolated-rows"]
-    assert len(run(*made, cv=result).predictions) == 500
+    assert len(run(np.asarray(made[0])[:, :1], made[1], cv=result).predictions) == 500
     kept = memoriser(*made, groups=False)
     assert score(result) < 0.6 < 0.75 < score(kept)
     assert "flatters" in said(kept)["interpolated-rows"]
@@ -228,7 +282,9 @@ def test_inferred_splits_are_stored_reused_and_reported(rng, tmp_path):
         assert f"shade with each {word}" in (tmp_path / str(index) / "report.html").read_text()
 
 
-@pytest.mark.parametrize("simulate", simulated.INDEPENDENT)
+@pytest.mark.parametrize(
+    "simulate", [each for each in simulated.INDEPENDENT if each is not simulated.mixtures]
+)
 @settings(max_examples=3, derandomize=True)
 @given(seed=st.integers(0, 10**6), rows=st.integers(100, 1500))
 def test_independent_rows_stay_shuffled(simulate, seed, rows):

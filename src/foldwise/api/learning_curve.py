@@ -94,13 +94,15 @@ def _shrunk_plans(plan: Plan, shares: Sequence[float]) -> list[Plan]:
 
 
 def _subset(plan: Plan, rows: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """The latest rows, or else whole groups with the classes in proportion."""
+    """The latest rows in time or in a lone block, or else whole clusters with the classes in proportion."""
     clusters = None if plan.clusters is None else plan.clusters[rows]
-    units = plan.time[rows] if plan.time is not None else rows if clusters is None else clusters
+    is_one_block = plan.time is None and clusters is not None and (clusters == clusters[0]).all()
+    ranks = plan.order if is_one_block else plan.time
+    units = ranks[rows] if ranks is not None else rows if clusters is None else clusters
     if (units == units[0]).all():
         raise InputError(
             "A fit has too few rows, groups or times to train on so small a part of them. Give larger shares."
         )
-    if plan.time is not None:
+    if ranks is not None:
         return rows[units >= period_starts(units, np.array([1 - share]))[0]]
     return rows[hold_out(plan.target.strata(rows), clusters, share, rng)]

@@ -5,8 +5,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from foldwise.api.config import Config
+from foldwise.checks.dependence import count_interpolated
 from foldwise.data.dataset import Dataset, make_dataset
 from foldwise.data.images.loader import ImageLoader
 from foldwise.data.preprocessing.preparation import InputSpec, Preparation
@@ -30,12 +32,13 @@ def read_problem(config: Config) -> tuple[Dataset, ModelSource]:
     """The checked data and the model. A loss may decide the task, and the task what a builder builds."""
     check_settings(config.settings)
     model, raw = config.model, _raw_data(config)
+    index = config.X.index if isinstance(config.X, pd.DataFrame) else None
 
     def dataset_for(predicts: Predicts) -> Dataset:
-        make = partial(make_dataset, raw, config.task, config.keep, predicts, config.positive)
-        return with_dependence(
-            make, config.cv.metadata.plan if isinstance(config.cv, Evaluation) else config.cv
-        )
+        make = partial(make_dataset, raw, config.task, config.keep, predicts, config.positive, index=index)
+        if isinstance(earlier := config.cv, Evaluation):
+            return with_dependence(make, earlier.metadata.plan, partial(_interpolated_in, earlier))
+        return with_dependence(make, config.cv)
 
     if (framework := framework_of(model)) and (predicts := framework.predicts(model)):
         return dataset_for(predicts), ModelSource(model)
@@ -57,6 +60,13 @@ def read_problem(config: Config) -> tuple[Dataset, ModelSource]:
         dataset = dataset_for(predicts)
         source = source_for(config, dataset)
     return dataset, source
+
+
+def _interpolated_in(earlier: Evaluation, dataset: Dataset) -> np.ndarray | None:
+    """Whether that result left each row out as interpolated, which other columns may not show."""
+    flags = ~np.isin(dataset.positions, earlier.metadata.positions)
+    evidence = count_interpolated(flags)
+    return flags if any(found.message.startswith(evidence) for found in earlier.findings) else None
 
 
 def _raw_data(config: Config) -> RawData:

@@ -45,17 +45,23 @@ def _worth(found: Dependence, apart: str = "with those rows kept apart") -> str:
     )
 
 
+def _source(found: Dependence) -> str:
+    """The column or index that shows it, if any does."""
+    name = "" if found.column is None else column_names([found.column])
+    return f"the index {name}".strip() if found.in_index else name
+
+
 def _subjects(found: Dependence, dataset: Dataset, plan: Plan, remedy: str) -> Iterator[Finding]:
     values = int(found.codes.max()) + 1
     each = len(found.codes) / values
-    source = "their paths" if found.column is None else column_names([found.column])
+    source = _source(found) or "their paths"
     source = f"a part of {source}, such as {found.part!r}," if found.part else source
     evidence = (
         f"Rows that share {source} look like one subject's: there are {values:,} values, with about "
         f"{each:,.{1 if each < 10 else 0}f} rows each. {_worth(found)}"
     )
     if dataset.groups is not None:
-        hidden = ", and the column is no feature" if found.column is not None else ""
+        hidden = ", and the column is no feature" if found.column is not None and not found.in_index else ""
         yield Finding(
             "possible-groups", f"{evidence} So each subject stays in one fold{hidden}. {_OTHERWISE}"
         )
@@ -64,11 +70,14 @@ def _subjects(found: Dependence, dataset: Dataset, plan: Plan, remedy: str) -> I
 
 
 def _order(found: Dependence, plan: Plan, remedy: str) -> Iterator[Finding]:
-    close = "next to each other" if found.column is None else f"close in {column_names([found.column])}"
-    evidence = f"Rows that are {close} are alike. {_worth(found)}"
+    close = f"close in {_source(found)}" if _source(found) else "next to each other"
+    alike = "overlapping windows" if found.overlaps else "alike"
+    evidence = f"Rows that are {close} are {alike}. {_worth(found)}"
     if plan.is_blocked and plan.clusters is not None:
         gap = f", and no fit trains within {_steps(plan.gap, found)} of its test rows" if plan.gap else ""
-        time = "time= (--time)" if found.column is None else f"time={found.column!r} (--time)"
+        time = (
+            "time= (--time)" if found.column is None or found.in_index else f"time={found.column!r} (--time)"
+        )
         yield Finding(
             "time-dependence",
             f"{evidence} So the folds are made of {plan.clusters.max() + 1:,} contiguous blocks{gap}. "
@@ -79,7 +88,7 @@ def _order(found: Dependence, plan: Plan, remedy: str) -> Iterator[Finding]:
 
 
 def _steps(gap: int, found: Dependence) -> str:
-    return f"{gap:,} {'row' if found.column is None else 'step'}{'s' * (gap > 1)}"
+    return f"{gap:,} {'step' if _source(found) else 'row'}{'s' * (gap > 1)}"
 
 
 def _share_near_training(plan: Plan, order: Dependence) -> float:
@@ -113,15 +122,20 @@ def _copies(copies: np.ndarray, near: Dependence | None, dataset: Dataset, plan:
     return Finding("duplicate-rows", " ".join([evidence, *([_worth(near)] if near else []), remedy]))
 
 
+def count_interpolated(flags: np.ndarray) -> str:
+    """The words that open the finding of interpolated rows."""
+    return f"{flags.sum():,} of {len(flags):,} rows are interpolated"
+
+
 def _interpolated(found: Dependence, dataset: Dataset, remedy: str) -> Finding:
     evidence = (
-        f"{found.codes.sum():,} of {len(found.codes):,} rows are interpolated between two others, as SMOTE's "
+        f"{count_interpolated(found.codes)} between two others, as SMOTE's "
         f"are. {_worth(found, 'without those rows')}"
     )
     if len(dataset) < len(found.codes):
         fate = (
             "So they were left out. To oversample in each fit, pass the resampler as preprocess. "
-            f"Pass {_SHUFFLE}."
+            "Pass groups=False (--no-groups) to keep them."
         )
     else:
         fate = f"{_FLATTERS} {remedy.replace('keep them apart', 'have them left out')}"

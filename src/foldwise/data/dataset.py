@@ -72,6 +72,8 @@ class Dataset:
     """The columns that are to be used whatever they look like."""
     independent: bool
     """Whether the user wants the rows shuffled, whatever they look like."""
+    index: pd.Index | None = None
+    """That of X, if it is a data frame. It may name the subjects or give the order."""
     dependence: Mapping[str, Dependence] = field(default_factory=dict)
     """By kind."""
 
@@ -96,6 +98,7 @@ def make_dataset(
     positive: Any = None,
     left_out: np.ndarray | None = None,
     settled: Sequence[Unusable] = (),
+    index: pd.Index | None = None,
 ) -> Dataset:
     """Read the target, leave out the rows that lack one, and screen the features.
 
@@ -153,6 +156,7 @@ def make_dataset(
         notes=notes + screening.notes,
         kept=() if screening.table is None else tuple(column_named(n, screening.table) for n in kept_columns),
         independent=raw.independent,
+        index=index,
     )
 
 

@@ -27,3 +27,7 @@ class Dependence:
     """Of the subjects."""
     gap: int = 0
     """How many ranks apart rows still depend on each other."""
+    in_index: bool = False
+    """Whether `column` names a level of the data frame's index instead."""
+    overlaps: bool = False
+    """Whether neighbours in the order are windows that share values."""

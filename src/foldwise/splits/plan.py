@@ -137,6 +137,9 @@ class Plan:
             time = self.time[rows]
             held = time >= period_starts(time, np.array([1 - share]))[0]
             kept = past_of(held, time, self.gap, clusters)
+        elif self.order is not None and clusters is not None and (clusters == clusters[0]).all():
+            held = self.order[rows] >= period_starts(self.order[rows], np.array([1 - share]))[0]
+            kept = self.apart(rows, held)
         elif len(rows) > 1 and (clusters is None or (clusters != clusters[0]).any()):
             held = hold_out(self.target.strata(rows), clusters, share, np.random.default_rng(seed))
             kept = self.apart(rows, held)

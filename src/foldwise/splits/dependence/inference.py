@@ -23,12 +23,16 @@ from foldwise.splits.schemes import makes_splits
 FEWEST_ROWS = 40
 
 
-def with_dependence(make: Callable[..., Dataset], cv: Any) -> Dataset:
+def with_dependence(
+    make: Callable[..., Dataset],
+    cv: Any,
+    interpolated_earlier: Callable[[Dataset], np.ndarray | None] = lambda _: None,
+) -> Dataset:
     """The dataset with what the probe finds in it.
 
     If foldwise makes the splits, interpolated rows are left out, and subjects are groups and no feature. With
     an earlier result's plan as `cv`, that is done only where it was done there. `make` is `make_dataset`
-    with all but its last two arguments filled in.
+    with all but `left_out` and `settled` filled in.
     """
     dataset, earlier = make(), cv if isinstance(cv, Plan) else None
     if len(dataset) < FEWEST_ROWS or dataset.time is not None:
@@ -36,11 +40,12 @@ def with_dependence(make: Callable[..., Dataset], cv: Any) -> Dataset:
     acts, found, left_out = makes_splits(cv) and not dataset.independent, {}, None
     with one_blas_thread():
         probe = _probe(dataset)
-        if (flags := find_interpolated(probe)) is not None:
+        known = interpolated_earlier(dataset)
+        if (flags := find_interpolated(probe) if known is None else known) is not None:
             real = _probe(make(left_out=dataset.positions[flags]))
             skills = probe.enlarged.skill, real.enlarged.skill
             found["interpolated"] = Dependence("interpolated", flags, *skills)
-            if not (acts or (earlier and len(earlier.target.values) == len(real.dataset))):
+            if not (acts or known is not None):
                 return replace(dataset, dependence=found)
             probe, left_out, dataset = real, dataset.positions[flags], real.dataset
         if len(dataset) >= FEWEST_ROWS:
@@ -50,7 +55,7 @@ def with_dependence(make: Callable[..., Dataset], cv: Any) -> Dataset:
         if acts or (
             earlier and earlier.groups is not None and np.array_equal(earlier.groups, subjects.codes)
         ):
-            if subjects.column is not None:
+            if subjects.column is not None and not subjects.in_index:
                 dataset = make(
                     left_out=left_out, settled=[Unusable(subjects.column, "subject", "it names them")]
                 )

@@ -10,7 +10,7 @@ import numpy as np
 from foldwise.data.features import is_sparse, spaced
 from foldwise.splits.dependence.neighbours import BLOCK_VALUES, LEAF_ROWS, Neighbours, nearest, nearest_of_all
 from foldwise.splits.dependence.points import centre_and_scale, number_columns
-from foldwise.splits.dependence.probe import Probe
+from foldwise.splits.dependence.probe import NEIGHBOURS, Probe
 
 BENDS = np.array([1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1])
 """In radians. How straight a line is depends on how the numbers were rounded."""
@@ -19,6 +19,8 @@ FEWEST, LEAST_SHARE, MOST_SHARE = 4, 0.01, 0.95
 MANY_COLUMNS, MOST_COLUMNS = 5, 32
 MOST_ROUNDS, GRID_STEPS = 30, 24
 TIMES_CHANCE, TIMES_NEAR_MISSES, UNLIKE_SCALES = 50, 3, 3
+BRANCHES, CROWDED = 1.5, 1.5
+"""Lines from a row, and rows on a line."""
 
 
 def find_interpolated(probe: Probe) -> np.ndarray | None:
@@ -54,9 +56,13 @@ def find_interpolated(probe: Probe) -> np.ndarray | None:
     found = np.zeros(len(probe.dataset), bool)
     if probe.dataset.target.task.is_exclusive:
         for code in np.flatnonzero(~is_spared):
-            found[_peeled(probe.points, np.flatnonzero(probe.strata == code), columns, tolerance)] = True
+            found[
+                _peeled(
+                    probe.points, np.flatnonzero(probe.strata == code), columns, tolerance, is_spared.any()
+                )
+            ] = True
     else:
-        found[_peeled(probe.points, np.arange(len(found)), columns, tolerance)] = True
+        found[_peeled(probe.points, np.arange(len(found)), columns, tolerance, False)] = True
     return found if found.any() else None
 
 
@@ -82,7 +88,8 @@ class _Columns:
         """The bends when each row is moved a little, and so off any line that it was on."""
         return self.bends(neighbours, count, shift=0.3)[0]
 
-    def _bends(self, rows: np.ndarray, others: np.ndarray, shift: float) -> tuple[np.ndarray, np.ndarray]:
+    def arrows(self, rows: np.ndarray, others: np.ndarray, shift: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The directions from each row to its others, and the distances."""
         with np.errstate(all="ignore"):
             ours = self.numbers[rows[:, None], self.places].astype(float)
             arrows = (self.numbers[others[..., None], self.places] - ours[:, None]) * self.scale
@@ -93,9 +100,13 @@ class _Columns:
             arrows /= lengths[..., None]
         # Rows that differ in one column only are always in line.
         arrows[~np.isfinite(arrows).all(axis=2) | (np.count_nonzero(arrows, axis=2) < 2)] = 0
+        return arrows, lengths
+
+    def _bends(self, rows: np.ndarray, others: np.ndarray, shift: float) -> tuple[np.ndarray, np.ndarray]:
+        arrows, lengths = self.arrows(rows, others, shift)
         cosines = (arrows @ arrows.transpose(0, 2, 1)).reshape(len(rows), -1)
         each, (one, other) = np.arange(len(rows)), np.divmod(pairs := cosines.argmin(axis=1), others.shape[1])
-        bends = np.arccos(np.minimum(-cosines[each, pairs], 1))
+        bends = np.arccos(np.clip(-cosines[each, pairs], -1, 1))
         if len(self.places) < MANY_COLUMNS:  # Rounded values lie on a grid, whose lines run in whole steps.
             before, after = (np.nan_to_num(lengths[each, end], posinf=0) for end in (one, other))
             ends = before / np.maximum(before + after, 1e-300)
@@ -129,7 +140,9 @@ def _tolerance(bends: np.ndarray, fewest: float, by_chance: np.ndarray | None = 
     return float(BENDS[is_clear].max(initial=0))
 
 
-def _peeled(points: np.ndarray, rows: np.ndarray, columns: _Columns, tolerance: float) -> np.ndarray:
+def _peeled(
+    points: np.ndarray, rows: np.ndarray, columns: _Columns, tolerance: float, spares_a_class: bool
+) -> np.ndarray:
     """The interpolated ones among the rows. Taking some away brings the ends of the others' lines near."""
     left, rng, count = rows, np.random.default_rng(0), FEW_NEIGHBOURS
     for _ in range(MOST_ROUNDS if len(rows) > FEWEST else 0):
@@ -157,4 +170,36 @@ def _peeled(points: np.ndarray, rows: np.ndarray, columns: _Columns, tolerance: 
         return rows[:0]
     # The points of a smooth curve are between their neighbours too, but not between the few that are left.
     ends = nearest(points, found[spaced(len(found), 64)], MOST_NEIGHBOURS, among=left)
-    return found if (columns.bends(ends, MOST_NEIGHBOURS)[0] < tolerance).mean() > 0.5 else rows[:0]
+    if (usual := np.median(columns.bends(ends, MOST_NEIGHBOURS)[0])) >= tolerance:
+        return rows[:0]
+    # Oversampling fills no line before it has drawn several from each row. Real rows along a track, or in a
+    # series of mixtures, fill one.
+    starts, tolerance = np.unique(ends.others[:, 0]), min(tolerance, 10 * usual + BENDS[0])
+    lines, rows_on_each = _lines_from(starts, points, found, left, columns, tolerance)
+    return found if lines >= BRANCHES or (spares_a_class and rows_on_each < CROWDED) else rows[:0]
+
+
+def _lines_from(
+    starts: np.ndarray,
+    points: np.ndarray,
+    found: np.ndarray,
+    left: np.ndarray,
+    columns: _Columns,
+    tolerance: float,
+) -> tuple[float, float]:
+    """The mean number of lines from a start to a row that is `left`, and of `found` rows on each."""
+    (inner, near), (outer, far) = (
+        columns.arrows(starts, nearest(points, starts, count, among=among).others)
+        for count, among in ((NEIGHBOURS, found), (MOST_NEIGHBOURS, left))
+    )
+    cosines, near, far = inner @ outer.transpose(0, 2, 1), near[:, :, None], far[:, None]
+    with np.errstate(invalid="ignore"):
+        bends = np.nan_to_num(np.arctan2(far * np.sqrt(abs(1 - cosines**2)), far * cosines - near), nan=np.pi)
+    is_on_line, ends = (bends.min(axis=2) < tolerance) & inner.any(axis=2), bends.argmin(axis=2)
+    counts = [
+        (len(set(end[is_on])), is_on.sum())
+        for end, is_on in zip(ends, is_on_line, strict=True)
+        if is_on.any()
+    ]
+    lines, rows = np.transpose(counts or [(1, np.inf)])
+    return lines.mean(), rows.sum() / lines.sum()

@@ -14,6 +14,8 @@ JUMPS = {1.5: 0.12, 4: 0.02, 50: 0.02}
 
 With few columns, small jumps are common by chance.
 """
+FAINT_JUMP = 1.25
+"""Too small to show that there are near-copies, but it finds more of them once that is known."""
 TIMES_CHANCE = 2
 DROP_AMONG_COPIES = 0.25
 FEWEST_CLUSTERS = 40
@@ -30,6 +32,8 @@ def find_near_copies(probe: Probe) -> Dependence | None:
     likely = (jump for jump in JUMPS if _drop(probe, jump, limits)[0].exceeds(JUMPS[jump] / 2, 1))
     if not (drops := {jump: drop for jump in likely if (drop := _test(probe.enlarged, jump, limits))}):
         return None
+    if min(JUMPS) in drops and (drop := _test(probe.enlarged, FAINT_JUMP, limits)):
+        drops[FAINT_JUMP] = drop
     # A small jump also joins some rows by chance, so it has to earn its place.
     most = max(drop.size for drop in drops.values())
     jump = max(jump for jump, drop in drops.items() if drop.size >= 0.95 * most)
@@ -67,7 +71,7 @@ def _drop(probe: Probe, jump: float, limits: np.ndarray) -> tuple[Drop, float]:
 
 def _test(probe: Probe, jump: float, limits: np.ndarray) -> Drop | None:
     drop, share = _drop(probe, jump, limits)
-    if not drop.exceeds(max(JUMPS[jump], DROP_AMONG_COPIES * share)):
+    if not drop.exceeds(max(JUMPS[max(jump, min(JUMPS))], DROP_AMONG_COPIES * share)):
         return None
     counts = _counts(probe.neighbours, jump, limits)
     if jump < max(JUMPS) and (np.median(counts[counts > 0]) + 1) * FEWEST_CLUSTERS > len(limits):

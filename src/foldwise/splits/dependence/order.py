@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from foldwise.data.screening.identifiers import is_named_like_measurement
 from foldwise.data.screening.similarity import is_sorted
 from foldwise.splits.dependence import hints
 from foldwise.splits.dependence.neighbours import Relation
+from foldwise.splits.dependence.overlap import overlap
 from foldwise.splits.dependence.points import MANY_LEVELS, number_columns
 from foldwise.splits.dependence.probe import SURE, Drop, Probe
 
@@ -28,17 +29,45 @@ FEWEST_STEPS = 30
 DESIGNED_LEVELS, DESIGNED_COLUMNS = 20, 32
 
 
+class _Candidate(NamedTuple):
+    column: Any
+    ranks: np.ndarray
+    is_hinted: bool = False
+    in_index: bool = False
+
+
 def find_order(probe: Probe) -> Dependence | None:
     """The first order that matters, trying the columns before the file's own."""
-    for name, ranks, is_hinted in _candidates(probe):
+    if windows := _overlapping_windows(probe):
+        return windows
+    for name, ranks, is_hinted, in_index in _candidates(probe):
         window = Relation(ranks, int(ranks.max() + 1) // WINDOWS)
         if is_hinted:
             found = _by_features(probe, window, HINTED_DROP) or _by_targets(probe, window)
         else:
             found = _by_features_alone(probe, window)
         if found:
-            return Dependence("order", ranks, found[0].shuffled, found[0].apart, name, gap=found[1])
+            return Dependence(
+                "order", ranks, found[0].shuffled, found[0].apart, name, gap=found[1], in_index=in_index
+            )
     return None
+
+
+def _overlapping_windows(probe: Probe) -> Dependence | None:
+    """The file's order, if its rows overlap and have like targets. A shift hides that from the distances."""
+    ranks = np.arange(len(probe.dataset))
+    window = Relation(ranks, len(ranks) // WINDOWS)
+    if not (reach := overlap(probe.dataset.matrix, window.reach)):
+        return None
+    probe = probe.enlarged
+    following = np.where(probe.rows < ranks[-1], probe.rows + 1, probe.rows - 1)
+    drop = probe.drop(probe.errors(following), probe.errors(probe.closest_apart(window)))
+    tests = _by_features(probe, window, HINTED_DROP), _by_targets(probe, window)
+    if not (drop.exceeds(HINTED_DROP) or any(tests)):
+        return None
+    gap = max([reach, *(found[1] for found in tests if found)])
+    drop = max([drop, *(found[0] for found in tests if found)], key=lambda each: each.size)
+    return Dependence("order", ranks, *drop[:2], gap=gap, overlaps=True)
 
 
 def _matters(drop: Drop, least: float, sure: float = SURE) -> bool:
@@ -69,8 +98,11 @@ def _by_features_alone(probe: Probe, window: Relation) -> tuple[Drop, int] | Non
     """The same where nothing suggests time. Rows that are sorted by a feature are alike, and no more."""
     if not _may_matter(probe, window, DROP) or _is_designed(probe):
         return None
-    numbers, runs = _sorted_by(probe, np.argsort(window.codes, kind="stable"))
-    probe = replace(probe, without=[*probe.without, *numbers]) if numbers else probe
+    order = np.argsort(window.codes, kind="stable")
+    if _are_figures(probe, order):
+        return None
+    keys, runs = _sorted_by(probe, order)
+    probe = replace(probe, without=[*probe.without, *keys]) if keys else probe
     return _by_features(probe, window, DROP, runs)
 
 
@@ -106,8 +138,8 @@ def _gap(probe: Probe, window: Relation, drop: Drop, beyond: Callable[[int], np.
     return min(gap, window.reach)
 
 
-def _candidates(probe: Probe) -> Iterator[tuple[Any, np.ndarray, bool]]:
-    """Each order's column, ranks and whether it is hinted: dates, named times, counters, and the file."""
+def _candidates(probe: Probe) -> Iterator[_Candidate]:
+    """Dates, named times, counters, the index, and the file's order."""
     dataset = probe.dataset
     if (table := dataset.table) is not None and dataset.schema is not None:
         counters = [found.column for found in dataset.unusable if found.kind in ("row counter", "unclear")]
@@ -117,8 +149,13 @@ def _candidates(probe: Probe) -> Iterator[tuple[Any, np.ndarray, bool]]:
             if name in dataset.kept or (ranks := _ranks(table[name])) is None:
                 continue
             if name in hinted or not is_sorted(ranks):  # It would be the file's order.
-                yield name, ranks, name in hinted
-    yield None, np.arange(len(dataset)), False
+                yield _Candidate(name, ranks, name in hinted)
+    # Shuffling a data frame leaves its first order in the index.
+    for level in probe.index_levels:
+        is_hinted = kind_of(level.dtype) == "date" or hints.suggests_time(level.name)
+        if (ranks := _ranks(level)) is not None and (is_hinted or not is_sorted(ranks)):
+            yield _Candidate(level.name, ranks, is_hinted, in_index=True)
+    yield _Candidate(None, np.arange(len(dataset)))
 
 
 def _ranks(times: pd.Series) -> np.ndarray | None:
@@ -149,9 +186,12 @@ def _evenly_spaced(probe: Probe) -> Iterator[Any]:
         name = probe.numbers[place]
         if not ratios[place] < 1 / WINDOWS or len(np.unique(ours[:, place])) < FEWEST_STEPS:
             continue
-        values = np.unique(numbers[:, place])
-        steps = np.diff(values[np.isfinite(values)])
-        is_even = np.isclose(steps, np.median(steps), rtol=0.05).mean() > 0.8
+        values, counts = np.unique(numbers[np.isfinite(numbers[:, place]), place], return_counts=True)
+        steps = np.diff(values)
+        # A rounded measurement has even steps too, but is more common at some than at others.
+        is_even = (
+            np.isclose(steps, np.median(steps), rtol=0.05).mean() > 0.8 and counts.std() < counts.mean() / 2
+        )
         if is_even and not (hints.suggests_category(name) or is_named_like_measurement(name)):
             yield name
 
@@ -164,18 +204,31 @@ def _is_designed(probe: Probe) -> bool:
     return all(len(np.unique(column)) <= DESIGNED_LEVELS for column in matrix[probe.enlarged.rows].T)
 
 
+def _are_figures(probe: Probe, order: np.ndarray) -> bool:
+    """Whether one class after another is drawn in a plane, as rings and spirals are."""
+    if not probe.dataset.target.task.is_exclusive or probe.dataset.matrix.shape[1] > 2:
+        return False
+    return bool(np.count_nonzero(np.diff(probe.strata[order])) <= probe.strata.max())
+
+
 def _sorted_by(probe: Probe, order: np.ndarray) -> tuple[list[Any], np.ndarray]:
-    """The numbers that rise or fall along the order, and a code for each run of a category's value."""
+    """The columns that the rows may be sorted by, and a code for each run of a category's value."""
     schema, matrix = probe.dataset.schema, probe.dataset.matrix
-    numbers, changes, runs = [], np.zeros(len(order), bool), np.zeros(len(order), np.int64)
+    keys, changes, runs = [], np.zeros(len(order), bool), np.zeros(len(order), np.int64)
     if schema is None:
         return [], runs
-    sample = matrix[order[spaced(len(order), 256)]]
+    places = np.arange(len(order) - 1)[spaced(len(order) - 1, 256)]
+    sample, following = matrix[order[places]], matrix[order[places + 1]]
     rises, falls = (sample[1:] > sample[:-1]).any(axis=0), (sample[1:] < sample[:-1]).any(axis=0)
+    # A second or third key has few values, in long runs.
+    are_few = (np.diff(np.sort(sample, axis=0), axis=0) != 0).sum(axis=0) + 1 < MANY_LEVELS
+    by_chance = (sample != np.random.default_rng(0).permutation(sample)).mean(axis=0)
+    are_keys = are_few & ((sample != following).mean(axis=0) < by_chance / 3)
     for place, name in enumerate(schema.sources):
-        if place < len(schema.numbers) and rises[place] != falls[place]:
-            numbers.append(name)
-        elif place < len(schema.numbers) and not hints.suggests_category(name):
+        is_number = place < len(schema.numbers)
+        if (is_number and rises[place] != falls[place]) or (are_keys[place] and are_keys.mean() <= 0.5):
+            keys.append(name)
+        elif is_number and not hints.suggests_category(name):
             continue
         column = matrix[order, place]
         starts = np.r_[False, column[1:] != column[:-1]]
@@ -183,4 +236,4 @@ def _sorted_by(probe: Probe, order: np.ndarray) -> tuple[list[Any], np.ndarray]:
         if starts.sum() <= levels + 1 and (levels < MANY_LEVELS or hints.suggests_category(name)):
             changes |= starts
     runs[order] = changes.cumsum()
-    return numbers, runs
+    return keys, runs

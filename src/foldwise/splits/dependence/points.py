@@ -32,7 +32,12 @@ def points_of(
     if is_sparse(matrix):
         parts.append(_hashed(matrix, width, rng))
     elif (numbers := number_columns(dataset, without)).size:
-        parts.append(_scaled(numbers, standardises, width, rng))
+        centre, scale = (values.astype(np.float32) for values in centre_and_scale(numbers))
+        if scale.any() and not standardises:
+            scale[:] = scale[scale > 0].min()
+        elif scale.any() and schema is None:  # A pixel that hardly varies would be all noise.
+            scale = np.minimum(scale, np.median(scale[scale > 0]))
+        parts.append(_scaled(numbers, centre, scale, width, rng))
     if shuffled and parts:
         # Yes-or-no columns move together, since they may be one category.
         sample = parts[0][spaced(len(dataset), SAMPLE_ROWS)]
@@ -74,10 +79,9 @@ def _sample(rows: int) -> np.ndarray | slice:
     return slice(None) if rows <= SAMPLE_ROWS else np.random.default_rng(0).integers(rows, size=SAMPLE_ROWS)
 
 
-def _scaled(numbers: np.ndarray, standardises: bool, width: int, rng: np.random.Generator) -> np.ndarray:
-    centre, scale = (values.astype(np.float32) for values in centre_and_scale(numbers))
-    if not standardises:
-        scale[:] = scale[scale > 0].min()
+def _scaled(
+    numbers: np.ndarray, centre: np.ndarray, scale: np.ndarray, width: int, rng: np.random.Generator
+) -> np.ndarray:
     signs = rng.choice(_SIGNS, len(scale))
     points = np.empty((len(numbers), min(len(scale), width)), np.float32)
     step = max(1, BLOCK_VALUES // len(scale))

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from foldwise.data.dataset import Dataset
 from foldwise.data.features import spaced
@@ -64,6 +65,15 @@ class Probe:
         """The names of the columns of numbers that it sees."""
         schema = self.dataset.schema
         return [each.name for each in schema.numbers if each.name not in self.without] if schema else []
+
+    @property
+    def index_levels(self) -> list[pd.Series]:
+        """Those of a data frame's index, unless it only counts the rows."""
+        if (index := self.dataset.index) is None or isinstance(index, pd.RangeIndex):
+            return []
+        return [
+            pd.Series(index.get_level_values(level)[self.dataset.positions]) for level in range(index.nlevels)
+        ]
 
     @cached_property
     def rows(self) -> np.ndarray:
