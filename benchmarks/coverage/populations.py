@@ -38,6 +38,8 @@ class Simulated:
     """Whether a group's rows share one class, as a patient's images do."""
     memory: float = 0.0
     """The correlation of consecutive rows in time, in every column and in the noise."""
+    has_time: bool = True
+    """Without a time, foldwise has to find the order itself, and splits it in blocks."""
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Sample, Sample]:
         """A data set, and new rows that each come from a group or a time of their own."""
@@ -57,7 +59,7 @@ class Simulated:
         if self.memory:
             values[1:] *= np.sqrt(1 - self.memory**2)
             values = causes = lfilter([1], [1, -self.memory], values, axis=0)
-            time = np.arange(n)
+            time = np.arange(n) if self.has_time else None
 
         x, noise = causes[:, :-1], rng.standard_t(3, n) if self.heavy_tails else causes[:, -1]
         signal = x.sum(axis=1) / np.sqrt(COLUMNS) + 0.3 * (x[:, 0] * x[:, 1] + x[:, 3] * x[:, 4])
@@ -119,3 +121,5 @@ SHORT_MEMORY = Simulated("short memory", 0.7, cuts=(0,), memory=0.7)
 SHORT_MEMORY_REGRESSION = Simulated("short memory, regression", 0.7, memory=0.7)
 LONG_MEMORY = Simulated("long memory", 0.7, cuts=(0,), memory=0.98)
 LONG_MEMORY_REGRESSION = Simulated("long memory, regression", 0.7, memory=0.98)
+ORDERED = Simulated("long memory, no time given", 0.7, cuts=(0,), memory=0.98, has_time=False)
+ORDERED_REGRESSION = Simulated("long memory, no time given, regression", 0.7, memory=0.98, has_time=False)

@@ -83,6 +83,8 @@ def settings(tables: Path | None = None) -> list[Setting]:
         Setting(of.LONG_MEMORY_REGRESSION, 50, COLUMNS),
         Setting(of.LONG_MEMORY_REGRESSION, 200, COLUMNS),
         Setting(of.LONG_MEMORY_REGRESSION, 2000, HALVES),
+        Setting(of.ORDERED, 500, COLUMNS),
+        Setting(of.ORDERED_REGRESSION, 1000, COLUMNS),
         Setting(of.DIGITS, 100, SIZES),
         *real,
     ]

@@ -13,7 +13,8 @@ import numpy as np
 from foldwise.metrics.arrays import divide, sum_of_squares
 from foldwise.metrics.out_of_fold import OutOfFold
 
-FEWEST_STRETCHES = 8
+# Forward in time the estimate is biased too, as each fit is tested right after the rows that it learned.
+FEWEST_IN_TIME, FEWEST_IN_BLOCKS = 8, 4
 
 
 class Memory(NamedTuple):
@@ -21,10 +22,12 @@ class Memory(NamedTuple):
     """About how many independent stretches the errors hold."""
     independent_rows: float = inf
     """How many independent rows would tell the mean error as well."""
+    needed: int = 0
+    """The fewest stretches on which an interval holds."""
 
     @property
     def allows_an_interval(self) -> bool:
-        return self.stretches >= FEWEST_STRETCHES
+        return self.stretches >= self.needed
 
 
 _known: WeakKeyDictionary[OutOfFold, Memory] = WeakKeyDictionary()
@@ -49,7 +52,8 @@ def memory_of(oof: OutOfFold) -> Memory:
             is_unusual = oof.actual != np.bincount(oof.actual).argmax()
             stretches = min(stretches, len(np.unique(oof.stretches[oof.rows[is_unusual]])))
         by_row = sum(sum_of_squares(np.bincount(oof.rows, _centred(oof, oof.rows, each))) for each in errors)
-        _known[oof] = Memory(stretches, oof.n_tested * by_row / variance if variance else inf)
+        needed = FEWEST_IN_TIME if oof.forward_in_time else FEWEST_IN_BLOCKS
+        _known[oof] = Memory(stretches, oof.n_tested * by_row / variance if variance else inf, needed)
     return _known[oof]
 
 

@@ -8,7 +8,7 @@ from foldwise.metrics.custom import Calls
 from foldwise.metrics.definition import Metric
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.stats.measurement import Measurement
-from foldwise.stats.memory import FEWEST_STRETCHES, memory_of
+from foldwise.stats.memory import memory_of
 
 # Normal errors have a kurtosis of 3, and Laplace's have 6.
 _HEAVY_KURTOSIS = 5
@@ -30,13 +30,13 @@ def why_undefined(metric: Metric, oof: OutOfFold) -> str:
 
 def why_no_interval(oof: OutOfFold) -> str | None:
     """The note for errors that hold too few independent stretches, if they do."""
-    if memory_of(oof).allows_an_interval:
+    if (memory := memory_of(oof)).allows_an_interval:
         return None
-    found = max(int(memory_of(oof).stretches), 1)
+    found = max(int(memory.stretches), 1)
     along, what = ("in time", "periods") if oof.forward_in_time else ("along the rows' order", "rows")
     return (
         f"No interval is given: the errors swing so slowly {along} that the tested rows hold about "
-        f"{found} of the {FEWEST_STRETCHES} independent stretches that one needs. "
+        f"{found} of the {memory.needed} independent stretches that one needs. "
         f"Read the scores as those of the {what} that were tested."
     )
 
