@@ -214,6 +214,13 @@ def mixtures(rng, n):
     return share * spectra[one] + (1 - share) * spectra[other], share[:, 0]
 
 
+def dilutions(rng, n):
+    """Real rows on lines towards one blank. The undiluted ones are a class of their own."""
+    samples, strengths = rng.lognormal(size=(n // 4, 1, 8)), np.sort(rng.random((n // 4, 4, 1)), axis=1)
+    strengths[:, -1] = 1
+    return (0.1 + samples * strengths).reshape(-1, 8), strengths.ravel() == 1
+
+
 def rings_drawn_in_turn(rng, n):
     y, angles = np.arange(n) >= n // 2, np.linspace(0, 4 * np.pi, n)
     return (1 + 0.25 * y[:, None]) * np.c_[np.cos(angles), np.sin(angles)] + rng.normal(0, 0.05, (n, 2)), y
@@ -269,6 +276,7 @@ INDEPENDENT = (
     waves_of_any_phase,
     few_patterns,
     mixtures,
+    dilutions,
     rings_drawn_in_turn,
     places_with_coordinates,
     counts_of_people,

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from foldwise.api.config import Config
-from foldwise.checks.dependence import count_interpolated
 from foldwise.data.dataset import Dataset, make_dataset
 from foldwise.data.images.loader import ImageLoader
 from foldwise.data.preprocessing.preparation import InputSpec, Preparation
@@ -65,8 +64,11 @@ def read_problem(config: Config) -> tuple[Dataset, ModelSource]:
 def _interpolated_in(earlier: Evaluation, dataset: Dataset) -> np.ndarray | None:
     """Whether that result left each row out as interpolated, which other columns may not show."""
     flags = ~np.isin(dataset.positions, earlier.metadata.positions)
-    evidence = count_interpolated(flags)
-    return flags if any(found.message.startswith(evidence) for found in earlier.findings) else None
+    return (
+        flags
+        if flags.any() and any(found.code == "interpolated-rows" for found in earlier.findings)
+        else None
+    )
 
 
 def _raw_data(config: Config) -> RawData:

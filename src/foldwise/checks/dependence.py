@@ -122,14 +122,9 @@ def _copies(copies: np.ndarray, near: Dependence | None, dataset: Dataset, plan:
     return Finding("duplicate-rows", " ".join([evidence, *([_worth(near)] if near else []), remedy]))
 
 
-def count_interpolated(flags: np.ndarray) -> str:
-    """The words that open the finding of interpolated rows."""
-    return f"{flags.sum():,} of {len(flags):,} rows are interpolated"
-
-
 def _interpolated(found: Dependence, dataset: Dataset, remedy: str) -> Finding:
     evidence = (
-        f"{count_interpolated(found.codes)} between two others, as SMOTE's "
+        f"{found.codes.sum():,} of {len(found.codes):,} rows are interpolated between two others, as SMOTE's "
         f"are. {_worth(found, 'without those rows')}"
     )
     if len(dataset) < len(found.codes):

@@ -43,9 +43,8 @@ def find_interpolated(probe: Probe) -> np.ndarray | None:
     bends, directions = columns.bends(probe.neighbours)
     tolerance = _tolerance(bends, max(FEWEST, LEAST_SHARE * len(bends)), columns.by_chance(probe.neighbours))
     is_between = bends < tolerance
-    directions, strata = directions[is_between][:256], probe.strata[probe.rows]
-    # Columns that are in proportion in some rows put those on a few long lines.
-    if not len(directions) or (np.abs(directions @ directions.T) > 0.999).mean() > 0.1 + 1 / len(directions):
+    through, strata = numbers[probe.rows[is_between]][:, places] * columns.scale, probe.strata[probe.rows]
+    if not is_between.any() or _are_natural(through[:256], directions[is_between][:256]):
         return None
     # Oversampling spares the commonest class. Whatever has no regard for the target needs more columns.
     counts = np.bincount(strata, minlength=probe.strata.max() + 1)
@@ -53,17 +52,25 @@ def find_interpolated(probe: Probe) -> np.ndarray | None:
     is_spared = (counts >= len(strata) / 20) & (shares <= is_between.mean() / 10)
     if not (is_spared.any() or (len(columns.places) >= MANY_COLUMNS and is_between.mean() < MOST_SHARE)):
         return None
-    found = np.zeros(len(probe.dataset), bool)
-    if probe.dataset.target.task.is_exclusive:
-        for code in np.flatnonzero(~is_spared):
-            found[
-                _peeled(
-                    probe.points, np.flatnonzero(probe.strata == code), columns, tolerance, is_spared.any()
-                )
-            ] = True
-    else:
-        found[_peeled(probe.points, np.arange(len(found)), columns, tolerance, False)] = True
+    found, has_classes = np.zeros(len(probe.dataset), bool), probe.dataset.target.task.is_exclusive
+    for is_in in [probe.strata == code for code in np.flatnonzero(~is_spared)] if has_classes else [~found]:
+        rows = _peeled(
+            probe.points, np.flatnonzero(is_in), columns, tolerance, has_classes and is_spared.any()
+        )
+        found[rows] = True
     return found if found.any() else None
+
+
+def _are_natural(through: np.ndarray, directions: np.ndarray) -> bool:
+    """Whether the lines are parallel or meet in a point, as with columns in proportion and with dilutions."""
+    if (np.abs(directions @ directions.T) > 0.999).mean() > 0.1 + 1 / len(directions):
+        return True
+    across = np.eye(directions.shape[1]) - directions[:, :, None] * directions[:, None]
+    nearest_point = np.linalg.lstsq(across.sum(axis=0), np.einsum("ijk,ik->j", across, through), rcond=None)[
+        0
+    ]
+    misses = np.linalg.norm(np.einsum("ijk,ik->ij", across, through - nearest_point), axis=1)
+    return bool(np.median(misses) < 0.05 * np.median(np.linalg.norm(through - nearest_point, axis=1)))
 
 
 @dataclass(frozen=True, eq=False)
