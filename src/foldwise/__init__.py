@@ -10,9 +10,11 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from foldwise.api.compare import compare as compare
     from foldwise.api.cross_validation import cross_validate as cross_validate
+    from foldwise.api.from_predictions import from_predictions as from_predictions
     from foldwise.api.learning_curve import learning_curve as learning_curve
     from foldwise.api.loading import load as load
     from foldwise.api.search import search as search
+    from foldwise.api.split import split as split
     from foldwise.api.variability import variability as variability
     from foldwise.checks import Finding as Finding
     from foldwise.data.images.backbone import Backbone as Backbone
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from foldwise.models.lightning import Lightning as Lightning
     from foldwise.models.torch import Torch as Torch
     from foldwise.results.comparison import Comparison as Comparison
+    from foldwise.results.folds import Folds as Folds
     from foldwise.results.partial_run import PartialRun as PartialRun
     from foldwise.results.result import Result as Result
     from foldwise.results.search import Search as Search
@@ -36,6 +39,7 @@ _HOMES = {
     "Comparison": "results.comparison",
     "Custom": "models.custom",
     "Finding": "checks",
+    "Folds": "results.folds",
     "Lightning": "models.lightning",
     "MLP": "models.builtin",
     "Part": "data.raw",
@@ -46,10 +50,12 @@ _HOMES = {
     "load": "api.loading",
     "compare": "api.compare",
     "cross_validate": "api.cross_validation",
+    "from_predictions": "api.from_predictions",
     "learning_curve": "api.learning_curve",
     "metric": "metrics.custom",
     "read_table": "data.tables",
     "search": "api.search",
+    "split": "api.split",
     "variability": "api.variability",
 }
 

@@ -224,3 +224,45 @@ def test_groups_are_scored_at_a_threshold_that_predict_uses_and_tabled(foldwise,
     code, _, error = foldwise(f"{command} --no-groups")
     assert code == 2
     assert "--no-groups and --group" in error
+
+
+def test_split_and_score_give_the_numbers_of_a_run(foldwise, tmp_path):
+    data = "data.csv --folds 3 --repeats 2 --group visit --group-pattern p(\\d+)"
+    assert foldwise(f"run {data} --epochs 3 --out own")[0] == 0
+    code, out, _ = foldwise(f"split {data} --out folds")
+    assert code == 0 and "3 stratified grouped folds × 2 repeats" in out
+    own, tests = fw.load("own"), pd.read_csv("folds/folds.csv").query("role == 'test'")
+    lines = tests.merge(own.predictions, on=["repeat", "fold", "row"], validate="1:1")
+    lines.assign(patient=lines.row // 5).sample(frac=1, random_state=0).to_csv("oof.csv", index=False)
+    assert len(lines) == 300
+
+    score = "score oof.csv --target y_true --prediction proba_* --row row --repeat repeat --json"
+    for name, options in {"a": "--folds-from folds --fold fold", "b": "--fold fold --group patient"}.items():
+        assert json.loads(foldwise(f"{score} {options} --out {name}")[1])["fits"] == 6
+        np.testing.assert_allclose(fw.load(name).summary, own.summary, rtol=1e-5)
+    assert foldwise("compare own a")[0] == 0
+    for command, message in {
+        score: "Pass --fold fold",
+        f"{score} --fold fold --group y_true": "is in both fold",
+        "predict a data.csv": "only predictions",
+        "report folds": "holds only folds",
+    }.items():
+        code, _, errors = foldwise(command)
+        assert code == 2 and message in " ".join(errors.split())
+
+
+def test_jobs_fill_a_run_that_is_then_evaluated(foldwise, tmp_path):
+    table = pd.read_csv("data.csv")
+    table[:100].to_csv("old.csv", index=False)
+    table[98:].to_csv("new.csv", index=False)
+    run = "run old.csv --folds 3 --epochs 3 --group visit --group-pattern p(\\d+) --out run"
+    assert json.loads(foldwise(f"{run} --only 0,2 --json")[1])["missing"] == [1]
+    assert "--only" not in foldwise("evaluate run new.csv")[2]
+    assert "3 of 3 fits are stored" in foldwise(f"{run} --only=1")[1]
+    assert foldwise(run)[0] == 0
+    found = json.loads(foldwise("evaluate run new.csv --out test --json")[1])
+    right = (fw.load("run").predict("new.csv") == table.kind[98:]).mean()
+    assert found["summary"]["accuracy"]["estimate"] == pytest.approx(right)
+    assert [each["code"] for each in found["findings"]][:2] == ["training-rows", "training-groups"]
+    assert "foldwise evaluate run new.csv" in (tmp_path / "test/report.html").read_text()
+    assert "those weights" in fw.load("test").methods

@@ -17,6 +17,8 @@ from foldwise.engines.protocol import Settings
 from foldwise.errors import InputError
 from foldwise.metrics.resolution import WantedMetrics
 from foldwise.models.builtin import BuiltIn
+from foldwise.results.evaluation import Evaluation
+from foldwise.results.folds import Folds
 
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
@@ -66,6 +68,12 @@ class Config:
     _command: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.cv, Folds):
+            vars(self)["cv"] = self.cv.unscored()
+        if isinstance(self.cv, Evaluation):
+            plan = self.cv.metadata.plan
+            if not all(map(plan.train_size, plan.splits)):
+                raise InputError("The result given as cv has a fit whose training rows it does not know.")
         if self.on_epoch is not None and not callable(self.on_epoch):
             raise InputError(f"on_epoch must be a function of one dict of figures, not {self.on_epoch!r}.")
 

@@ -1,15 +1,18 @@
 """An experiment: one model on one plan, ready to train. Every refusal is made before one exists."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from foldwise.api.config import Config
 from foldwise.api.problem import read_problem, require_framework, transformer_of
 from foldwise.api.provenance import versions
-from foldwise.api.scoring import check_score_by, with_threshold
-from foldwise.checks import Finding, check_inputs, check_outcomes
+from foldwise.api.scoring import with_threshold
+from foldwise.checks import Finding, check_inputs
+from foldwise.checks.overlap import hash_rows
 from foldwise.data.dataset import Dataset
 from foldwise.data.preprocessing.preparation import Preparation
+from foldwise.data.raw import Part
 from foldwise.engines.jobs import make_job
 from foldwise.engines.selection import choose_engine
 from foldwise.engines.source import ModelSource
@@ -21,7 +24,7 @@ from foldwise.metrics.resolution import choose_metrics
 from foldwise.reporting import mistakes
 from foldwise.reporting.account import write_account
 from foldwise.reporting.scoring import scoring_account
-from foldwise.results.evaluation import Evaluation, estimate_all
+from foldwise.results.evaluation import Evaluation, check_score_by
 from foldwise.results.result import Result
 from foldwise.splits import Plan, make_plan
 
@@ -52,14 +55,12 @@ class Experiment:
 
     def result_of(self, run: Run) -> Result:
         """Score a run of this experiment, and check how it went."""
-        oof, headline = run.out_of_fold, self.metrics[0]
-        estimates = estimate_all(self.metrics, oof, count_workers(self.config.n_jobs, self.config.executor))
-        has_images = not self.trainer.preparation.input_spec.sequences
-        return Result.of(
+        oof, has_images = run.out_of_fold, not self.trainer.preparation.input_spec.sequences
+        return Result.scored(
             run,
-            metrics=self.metrics,
-            estimates=estimates,
-            findings=[*self.findings, *check_outcomes(run, headline, estimates[headline.name])],
+            self.metrics,
+            self.findings,
+            count_workers(self.config.n_jobs, self.config.executor),
             thumbnails=mistakes.thumbnails(self.dataset, oof) if has_images else {},
             file_names=mistakes.file_names(self.dataset, oof),
             source=self.source,
@@ -117,6 +118,8 @@ def make_experiment(
         model_info=info,
         reader=preparation.reader,
         score_by=config.score_by,
+        row_hashes=hash_rows(preparation.source.features) if twin is None else twin.metadata.row_hashes,
+        named_columns=tuple(_named_columns(config, dataset)),
     )
     if not siblings:
         check_score_by(metadata)
@@ -124,3 +127,18 @@ def make_experiment(
     return Experiment(
         config, dataset, source, Trainer(plan, preparation, engine), metadata, metrics, findings
     )
+
+
+def _named_columns(config: Config, dataset: Dataset) -> Iterator[tuple[str, Any, str | None]]:
+    groups, found = config.groups, dataset.dependence.get("subjects")
+    if groups is None and dataset.groups is not None and found and not (found.part or found.in_index):
+        groups = found.column
+    for argument, value in {
+        "groups": groups,
+        "time": config.time,
+        "sample_weight": config.sample_weight,
+    }.items():
+        if isinstance(value, Part):
+            yield argument, value.column, value.pattern
+        elif type(value) in (str, int):
+            yield argument, value, None

@@ -2,18 +2,19 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from foldwise.errors import InputError
-from foldwise.results.folder import read_result, read_search
+from foldwise.results.folder import read_folds, read_result, read_search
 from foldwise.results.result import Result
 from foldwise.storage.folder import read_manifest
 
 
-def load(folder: str | PathLike[str], *, trust: bool = False) -> Result:
-    """What `cross_validate(..., out=folder)` or `search(..., out=folder)` returned.
+def load(folder: str | PathLike[str], *, trust: bool = False) -> Result | Any:
+    """What `cross_validate`, `search`, `from_predictions` or `split` returned, given this folder as `out`.
 
     Args:
-        folder: A finished run or search.
+        folder: A finished run, search or split.
         trust: Whether pickles in the folder may be loaded, which can run any code. Only predicting with a
             framework's model or a transformer, and scoring a custom metric anew, need them.
 
@@ -23,4 +24,6 @@ def load(folder: str | PathLike[str], *, trust: bool = False) -> Result:
     if not isinstance(trust, bool):
         raise InputError(f"trust must be True or False, not {trust!r}.")
     path = Path(folder).expanduser().absolute()
-    return (read_search if read_manifest(path)["kind"] == "search" else read_result)(path, trust)
+    return {"search": read_search, "split": read_folds}.get(read_manifest(path)["kind"], read_result)(
+        path, trust
+    )

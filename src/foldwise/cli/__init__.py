@@ -12,10 +12,13 @@ from foldwise.api.provenance import command_line
 from foldwise.cli.compare import compare
 from foldwise.cli.demo import demo
 from foldwise.cli.diagnose import learning_curve, variability
+from foldwise.cli.evaluate import evaluate
 from foldwise.cli.predict import predict
 from foldwise.cli.report import report
 from foldwise.cli.run import run
+from foldwise.cli.score import score
 from foldwise.cli.search import search
+from foldwise.cli.split import split
 from foldwise.errors import FitError, InputError
 
 app = typer.Typer(
@@ -25,7 +28,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in demo, run, compare, search, learning_curve, variability, predict, report:
+for command in (
+    demo,
+    run,
+    compare,
+    search,
+    learning_curve,
+    variability,
+    split,
+    score,
+    predict,
+    evaluate,
+    report,
+):
     app.command()(command)
 
 

@@ -15,7 +15,11 @@ from foldwise.api.loading import load
 from foldwise.data.images.backbone import Backbone
 from foldwise.data.images.loader import read_path
 from foldwise.data.raw import Part, column_named
+from foldwise.data.reader import read_file
+from foldwise.data.tables import Table
 from foldwise.errors import InputError, missing_extra
+from foldwise.results.outside import values_of
+from foldwise.results.result import Result
 
 Parsed = Mapping[str, Any]
 """A command's options by name."""
@@ -40,10 +44,7 @@ def for_library(options: Parsed) -> Iterator[dict[str, Any]]:
 
 def data_arguments(options: Parsed) -> dict[str, Any]:
     """X, y and whatever else comes from the data's columns."""
-    if options["group_pattern"] and not options["group"]:
-        raise InputError("--group-pattern needs --group, the column that it applies to.")
-    if options["no_groups"] and options["group"]:
-        raise InputError("--no-groups and --group contradict each other. Leave one of them out.")
+    groups = groups_argument(options)
     ungrouped = {"groups": False} if options["no_groups"] else {}
     if options["data"] == "digits" and not Path("digits").exists():
         refuse_given(
@@ -52,10 +53,11 @@ def data_arguments(options: Parsed) -> dict[str, Any]:
             "the digits",
         )
         X, y = load_digits()
-        return {"X": X.reshape(-1, 8, 8) if options["model"] == "cnn" else X, "y": y} | ungrouped
+        return {"X": X.reshape(-1, 8, 8) if options.get("model") == "cnn" else X, "y": y} | ungrouped
     group, dropped = options["group"], options["drop"] or ()
-    file_format = {name: options[name] for name in FILE_OPTIONS}
-    table = read_path(Path(options["data"]), **file_format, text_columns=[*dropped, *filter(None, [group])])
+    table = read_path(
+        Path(options["data"]), **file_format(options), text_columns=[*dropped, *filter(None, [group])]
+    )
     if dropped:
         table = replace(
             table, frame=table.frame.drop(columns=[column_named(name, table.frame) for name in dropped])
@@ -64,31 +66,68 @@ def data_arguments(options: Parsed) -> dict[str, Any]:
     return {
         "X": table,
         "y": (targets[0] if len(targets) == 1 else tuple(targets)) if targets else None,
-        "groups": Part(group, options["group_pattern"]) if options["group_pattern"] else group,
+        "groups": groups,
         "time": options["time"],
         "sample_weight": options["weight"],
         "keep": options["keep"] or (),
     } | ungrouped
 
 
+def file_format(options: Parsed) -> dict[str, Any]:
+    """The arguments that say how to read a table file."""
+    return {name: options[name] for name in FILE_OPTIONS}
+
+
+def groups_argument(options: Parsed) -> Any:
+    """`groups`: a column's name, a `Part` of one, False or None."""
+    if options["group_pattern"] and not options["group"]:
+        raise InputError("--group-pattern needs --group, the column that it applies to.")
+    if options.get("no_groups") and options["group"]:
+        raise InputError("--no-groups and --group contradict each other. Leave one of them out.")
+    if options.get("no_groups"):
+        return False
+    return Part(options["group"], options["group_pattern"]) if options["group_pattern"] else options["group"]
+
+
+def load_result(folder: Path, trust: bool = False) -> Result:
+    """A stored run or search."""
+    if not isinstance(found := load(folder, trust=trust), Result):
+        raise InputError(f"{folder} holds only folds. Name the folder of a run or search.")
+    return found
+
+
+def read_for(result: Result, options: Parsed) -> tuple[Table, Any]:
+    """DATA as a run's models take it, and the values of --group."""
+    result.require_models()
+    groups, data = groups_argument(options), options["data"]
+    rows = read_file(result.run.metadata.reader, data, file_format(options))
+    if groups:  # Read again as text, so that 007 and 7 stay two groups.
+        groups = values_of(groups, read_path(data, **file_format(options), text_columns=[options["group"]]))
+    return rows, groups
+
+
+def split_arguments(options: Parsed) -> dict[str, Any]:
+    """The arguments of `split` other than the data and the folder."""
+    return {name: options[name] for name in ("repeats", "gap", "task", "positive", "seed", "image_size")} | {
+        "cv": _number_or_name(options["folds"]) if options["folds_from"] is None else _earlier(options),
+        "backbone": options["backbone"] and Backbone(options["backbone"], str(_cache_folder() / "features")),
+    }
+
+
 def training_arguments(options: Parsed) -> dict[str, Any]:
     """The arguments of `cross_validate` other than the model, the data and the folder."""
-    same = {
-        name: options[name]
-        for name in ("repeats", "gap", "task", "positive", "epochs", "batch_size", "patience", "seed")
-    }
-    return same | {
-        "cv": _number_or_name(options["folds"]) if options["folds_from"] is None else _earlier(options),
-        "class_weight": "balanced" if options["balance"] else None,
-        "pretrained": options["pretrained"],
-        "device": options["device"],
-        "image_size": options["image_size"],
-        "backbone": options["backbone"] and Backbone(options["backbone"], str(_cache_folder() / "features")),
-        "metrics": options["metric"] or None,
-        "score_by": options["score_by"],
-        "threshold": _number_or_name(options["threshold"]),
-        "n_jobs": options["jobs"],
-    }
+    same = {name: options[name] for name in ("epochs", "batch_size", "patience", "pretrained", "device")}
+    return (
+        split_arguments(options)
+        | same
+        | {
+            "class_weight": "balanced" if options["balance"] else None,
+            "metrics": options["metric"] or None,
+            "score_by": options["score_by"],
+            "threshold": _number_or_name(options["threshold"]),
+            "n_jobs": options["jobs"],
+        }
+    )
 
 
 def _cache_folder() -> Path:

@@ -42,7 +42,8 @@ Folds = Annotated[
     ),
 ]
 FoldsFrom = Annotated[
-    Path | None, Option(metavar="RUN", help="Use the folds of this run, so that the two can be compared.")
+    Path | None,
+    Option(metavar="RUN", help="Use the folds of this run or split, so that results can be compared."),
 ]
 Repeats = Annotated[
     int | None,

@@ -38,34 +38,18 @@ def predict(
       foldwise predict runs/churn new.xlsx --sheet March --out answers.csv
       foldwise predict runs/scans new.csv --group patient
     """
-    from foldwise import load
-    from foldwise.data.images.loader import read_path
-    from foldwise.data.raw import Part, column_named
-    from foldwise.data.reader import read_file
+    options = dict(locals())
+    from foldwise.cli import arguments
     from foldwise.reporting.csv import write_csv
     from foldwise.reporting.terminal import paragraph
     from foldwise.reporting.text import printable, with_any_text
 
     if out is not None and out.exists() and data.exists() and out.samefile(data):
         raise InputError(f"--out would overwrite the data, {data}. Name another file.")
-    if group_pattern and not group:
-        raise InputError("--group-pattern needs --group, the column that it applies to.")
-    result = load(run, trust=trust)
-    file_format = {
-        "header": header,
-        "decimal": decimal,
-        "day_first": day_first,
-        "sheet": sheet,
-        "encoding": encoding,
-    }
-    rows = read_file(result.run.metadata.reader, data, file_format)
+    result = arguments.load_result(run, trust)
+    rows, groups = arguments.read_for(result, options)
     for note in rows.notes:
         print(paragraph(note), file=sys.stderr)
-    groups = None
-    if group is not None:  # Read again as text, so that 007 and 7 stay two groups.
-        frame = read_path(data, **file_format, text_columns=[group]).frame
-        groups = frame[column_named(group, frame)]
-        groups = Part(group, group_pattern).of(groups) if group_pattern else groups
     answers = result.predict_table(rows, groups)
     table = with_any_text(answers.rename_axis(answers.index.name or "row").reset_index)()
     if out is not None:

@@ -21,11 +21,11 @@ def report(
       foldwise report runs/churn
       foldwise report runs/churn --out churn.html
     """
-    from foldwise import load
+    from foldwise.cli.arguments import load_result
     from foldwise.reporting.text import printable
     from foldwise.storage.records import replacing
 
-    result = load(run)
+    result = load_result(run)
     if out is None:
         # Someone else's folder may hold links under these names, and nothing must be written through them.
         with replacing(out := run / "report.html") as partial:

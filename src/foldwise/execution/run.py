@@ -1,8 +1,9 @@
 """A run: what was settled before training, and what came of each fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,11 @@ from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.metrics.thresholds import Threshold
 from foldwise.splits import Plan
 from foldwise.splits.plan import Split
+
+NO_ENGINE: Any = "none"
+"""The engine of a run that holds predictions and no models."""
+ENDLESS_ROWS = 1 << 60
+"""The training size of fixed weights: as with endless rows, their training adds nothing to the variance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +37,15 @@ class Metadata:
     versions: dict[str, str]
     score_by: str = field(default="row", kw_only=True)
     """What each scored prediction is for: a "row" or a "group"."""
+
+    @property
+    def is_test_set(self) -> bool:
+        """Whether fixed weights were tested on all the rows, and their training is no part of the plan."""
+        return len(self.plan) == 1 and self.plan.train_size(self.plan.splits[0]) == 0
+
+    def without_model(self) -> "Metadata":
+        """Only the fields of this class."""
+        return Metadata(**{each.name: getattr(self, each.name) for each in fields(Metadata)})
 
     def names_of(self, rows: np.ndarray) -> np.ndarray:
         """What the user calls these rows where they are scored: their positions in X, or their groups."""
@@ -51,7 +66,9 @@ class Metadata:
                 return total - len(np.unique(groups[split.test]))
             return int(np.count_nonzero(np.bincount(groups[split.train])))
 
-        sizes = np.array([trained_on(split) for split in plan.splits])
+        sizes = (
+            oof.train_sizes if self.is_test_set else np.array([trained_on(split) for split in plan.splits])
+        )
         return by_group(replace(oof, train_sizes=sizes), groups, plan.time, thresholds)
 
     def out_of_fold(self, predictions: Sequence[Prediction], is_probability: bool) -> OutOfFold:
@@ -68,7 +85,9 @@ class Metadata:
             is_probability=is_probability,
             bounds=np.cumsum([0, *(len(split.test) for split in plan.splits)]),
             repeats=np.array([split.repeat for split in plan.splits]),
-            train_sizes=np.array([plan.train_size(split) for split in plan.splits]),
+            train_sizes=np.array(
+                [ENDLESS_ROWS] if self.is_test_set else list(map(plan.train_size, plan.splits))
+            ),
             clusters=plan.clusters,
             weights=self.weights,
             forward_in_time=plan.time is not None,
@@ -83,6 +102,14 @@ class RunMetadata(Metadata):
 
     model_info: ModelInfo
     reader: Reader
+    row_hashes: np.ndarray | None = None
+    """Of each row's features as the reader gives them, to tell whether outside rows are new."""
+    named_columns: tuple[tuple[str, Any, str | None], ...] = ()
+    """The argument, column and any pattern behind the groups, times and weights that came from X."""
+
+    @property
+    def has_models(self) -> bool:
+        return self.model_info.engine != NO_ENGINE
 
 
 @dataclass(frozen=True, eq=False)

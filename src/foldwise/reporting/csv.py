@@ -22,10 +22,7 @@ def write_csv(table: pd.DataFrame, destination: IO[bytes]) -> None:
 
     # The header goes as a row, since DuckDB would rename columns that differ only in case.
     header = [_texts([name]) for name in table.columns]
-    body = [
-        column.to_numpy() if column.dtype.kind in "iuf" else _texts(column.tolist())
-        for _, column in table.items()
-    ]
+    body = [_cells(column) for _, column in table.items()]
     with connect() as database, tempfile.TemporaryDirectory() as scratch:
         lines = Path(scratch, "lines.csv")
         for columns in header, body:
@@ -36,6 +33,12 @@ def write_csv(table: pd.DataFrame, destination: IO[bytes]) -> None:
                 raise OSError(str(error)) from error
             with lines.open("rb") as file:
                 shutil.copyfileobj(file, destination)
+
+
+def _cells(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return _texts([*column.cat.categories, None])[column.cat.codes]
+    return column.to_numpy() if column.dtype.kind in "iuf" else _texts(column.tolist())
 
 
 def _texts(values: list[Any]) -> np.ndarray:

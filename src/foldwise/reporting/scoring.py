@@ -1,12 +1,19 @@
-"""What a result says about scoring by group, and about the baseline of the last known value."""
+"""What a result says about scoring by group, the last known value, and models that foldwise did not train."""
+
+from collections.abc import Sequence
 
 import pandas as pd
 
-from foldwise.execution.run import Metadata
+from foldwise.execution.run import Metadata, RunMetadata
 from foldwise.reporting import prose, terminal
 from foldwise.reporting.protocols import Evaluated
 from foldwise.reporting.text import counted, interval_texts
 from foldwise.splits import Plan
+
+TEST_SET_MEANING = (
+    "Intervals are for the weights that were tested, not for their training recipe: they cover their "
+    "expected score on new rows like these. The baseline is a constant: the commonest class or the average."
+)
 
 
 def scoring_account(plan: Plan, score_by: str) -> list[tuple[str, str]]:
@@ -17,6 +24,21 @@ def scoring_account(plan: Plan, score_by: str) -> list[tuple[str, str]]:
     period = "" if plan.time is None else " in each test period"
     groups = counted(int(plan.groups.max()) + 1, "group")
     return [("Scored", f"{groups}, each by its rows' predictions averaged{period}{against}")]
+
+
+def outside_account(
+    plan: Plan, notes: Sequence[str], model: str | None = None, score_by: str = "row", seed: int | None = None
+) -> tuple[tuple[str, str], ...]:
+    """The account of rows that foldwise trains no model on."""
+    groups = "" if plan.groups is None else f" in {counted(int(plan.groups.max()) + 1, 'group')}"
+    fits = f", {counted(len(plan), 'fit')}" if len(plan) > 1 or plan.train_size(plan.splits[0]) else ""
+    return (
+        ("Data", " ".join([f"{counted(len(plan.target.values), 'row')}{groups}.", *notes])),
+        ("Target", f"{plan.target.name}: {plan.target.describe()}"),
+        ("Splits", plan.description + fits + ("" if seed is None else f", seed {seed}")),
+        *([("Model", model)] if model else []),
+        *scoring_account(plan, score_by),
+    )
 
 
 def notes(metadata: Metadata, summary: pd.DataFrame) -> list[str]:
@@ -34,7 +56,10 @@ def notes(metadata: Metadata, summary: pd.DataFrame) -> list[str]:
 
 
 def small_print(result: Evaluated) -> str:
-    return " ".join([prose.small_print(result), *notes(result.metadata, result.summary), *_unbeaten(result)])
+    meaning = prose.small_print(result)
+    if result.metadata.is_test_set:
+        meaning = meaning.replace(prose.INTERVAL_MEANING, TEST_SET_MEANING)
+    return " ".join([meaning, *notes(result.metadata, result.summary), *_unbeaten(result)])
 
 
 def methods(result: Evaluated) -> str:
@@ -42,7 +67,34 @@ def methods(result: Evaluated) -> str:
     if "last_value" in summary and len(known := summary.dropna(subset="last_value")):
         scores = (f"{prose.spoken(name)} {interval_texts(*line)[-1]}" for name, *line in known.itertuples())
         sentences.append(f"It scored {', '.join(scores)}.")
-    return " ".join([prose.methods(result), *sentences])
+    is_own = isinstance(result.metadata, RunMetadata)
+    return " ".join([prose.methods(result) if is_own else _outside_methods(result), *sentences])
+
+
+def _outside_methods(result: Evaluated) -> str:
+    """Of training that foldwise did not see, it claims only what the given splits show."""
+    metadata, plan = result.metadata, result.metadata.plan
+    account = dict(metadata.account)
+    sentences = [
+        f"The data were {account['Data']}",
+        f"The target was {plan.target.name}, and the task {plan.target.describe()}.",
+        *(["Rows were weighted in the scores."] if metadata.weights is not None else []),
+    ]
+    if metadata.is_test_set:
+        units = "stretches of time" if plan.time is not None else "rows" if plan.groups is None else "groups"
+        sentences += [
+            f"They were one test set for a model that was {account['Model']}.",
+            "The 95% intervals describe the expected score of those weights, not of their training recipe.",
+            f"They rest on the sampling variance over test {units}.",
+        ]
+    else:
+        sentences.append(
+            f"The models were trained elsewhere, on {plan.description} ({counted(len(plan), 'fit')})."
+        )
+        if plan.groups is not None and plan.time is None:
+            sentences.append("No group was on both sides of a split.")
+        sentences += prose._intervals(result)
+    return " ".join([*sentences, *prose._outcome(result)])
 
 
 def summary_text(summary: pd.DataFrame) -> str:

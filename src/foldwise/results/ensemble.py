@@ -26,6 +26,8 @@ class Consensus:
     """Their standard deviation over the models. NaN for one model."""
     votes: np.ndarray
     """The mean of the models' own answers: for a class or label, the share of models that chose it."""
+    confidence: np.ndarray | None
+    """The mean of their probabilities or decision values."""
 
 
 def answer(run: Run, source: SharedRows, groups: np.ndarray | None = None) -> Consensus:
@@ -111,7 +113,7 @@ def _consult(
     run: Run, models: Sequence[FoldModel], source: SharedRows, groups: np.ndarray | None
 ) -> Consensus:
     """Average the models one at a time, by Welford's update, so that memory does not grow with the fits."""
-    mean = squares = votes = np.zeros(())
+    mean = squares = votes = margins = np.zeros(())
     for seen, model in enumerate(models, start=1):
         prediction = model.predict(source)
         if groups is not None:
@@ -123,4 +125,7 @@ def _consult(
         step = value.astype(np.float64) - mean
         mean = mean + step / seen
         squares, votes = squares + step * (value - mean), votes + vote
-    return Consensus(mean, np.sqrt(squares / (len(models) - 1 or np.nan)), votes / len(models))
+        if prediction.confidence is not None and not has_probabilities(run):
+            margins = margins + prediction.confidence / len(models)
+    confidence = mean if has_probabilities(run) else margins if margins.ndim else None
+    return Consensus(mean, np.sqrt(squares / (len(models) - 1 or np.nan)), votes / len(models), confidence)

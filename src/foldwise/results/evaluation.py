@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from foldwise.checks import Finding
-from foldwise.errors import InputError
-from foldwise.execution.run import Metadata
+from foldwise.engines.protocol import Prediction
+from foldwise.errors import InputError, require_choice
+from foldwise.execution.run import ENDLESS_ROWS, Metadata
 from foldwise.execution.trainer import Outcome
 from foldwise.metrics.builtin import BUILT_IN
 from foldwise.metrics.definition import Metric
@@ -137,16 +138,45 @@ class Evaluation:
 
 def score_last_values(metrics: Sequence[Metric], oof: OutOfFold, plan: Plan) -> dict[str, float]:
     """With time, each metric's score for repeating the last known target, which gives no probabilities."""
-    if plan.time is None:
+    if plan.time is None or not all(map(plan.train_size, plan.splits)):
         return {}
     repeated = last_values(oof, plan)
     return {each.name: score(each, repeated) if each.needs == "predictions" else np.nan for each in metrics}
 
 
+def _estimate(metric: Metric, oof: OutOfFold) -> Estimate:
+    if oof.train_sizes[0] == ENDLESS_ROWS and metric.needs == "predictions":
+        # Probabilities would show how other training rows could move the decisions, and there are none.
+        oof = replace(oof, is_probability=False)
+    return estimate(metric, oof)
+
+
 def estimate_all(metrics: Sequence[Metric], oof: OutOfFold, workers: int = 1) -> dict[str, Estimate]:
     """Each metric's estimate by name. On many rows, built-in metrics are scored on threads."""
-    names, scored = [metric.name for metric in metrics], partial(estimate, oof=oof)
+    names, scored = [metric.name for metric in metrics], partial(_estimate, oof=oof)
     if len(oof.rows) < FEWEST_ROWS_FOR_THREADS or any(metric not in BUILT_IN.values() for metric in metrics):
         return dict(zip(names, map(scored, metrics), strict=True))
     with ThreadPoolExecutor(max(workers, 1)) as pool:
         return dict(zip(names, pool.map(scored, metrics), strict=True))
+
+
+def check_score_by(metadata: Metadata) -> None:
+    """Refuse to score groups that are not there, or that have no one target."""
+    require_choice("score_by", metadata.score_by, ("row", "group"))
+    if metadata.score_by == "row":
+        return
+    plan, target = metadata.plan, metadata.plan.target
+    if plan.groups is None:
+        raise InputError(
+            'score_by="group" needs groups, and there are none. Name them with groups (--group).'
+        )
+    _, first, group = np.unique(plan.groups, return_index=True, return_inverse=True)
+    differs = (target.series != target.series[:, first[group]]).any(axis=0).nonzero()[0]
+    if target.task.is_discrete and len(differs):
+        raise InputError(
+            f"The rows of group {metadata.names_of(differs[:1])[0]} disagree on {target.name}, so it has "
+            f"no one {target.task.output} to be scored on. Give all the rows of a group the same target, use "
+            "finer groups, or leave score_by out."
+        )
+    # The targets stand in for predictions, so that splits which cannot be scored are refused untrained.
+    metadata.scored(metadata.out_of_fold([Prediction(target.values[s.test]) for s in plan.splits], False))

@@ -9,21 +9,24 @@ from typing import Any
 import pandas as pd
 
 from foldwise.checks import Finding
+from foldwise.engines.hashing import fingerprint
 from foldwise.errors import InputError
-from foldwise.execution.run import Run
+from foldwise.execution.run import Metadata, Run
 from foldwise.metrics.builtin import NAMED
 from foldwise.metrics.definition import Metric, Scorer
 from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.reporting.csv import write_csv
 from foldwise.reporting.search import named, spelled
+from foldwise.results.folds import Folds
 from foldwise.results.result import Result
 from foldwise.results.search import Search, Selection
 from foldwise.storage.fit_store import FitStore
-from foldwise.storage.folder import path_of
+from foldwise.storage.folder import claim, path_of
 from foldwise.storage.records import Record, replacing, write_record
 from foldwise.storage.run_folder import RESULT, RunFolder
 
-SELECTION = "selection.record"
+SELECTION, FOLDS = "selection.record", "folds.record"
+MOST_LINES = 100_000_000
 
 
 def candidate_folder(search: Path, stage: str, candidate: int) -> Path:
@@ -44,6 +47,45 @@ def write_result(result: Result, out: object) -> None:
             missing_ok=True
         )  # The same fits may have been scored by group.
     _publish(result, {name: getattr(result, name) for name in names}, folder)
+
+
+def write_predictions(result: Result, out: object) -> None:
+    """Store a result without models as a run. The folder may hold the same predictions, scored otherwise."""
+    run, path = result.run, path_of(out)
+    answers = [(each.prediction.predicted, each.prediction.confidence) for each in run.outcomes]
+    with claim(path, "run", _identity(run.metadata) | {"predictions": fingerprint(answers)}):
+        (path / RESULT).unlink(missing_ok=True)
+        folder = RunFolder.begun(path, run.metadata, None)
+        for outcome in run.outcomes:
+            folder.write_fit(outcome)
+        write_result(result, path)
+
+
+def write_folds(folds: Folds, out: object) -> None:
+    """Store the folds, with a table of them for other programs."""
+    plan, path = folds.metadata.plan, path_of(out)
+    if (lines := len(plan) * len(plan.target.values)) > MOST_LINES:
+        raise InputError(
+            f"folds.csv would have {lines:,} lines, and the limit is {MOST_LINES:,}. Use fewer folds."
+        )
+    with claim(path, "split", _identity(folds.metadata)):
+        with replacing(path / "folds.csv") as partial, partial.open("wb") as file:
+            write_csv(folds.table, file)
+        write_record(path / FOLDS, {"metadata": folds.metadata, "findings": tuple(map(vars, folds.findings))})
+
+
+def read_folds(folder: Path, trust: bool) -> Folds:
+    record = Record.read(folder / FOLDS, trust)
+    return Folds(record["metadata"], [Finding(**fields) for fields in record["findings"]])
+
+
+def _identity(metadata: Metadata) -> dict[str, str]:
+    plan = metadata.plan
+    return {
+        "targets": fingerprint([plan.target.values, plan.target.labels, metadata.positions]),
+        "splits": fingerprint([plan.splits, plan.groups, plan.clusters, plan.time, plan.order, plan.gap]),
+        "sample_weight": fingerprint(metadata.weights),
+    }
 
 
 def write_search(search: Search, folder: Path) -> None:

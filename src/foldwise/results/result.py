@@ -9,18 +9,20 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from foldwise.data.features import as_array, as_frame
+from foldwise.checks import Finding, check_outcomes
+from foldwise.data.features import as_array, count_rows
 from foldwise.data.preprocessing.inputs import SharedRows
-from foldwise.data.raw import Part, column_named, tidy_labels
+from foldwise.data.raw import tidy_labels
 from foldwise.data.reader import read_file, row_names
-from foldwise.data.tables import Table
 from foldwise.engines.frameworks import framework_of
 from foldwise.engines.source import ModelSource, build
 from foldwise.errors import InputError, require_count
 from foldwise.execution.run import Run
 from foldwise.execution.trainer import FoldModel, Outcome
-from foldwise.results import ensemble, tables
-from foldwise.results.evaluation import Evaluation, score_last_values
+from foldwise.metrics.definition import Metric
+from foldwise.reporting import mistakes
+from foldwise.results import ensemble, outside, tables
+from foldwise.results.evaluation import Evaluation, estimate_all, score_last_values
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -34,12 +36,27 @@ class Result(Evaluation):
     @classmethod
     def of(cls, run: Run, **fields: Any) -> Self:
         """A result whose metadata and predictions are the run's, unless `fields` give others."""
-        fields = {"metadata": run.metadata, "out_of_fold": run.out_of_fold, **fields}
+        metadata = run.metadata if run.metadata.has_models else run.metadata.without_model()
+        fields = {"metadata": metadata, "out_of_fold": run.out_of_fold, **fields}
         if "last_values" not in fields:
             fields["last_values"] = score_last_values(
                 fields["metrics"], fields["out_of_fold"], run.metadata.plan
             )
         return cls(run=run, **fields)
+
+    @classmethod
+    def scored(
+        cls,
+        run: Run,
+        metrics: tuple[Metric, ...],
+        findings: Sequence[Finding],
+        workers: int = 1,
+        **fields: Any,
+    ) -> Self:
+        """Score a run, and add the findings about how it went to those that are known."""
+        estimates = estimate_all(metrics, run.out_of_fold, workers)
+        found = [*findings, *check_outcomes(run, metrics[0], estimates[metrics[0].name])]
+        return cls.of(run, metrics=metrics, estimates=estimates, findings=found, **fields)
 
     @property
     def outcomes(self) -> Sequence[Outcome]:
@@ -80,6 +97,7 @@ class Result(Evaluation):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities behind `predict`, with a column for each of `labels`."""
+        self.require_models()
         if not ensemble.has_probabilities(self.run):
             raise InputError("This model gives no probabilities. Use predict.")
         return ensemble.answer(self.run, self._source(X)).mean
@@ -101,7 +119,41 @@ class Result(Evaluation):
         table = ensemble.prediction_table(self.run, self._source(rows))
         return table.set_axis(row_names(self.run.metadata.reader, rows, len(table)))
 
+    def evaluate(
+        self, X: Any, y: Any = None, *, groups: Any = None, time: Any = None, sample_weight: Any = None
+    ) -> "Result":
+        """Score `predict` on outside data, with this run's metrics, threshold and `score_by`.
+
+        The intervals are for these weights, the refit's or else the ensemble's. The result has tables, a
+        report and findings, such as rows or groups that were trained on, but no models.
+
+        Args:
+            X: As for `predict`.
+            y: The targets. If X is a table, this and the other arguments may name its columns, and by default
+                they name those that the run's did.
+            groups: Rows that depend on each other. False takes all the rows as independent.
+            time: The rows' order, along which neighbours may be alike.
+            sample_weight: How much each row counts.
+        """
+        rows = self._opened(X)
+        source, per_row = self._source(rows), {"groups": groups, "time": time, "sample_weight": sample_weight}
+        dataset = outside.read_outside(self.run, rows, y, count_rows(source.features), per_row)
+        given = "".join(f", {name}={name}" for name, value in per_row.items() if value is not None)
+        command = f"{self.metadata.command}\nresult.evaluate(X, y{given})"
+        run, findings = outside.predict_outside(self.run, source, dataset, command)
+        outside.refuse_unweighted(self.metrics, oof := run.out_of_fold)
+        if self.thumbnails and isinstance(rows, np.ndarray):
+            dataset = replace(dataset, features=rows[dataset.positions])
+        pictures, names = mistakes.thumbnails(dataset, oof), mistakes.file_names(dataset, oof)
+        return Result.scored(run, self.metrics, findings, thumbnails=pictures, file_names=names)
+
+    def require_models(self) -> None:
+        """Raise InputError for a result of `from_predictions` or `evaluate`."""
+        if not self.run.metadata.has_models:
+            raise InputError("This result holds only predictions. Use the models that made them.")
+
     def _opened(self, X: Any) -> Any:
+        self.require_models()
         return read_file(self.run.metadata.reader, Path(X), {}) if isinstance(X, str | PathLike) else X
 
     def _source(self, X: Any) -> SharedRows:
@@ -134,6 +186,7 @@ class Result(Evaluation):
         return inputs.take(np.arange(len(inputs)))
 
     def _fit(self, argument: str, fit: int | str) -> tuple[int, FoldModel]:
+        self.require_models()
         run = self.run
         index = fit_index(argument, fit, len(run.outcomes), run.refit is not None)
         return index, run.refit if run.refit and index == len(run.outcomes) else run.outcomes[index].model
@@ -169,12 +222,7 @@ def fit_index(argument: str, fit: Any, fits: int, has_refit: bool) -> int:
 
 def _coded(groups: Any, X: Any) -> tuple[np.ndarray, pd.Index]:
     """Each row's group as a code, and the groups' names in the order in which they first come."""
-    if isinstance(groups, str | int | Part):
-        if (frame := X.frame if isinstance(X, Table) else as_frame(X)) is None:
-            raise InputError(f"{groups!r} names a column, but X is not a table.")
-        column = frame[column_named(groups.column if isinstance(groups, Part) else groups, frame)]
-        groups = groups.of(column) if isinstance(groups, Part) else column
-    if (values := as_array(groups)).ndim != 1:
+    if (values := as_array(outside.values_of(groups, X))).ndim != 1:
         raise InputError(f"groups needs one value for each row, but has shape {values.shape}.")
     codes, names = pd.factorize(tidy_labels(values))
     if (codes < 0).any():

@@ -24,7 +24,7 @@ from foldwise.data.task import TASKS, Task
 from foldwise.engines.compiled.engine import CompiledPredictor
 from foldwise.engines.frozen import BodyAndHead
 from foldwise.engines.protocol import ModelInfo, Prediction
-from foldwise.execution.run import RunMetadata
+from foldwise.execution.run import Metadata, RunMetadata
 from foldwise.graph import network
 from foldwise.metrics.definition import Metric
 from foldwise.metrics.thresholds import Threshold
@@ -37,6 +37,7 @@ ALIGNMENT = 16
 # The tags are part of the format: a class may be renamed or moved, but its tag stays.
 STRUCTURES: dict[str, type] = {
     "setup": RunMetadata,
+    "metadata": Metadata,
     "plan": Plan,
     "split": Split,
     "target": Target,

@@ -12,14 +12,26 @@ from foldwise.reporting.text import with_any_text
 __all__ = ["CHARTS", "Chart", "chart"]
 
 
-def _split(result: Evaluated) -> Chart:
+def _estimates(result: Evaluated) -> Chart:
+    chart = overview.estimates(result)
+    is_fixed = result.metadata.is_test_set
+    return (
+        replace(chart, caption=chart.caption.replace("training recipe's", "tested weights'"))
+        if is_fixed
+        else chart
+    )
+
+
+def _split(result: Evaluated) -> Chart | None:
     """The split, with its sizes named for what is scored."""
+    if result.metadata.is_test_set:
+        return None
     chart, unit = overview.split(result), result.metadata.score_by
     return replace(chart, table=chart.table.rename(columns=lambda name: name.replace("_rows", f"_{unit}s")))
 
 
 CHARTS: dict[str, Callable[[Evaluated], Chart | None]] = {
-    "estimates": overview.estimates,
+    "estimates": _estimates,
     "curves": training.loss_curves,
     "accuracy_curves": training.accuracy_curves,
     "folds": overview.folds,
