@@ -17,6 +17,7 @@ import foldwise as fw
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 SMALL = {"cv": 2, "epochs": 3}
+HASHES = [11574746080011060355, 1890789186946014210]
 
 
 def said(result):
@@ -169,3 +170,11 @@ def test_what_cannot_be_scored_is_refused(blobs):
     ]:
         with pytest.raises(fw.InputError, match=message):
             result.evaluate(X, **arguments)
+
+
+def test_stored_hashes_stay_valid():
+    from foldwise.checks.overlap import hash_rows
+
+    table = pd.DataFrame({"a": [1, 0], "b": ["x", None], "c": [np.nan, -0.0]})
+    assert hash_rows(table).tolist() == HASHES
+    assert hash_rows(table.astype({"a": float, "b": "category"}).assign(c=[np.nan, 0.0])).tolist() == HASHES

@@ -9,7 +9,7 @@ import pandas as pd
 
 from foldwise.checks.finding import Finding, listed
 from foldwise.data.dataset import Dataset
-from foldwise.data.features import as_array, as_frame, is_sparse, spaced
+from foldwise.data.features import as_array, as_frame, factorize, is_sparse, numbers_of, spaced
 from foldwise.execution.run import Run
 
 MOST_VALUES_HASHED = 4096
@@ -31,7 +31,7 @@ def hash_rows(features: Any) -> np.ndarray | None:
             return hash_rows(_plain(rows) if isinstance(rows, list | tuple) else rows)
         features = rows
     if (frame := as_frame(features)) is not None:
-        features = [column for _, column in frame.items()]
+        return _hash_frame(frame)
     if isinstance(features, dict):
         features = [features[name] for name in sorted(features, key=str)]
     if isinstance(features, list | tuple):
@@ -51,13 +51,30 @@ def _plain(items: Any) -> np.ndarray:
 def _hash_array(array: np.ndarray) -> np.ndarray | None:
     values = array.reshape(len(array), -1)
     if values.dtype.kind not in "biuf":
-        typed = [pd.Series(column).infer_objects() for column in values.T]
-        if len(typed) > 1 or typed[0].dtype.kind in "biuf":
-            return hash_rows(typed)
-        cells = [_spelled(cell) for cell in values[:, 0]]
-        return None if None in cells else pd.util.hash_array(_plain(cells), categorize=False)
-    values = values[:, spaced(values.shape[1], MOST_VALUES_HASHED)] if values.size else values
-    factors, step = _factors(values.shape[1]), BLOCK_VALUES // max(values.shape[1], 1)
+        return _hash_frame(pd.DataFrame(values))
+    values = values[:, spaced(max(values.shape[1], 1), MOST_VALUES_HASHED)]
+    return _hash_numbers(values, _factors(values.shape[1]))
+
+
+def _hash_frame(frame: pd.DataFrame) -> np.ndarray | None:
+    frame = frame.iloc[:, spaced(max(frame.shape[1], 1), MOST_VALUES_HASHED)].infer_objects()
+    factors = _factors(frame.shape[1])
+    are_numbers = np.array([dtype.kind in "biuf" for dtype in frame.dtypes], bool)
+    total = _hash_numbers(numbers_of(frame.loc[:, are_numbers]), factors[are_numbers])
+    for place in np.flatnonzero(~are_numbers):
+        cells = frame.iloc[:, place].to_numpy(object)
+        try:
+            codes, cells = factorize(cells)
+        except TypeError:  # Arrays and lists have no hash.
+            codes = np.arange(len(cells))
+        if None in (texts := [_spelled(cell) for cell in cells]):
+            return None
+        total += pd.util.hash_array(_plain([*texts, ""]), categorize=False)[codes] * factors[place]
+    return total
+
+
+def _hash_numbers(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    step = BLOCK_VALUES // max(values.shape[1], 1)
     blocks = (values[start : start + step] for start in range(0, len(values), step))
     return np.concatenate([np.einsum("ij,j->i", _bits(block), factors) for block in blocks])
 
