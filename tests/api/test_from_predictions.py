@@ -89,7 +89,7 @@ def test_equal_predictions_and_folds_give_equal_numbers(target, options):
     # As a list with each fit's, on the folds of a result or on plain pairs.
     assert_same(fw.from_predictions(y, answers_of(result), fold=result, **scoring | {"gap": 0}), result)
     if "gap" not in options and "repeats" not in options:
-        assert_same(fw.from_predictions(y, answers_of(result), fold=result.folds, **scoring), result)
+        assert_same(fw.from_predictions(y, answers_of(result), fold=iter(result.folds), **scoring), result)
 
 
 def test_a_stored_result_loads_reports_and_compares_but_cannot_predict(tmp_path):

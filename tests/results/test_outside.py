@@ -172,6 +172,12 @@ def test_what_cannot_be_scored_is_refused(blobs):
             result.evaluate(X, **arguments)
 
 
+def test_a_feature_is_never_taken_for_the_target(slope):
+    X, y = pd.DataFrame(slope[0], columns=list("wxyz")), slope[1]
+    with pytest.raises(fw.InputError, match="y is missing"):
+        fw.cross_validate(fw.MLP((4,)), X, y, **SMALL).evaluate(X)
+
+
 def test_stored_hashes_stay_valid():
     from foldwise.checks.overlap import hash_rows
 

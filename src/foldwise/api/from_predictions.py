@@ -1,6 +1,6 @@
 """`from_predictions`: a result for training that was done elsewhere."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -90,6 +90,7 @@ def from_predictions(
         InputError: If the predictions, folds or settings would give a false score.
     """
     command = spelled_call(from_predictions, dict(locals()))
+    fold = list(fold) if isinstance(fold, Iterator) else fold
     if cv is None and _are_splits(fold):
         cv, fold = fold, None
     per_line = {"fold": fold, "repeat": repeat, "row": row, "groups": groups, "time": time}

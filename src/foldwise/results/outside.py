@@ -54,11 +54,15 @@ def read_outside(run: Run, X: Any, y: Any, rows: int, per_row: dict[str, Any]) -
         y = read_samples(X)[1]
     elif y is None and frame is not None:
         names = [target.name] if target.task.is_exclusive else target.labels.tolist()
-        y = names if all(name in frame for name in names) else None
+        features = run.metadata.reader.columns or ()  # One may be called y, as a nameless target is.
+        y = frame[names] if all(name in frame and name not in features for name in names) else None
     if y is None:
         raise InputError("y is missing. Give the targets, or the name of their column (--target).")
-    if frame is not None and isinstance(y, list | tuple) and all(name in frame for name in map(str, y)):
-        y = frame[list(y)]
+    are_names = (
+        isinstance(y, list | tuple) and 0 < len(y) != rows and all(isinstance(each, str) for each in y)
+    )
+    if frame is not None and are_names and len(y) < frame.shape[1]:
+        y = frame[[column_named(name, frame) for name in y]]
     raw = raw_targets(values_of(y, X), *(values_of(each, X) for each in per_row.values()))
     if (found := len(next(iter(raw.targets.values())))) != rows:
         raise InputError(f"X has {rows:,} rows but y has {found:,}. Give one target for each row.")
