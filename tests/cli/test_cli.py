@@ -236,7 +236,7 @@ def test_split_and_score_give_the_numbers_of_a_run(foldwise, tmp_path):
     lines.assign(patient=lines.row // 5).sample(frac=1, random_state=0).to_csv("oof.csv", index=False)
     assert len(lines) == 300
 
-    score = "score oof.csv --target y_true --prediction proba_* --row row --repeat repeat --json"
+    score = "score oof.csv --target y_true --prediction Proba_* --row row --repeat repeat --json"
     for name, options in {"a": "--folds-from folds --fold fold", "b": "--fold fold --group patient"}.items():
         assert json.loads(foldwise(f"{score} {options} --out {name}")[1])["fits"] == 6
         np.testing.assert_allclose(fw.load(name).summary, own.summary, rtol=1e-5)

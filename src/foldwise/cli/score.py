@@ -71,6 +71,7 @@ def score(
     from foldwise import from_predictions, load, read_table
     from foldwise.cli import arguments
     from foldwise.data.raw import column_named
+    from foldwise.data.tables.names import folded
     from foldwise.reporting.terminal import paragraph
     from foldwise.results.outside import values_of
 
@@ -81,7 +82,10 @@ def score(
     frame = table.frame
 
     def named(patterns: list[str]) -> list[Any]:
-        matches = ([name for name in frame if "*" in each and fnmatchcase(name, each)] for each in patterns)
+        matches = (
+            [name for name in frame if "*" in each and fnmatchcase(folded(name), folded(each))]
+            for each in patterns
+        )
         found = (names or [column_named(each, frame)] for each, names in zip(patterns, matches, strict=True))
         return list(dict.fromkeys(name for names in found for name in names))
 
