@@ -1,9 +1,11 @@
 """The same small network, written for every engine."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
+from scipy.special import expit, log_softmax, softmax
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.utils.validation import has_fit_parameter
 
@@ -57,6 +59,68 @@ def sklearn_builder(hidden, rate, kind, epochs, batch_size, patience):
         )
 
     return build
+
+
+def own_loop(hidden, rate, kind):
+    """The network in NumPy alone, with RMSprop for Adam. `einsum` keeps BLAS's threads out of it."""
+
+    def train(X, y, classes, task, log, epochs, batch_size):
+        X, y = np.asarray(X, float), np.asarray(y)
+        y = y[:, None] == classes if task == "classification" and y.ndim == 1 else y.reshape(len(y), -1)
+        weights = [glorot(np.random, X.shape[1] + 1, hidden), glorot(np.random, hidden, y.shape[1])]
+        ending = {"classification": partial(softmax, axis=1), "multilabel": expit, "regression": np.array}[
+            task
+        ]
+        squares = [0, 0]
+
+        def forward(rows):
+            inputs = np.column_stack([np.asarray(rows, float), np.ones(len(rows))])
+            inner = np.maximum(np.einsum("ij,jk", inputs, weights[0]), 0)
+            return inputs, inner, inner @ weights[1]
+
+        for _ in range(epochs):
+            outputs = forward(X)[2]
+            errors = -log_softmax(outputs, 1) * y if task == "classification" else (ending(outputs) - y) ** 2
+            log(loss=errors.sum() / len(X))
+            for batch in np.array_split(np.random.permutation(len(X)), -(-len(X) // batch_size)):
+                inputs, inner, outputs = forward(X[batch])
+                slope = (ending(outputs) - y[batch]) / len(batch)
+                for i, gradient in enumerate(
+                    [np.einsum("ji,jk", inputs, slope @ weights[1].T * (inner > 0)), inner.T @ slope]
+                ):
+                    squares[i] = 0.9 * squares[i] + 0.1 * gradient**2
+                    weights[i] -= rate * gradient / (1 if kind == "sgd" else np.sqrt(squares[i]) + 1e-8)
+        return lambda rows: ending(forward(rows)[2])
+
+    return fw.Custom(train)
+
+
+def lightning_builder(hidden, rate, stateful, kind):
+    import lightning
+    from torch.nn import functional
+
+    losses = {
+        "classification": functional.cross_entropy,
+        "multilabel": functional.binary_cross_entropy_with_logits,
+        "regression": lambda outputs, y: functional.mse_loss(outputs, y.reshape(outputs.shape)),
+    }
+
+    class Network(lightning.LightningModule):
+        def __init__(self, input_shape, n_outputs, task):
+            super().__init__()
+            plain = torch_builder(hidden, rate, stateful, kind)(input_shape, n_outputs)
+            self.layers, self.optimizer, self.loss = plain.module, plain.optimizer, losses[task]
+
+        def forward(self, x):
+            return self.layers(x)
+
+        def training_step(self, batch, index):
+            return self.loss(self(batch[0]), batch[1])
+
+        def configure_optimizers(self):
+            return self.optimizer(self.parameters())
+
+    return fw.Lightning(Network, {"logger": False, "enable_checkpointing": False})
 
 
 class KerasParts:
@@ -173,6 +237,8 @@ class EngineCase:
             model = fw.MLP(
                 (hidden,), optimizer=kind, learning_rate=rate, batch_norm=stateful, dropout=0.1 * stateful
             )
+        elif self.family == "custom":
+            model = own_loop(hidden, rate, kind)
         elif self.family == "sklearn":
             if "class_weight" in options and not has_fit_parameter(MLPClassifier, "sample_weight"):
                 pytest.skip("scikit-learn's networks take weights from 1.7 on")
@@ -180,9 +246,9 @@ class EngineCase:
                 hidden, rate, kind, *map(options.pop, ("epochs", "batch_size", "patience"))
             )
         else:
-            model = {"keras": keras_builder, "torch": torch_builder}[self.family](
-                hidden, rate, stateful, kind
-            )
+            model = {"keras": keras_builder, "torch": torch_builder, "lightning": lightning_builder}[
+                self.family
+            ](hidden, rate, stateful, kind)
         return self._checked(fw.cross_validate(model, X, y, engine=self.engine, **options))
 
     def run_model(self, model, X, y, **options):
@@ -206,3 +272,4 @@ ENGINE_CASES = [
         for engine in ("compiled", "framework")
     ),
 ]
+OWN_LOOP_CASES = [EngineCase("custom", "framework"), EngineCase("lightning", "framework")]

@@ -7,7 +7,7 @@ top of a file skips the file, and one inside a test or a fixture skips only that
 import pytest
 
 OPTIONAL_LIBRARIES = {
-    *("torch", "lightning", "skorch", "transformers"),
+    *("torch", "lightning", "pytorch_lightning", "skorch", "transformers", "accelerate"),
     *("keras", "jax", "optax", "tensorflow"),
     *("dask", "distributed", "imblearn", "polars", "pyarrow"),
     *("mlflow", "optuna"),

@@ -1,9 +1,13 @@
 import pytest
-from engine_cases import ENGINE_CASES
+from engine_cases import ENGINE_CASES, OWN_LOOP_CASES
 
 
-@pytest.fixture(params=ENGINE_CASES, ids=str)
+@pytest.fixture(params=ENGINE_CASES + OWN_LOOP_CASES, ids=str)
 def case(request):
+    """Every engine, but for the families that the test is marked as `not_for`."""
+    for mark in request.node.iter_markers("not_for"):
+        if request.param.family in mark.args:
+            pytest.skip(mark.kwargs["reason"])
     return request.param
 
 

@@ -13,6 +13,7 @@ import foldwise as fw
 from foldwise.data.preprocessing.inputs import SharedRows
 
 
+@pytest.mark.not_for("lightning", reason="800 epochs of a Trainer take too long")
 def test_noise_scores_near_chance_on_every_fold(case):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(100, 30)), rng.permutation(100) % 2
@@ -37,6 +38,7 @@ def test_a_fit_does_not_depend_on_the_fits_before_it(case, blobs):
     )
 
 
+@pytest.mark.not_for("lightning", reason="each worker takes seconds to import it")
 def test_the_seed_alone_decides_the_result(case, blobs):
     def states():
         return (

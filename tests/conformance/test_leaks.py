@@ -11,6 +11,7 @@ import foldwise as fw
 TRAIN, TEST = np.arange(120), np.arange(120, 150)
 
 
+@pytest.mark.not_for("custom", "lightning", reason="their own code weights the rows")
 def test_early_stopping_and_class_weights_ignore_the_test_labels(case, blobs):
     X, y = blobs
     relabelled = np.concatenate([y[TRAIN], np.zeros(30, int)])
@@ -22,6 +23,7 @@ def test_early_stopping_and_class_weights_ignore_the_test_labels(case, blobs):
     )
 
 
+@pytest.mark.not_for("custom", reason="it prepares its own rows")
 def test_preprocessing_ignores_the_test_rows(case, slope):
     X, y = slope
     frame = pd.DataFrame(X).assign(kind=np.array(["a", "b", "c"])[np.arange(150) % 3])

@@ -9,6 +9,7 @@ import foldwise as fw
 
 
 @pytest.mark.parametrize(("value", "shown"), [(np.nan, "NaN"), (np.inf, "inf")])
+@pytest.mark.not_for("custom", reason="it may impute")
 def test_a_value_that_nothing_imputes_is_named(case, blobs, value, shown):
     X, y = blobs
     X[17, 2] = value

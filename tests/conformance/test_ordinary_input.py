@@ -83,6 +83,7 @@ def test_awkward_batches_with_batch_norm(network, blobs, batch_size):
     assert result.summary.estimate["accuracy"] > 0.7
 
 
+@pytest.mark.not_for("custom", "lightning", reason="their own code weights the rows")
 def test_weights_steer_training(case, blobs):
     X, y = blobs
     result = case.run(X, y, cv=2, epochs=15, class_weight={0: 1e-3})

@@ -14,7 +14,8 @@ from foldwise.data.preprocessing.preparation import InputSpec, Preparation
 from foldwise.data.raw import RawData, gather
 from foldwise.data.target import Target
 from foldwise.data.task import Predicts, UnclearTask
-from foldwise.engines.frameworks import Framework, framework_of
+from foldwise.engines.frameworks import Framework, framework_of, takes_rows_as_given
+from foldwise.engines.hashing import row_hasher
 from foldwise.engines.seeding import declared_parameters
 from foldwise.engines.selection import check_settings
 from foldwise.engines.source import ModelSource, build, builder_arguments
@@ -25,12 +26,26 @@ from foldwise.results.evaluation import Evaluation
 from foldwise.splits.dependence import with_dependence
 from foldwise.splits.plan import NO_ROWS
 from foldwise.splits.schemes import fold_column
+from foldwise.storage.folder import path_of
 
 
 def read_problem(config: Config) -> tuple[Dataset, ModelSource]:
     """The checked data and the model. A loss may decide the task, and the task what a builder builds."""
     check_settings(config.settings)
-    model, raw = config.model, _raw_data(config)
+    as_given = _reads_rows_itself(config.model, config)
+    dataset, source = _read(config, as_given)
+    if _reads_rows_itself(source.example, config) and not as_given:  # Only the built model has shown it.
+        return _read(config, as_given=True)
+    return dataset, source
+
+
+def _reads_rows_itself(model: Any, config: Config) -> bool:
+    has_steps = not (config.preprocess is None or isinstance(config.preprocess, str))
+    return takes_rows_as_given(model, config.X) and not has_steps
+
+
+def _read(config: Config, as_given: bool) -> tuple[Dataset, ModelSource]:
+    model, raw = config.model, _raw_data(config, as_given)
     index = config.X.index if isinstance(config.X, pd.DataFrame) else None
 
     def dataset_for(predicts: Predicts) -> Dataset:
@@ -71,11 +86,13 @@ def _interpolated_in(earlier: Evaluation, dataset: Dataset) -> np.ndarray | None
     )
 
 
-def _raw_data(config: Config) -> RawData:
+def _raw_data(config: Config, as_given: bool) -> RawData:
     longest_side = LONGEST_SIDE if isinstance(config.model, BuiltIn) else ImageLoader.longest_side
     loader = ImageLoader.of(config.image_size, config.backbone, longest_side)
     per_row = config.groups, config.time, config.sample_weight
-    return gather(config.X, config.y, *per_row, loader, fold_column(config.cv))
+    return gather(
+        config.X, config.y, *per_row, loader, fold_column(config.cv), row_hasher() if as_given else None
+    )
 
 
 def _implied_by(config: Config) -> Predicts:
@@ -95,9 +112,9 @@ def _could_be(implied: Predicts, target: Target) -> bool:
 
 def source_for(config: Config, dataset: Dataset) -> ModelSource:
     """The model as engines take it. A builder is called once, to see what it builds."""
-    model = config.model
+    model, out = config.model, None if config.out is None else path_of(config.out)
     if framework_of(model) is not None or not callable(model):
-        return ModelSource(model)
+        return ModelSource(model, out=out)
     if declared := declared_parameters(model):
         try:
             inspect.signature(model).bind(
@@ -114,7 +131,7 @@ def source_for(config: Config, dataset: Dataset) -> ModelSource:
         if "input_shape" in declared_parameters(model):
             preparation = Preparation(dataset, input_spec, transformer_of(config, dataset), None)
             input_shape = preparation.for_fit(np.arange(len(dataset)), NO_ROWS).inputs.shape
-        return ModelSource(build(model, input_shape, dataset.target, config.seed), model, input_shape)
+        return ModelSource(build(model, input_shape, dataset.target, config.seed), model, input_shape, out)
 
     first = example(InputSpec("numbers", accepts_nan=True, images="bytes"))
     # Only now is the framework known, and with it where an image's channels go.
@@ -134,7 +151,7 @@ def transformer_of(config: Config, dataset: Dataset) -> Any:
 def require_framework(model: Any) -> Framework:
     if (framework := framework_of(model)) is None:
         raise InputError(
-            "model must be fw.MLP, fw.CNN, a Keras model, a torch module, a scikit-learn estimator "
-            f"or a function that returns one of these, not {type(model).__name__}."
+            "model must be fw.MLP, fw.CNN, a Keras model, a torch module, a scikit-learn estimator, "
+            f"fw.Custom or a function that returns one of these, not {type(model).__name__}."
         )
     return framework

@@ -18,6 +18,9 @@ def versions() -> dict[str, str]:
     loaded = {
         name: str(getattr(sys.modules[name], "__version__", "")) for name in _LIBRARIES if name in sys.modules
     }
+    for package in "pytorch_lightning", "lightning":
+        if package in sys.modules:
+            loaded["lightning"] = str(getattr(sys.modules[package], "__version__", ""))
     return {"foldwise": foldwise.__version__, "python": _python_version()} | loaded
 
 

@@ -13,6 +13,8 @@ from foldwise.api.config import suggestion
 from foldwise.engines.frameworks import framework_of
 from foldwise.errors import InputError, require_count
 from foldwise.models.builtin import BuiltIn
+from foldwise.models.custom import SUPPLIED, Custom
+from foldwise.models.lightning import Lightning
 
 TRAINING_SETTINGS = ("epochs", "batch_size", "patience")
 FROM_THE_DATA = ("input_shape", "n_outputs", "task")
@@ -82,7 +84,9 @@ def realise(builder: Any, params: Params) -> tuple[Any, Params]:
     for name in own:
         # A scikit-learn step's settings depend on the step, which the space may replace too.
         is_nested = "__" in name and name.partition("__")[0] in own
-        if name in FROM_THE_DATA or not (takes_any or is_nested or name in declared):
+        if name in (SUPPLIED if isinstance(builder, Custom) else FROM_THE_DATA) or not (
+            takes_any or is_nested or name in declared
+        ):
             known = [*(each for each in declared if each not in FROM_THE_DATA), *TRAINING_SETTINGS]
             raise InputError(
                 f"{name!r} is not a setting that can be searched here.{suggestion(name, known)} "
@@ -95,6 +99,12 @@ def _arguments_of(builder: Any) -> tuple[list[str], bool]:
     """The names that it declares, and whether it takes others too."""
     if _is_estimator(builder):
         return list(builder.get_params()), False
+    if isinstance(builder, Custom):
+        named, takes_any = _arguments_of(builder.train)
+        return [name for name in named[2:] if name not in SUPPLIED], takes_any
+    if isinstance(builder, Lightning) and framework_of(builder.module) is None:
+        named, takes_any = _arguments_of(builder.module)
+        return [*named, "trainer"], takes_any
     if framework_of(builder) is not None:
         fields = dataclasses.fields(builder) if dataclasses.is_dataclass(builder) else ()
         return [field.name for field in fields], False
@@ -117,6 +127,11 @@ def _configured(builder: Any, params: Params) -> Any:
             return clone(builder).set_params(**clone(params, safe=False))
         except ValueError as error:
             raise InputError(str(error)) from error
+    if isinstance(builder, Custom):
+        return Custom(functools.partial(builder.train, **params))
+    if isinstance(builder, Lightning) and framework_of(builder.module) is None:
+        own = {name: value for name, value in params.items() if name != "trainer"}
+        return Lightning(_configured(builder.module, own), {**builder.trainer, **params.get("trainer", {})})
     if framework_of(builder) is not None:
         return dataclasses.replace(builder, **params) if params else builder
     signature = inspect.signature(builder)

@@ -12,6 +12,7 @@ import pandas as pd
 from foldwise.data.dependence import Dependence
 from foldwise.data.features import Features, as_array, count_rows, factorize, take
 from foldwise.data.images.loader import ImageLoader
+from foldwise.data.items import Items
 from foldwise.data.raw import RawData, column_named
 from foldwise.data.schema import Schema
 from foldwise.data.screening.columns import screen_features
@@ -76,6 +77,10 @@ class Dataset:
     """That of X, if it is a data frame. It may name the subjects or give the order."""
     dependence: Mapping[str, Dependence] = field(default_factory=dict)
     """By kind."""
+    items: Items | None = None
+    """The rows in the user's own container, if the model takes them so. `features` then stand in for them."""
+    given_y: Any = None
+    """y in its own container, with a target for each row of X."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -142,7 +147,9 @@ def make_dataset(
         table=screening.table,
         schema=screening.schema,
         unusable=screening.unusable,
-        copies=find_copies(screening.matrix, target.values, screening.serial),
+        copies=find_copies(
+            screening.with_texts() if raw.items else screening.matrix, target.values, screening.serial
+        ),
         reconstructs=screening.reconstructs,
         placeholders=placeholders,
         groups=groups,
@@ -157,6 +164,8 @@ def make_dataset(
         kept=() if screening.table is None else tuple(column_named(n, screening.table) for n in kept_columns),
         independent=raw.independent,
         index=index,
+        items=raw.items and raw.items[positions],
+        given_y=raw.given_y,
     )
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from foldwise.errors import InputError
 
 Features: TypeAlias = np.ndarray | pd.DataFrame | list[np.ndarray] | dict[str, np.ndarray]
-"""Or a SciPy matrix in CSR form, which is indexed like an array."""
+"""Or a SciPy matrix in CSR form, or `Items`, which are indexed like an array."""
 
 MOST_DENSE_BYTES = 4_000_000_000
 MOST_BYTES_IN_MEMORY = 1 << 30
@@ -72,13 +72,16 @@ def as_array(values: Any) -> np.ndarray:
 
 def _holds_rows_of_numbers(array: np.ndarray) -> bool:
     """Whether each cell is an array of one shape, as in a frame's column of embeddings."""
-    return (
-        array.dtype == object
-        and array.ndim == 1
-        and all(isinstance(cell, list | np.ndarray) for cell in array)
-        and len({np.shape(cell) for cell in array}) == 1
-        and np.asarray(array[0]).dtype.kind in "biuf"
-    )
+    if (
+        array.dtype != object
+        or array.ndim != 1
+        or not all(isinstance(cell, list | np.ndarray) for cell in array)
+    ):
+        return False
+    try:
+        return len({np.shape(cell) for cell in array}) == 1 and np.asarray(array[0]).dtype.kind in "biuf"
+    except ValueError:  # A cell is ragged itself.
+        return False
 
 
 def as_frame(values: Any) -> pd.DataFrame | None:

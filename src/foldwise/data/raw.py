@@ -12,6 +12,8 @@ import pandas as pd
 
 from foldwise.data.features import Features, as_array, as_features, as_frame, factorize, holds_several_inputs
 from foldwise.data.images.loader import ImageLoader, image_paths, read_path
+from foldwise.data.item_reading import Hasher, is_table, read_items, with_plain_cells, wrap
+from foldwise.data.items import Items
 from foldwise.data.tables import Table, cells, find_column
 from foldwise.data.torch_datasets import is_torch_dataset, read_samples
 from foldwise.errors import InputError
@@ -41,6 +43,10 @@ class RawData:
     paths: list[Path] | None = None
     independent: bool = False
     """Whether `groups=False` asks for the rows to be shuffled, whatever they look like."""
+    items: Items | None = None
+    """X in its own container, if the model takes it so. `features` then only stand in for it."""
+    given_y: Any = None
+    """y in its own container."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +78,12 @@ def gather(
     weights: Any = None,
     image_loader: ImageLoader | None = None,
     fold_column: str | None = None,
+    hasher: Hasher | None = None,
 ) -> RawData:
-    """Take the user's data apart. With a table, arguments may name columns, which then are no features."""
+    """Take the user's data apart. With a table, arguments may name columns, which then are no features.
+
+    With a `hasher`, X may be any sequence, and is kept as it is for the model.
+    """
     if groups is True:
         raise InputError("groups=True names no groups. Leave it out to have them inferred, or name a column.")
     if independent := groups is False:
@@ -82,8 +92,13 @@ def gather(
         X = read_path(Path(X))
     from_file, folder, image_loader = isinstance(X, Table), None, image_loader or ImageLoader()
     notes: tuple[str, ...] = ()
+    items, reads_images = None, from_file or hasher is None or image_loader.size or image_loader.backbone
     if from_file:
         X, notes, folder = X.frame, X.notes, X.folder
+    elif hasher and not is_table(X):
+        reading = read_items(X, y, hasher)
+        notes += _note_on_order(X, {"y": y, "groups": groups, "time": time, "sample_weight": weights})
+        items, X, y = reading.items, reading.numbers, reading.y
     elif is_torch_dataset(X):
         X, labels = read_samples(X, y)
         y = labels if y is None else y
@@ -97,22 +112,38 @@ def gather(
 
     frame = as_frame(X)
     columns, is_column = _Columns(frame), tuple(getattr(y, "shape", ()))[1:] == (1,)
-    y = columns.resolve_targets(y)
+    given, y = y, columns.resolve_targets(y)
     groups, time, weights, folds = map(columns.resolve, (groups, time, weights, fold_column))
-    targets, images = _target_columns(y), None
+    targets, images, given_y = _target_columns(y), None, y
+    if hasher and items is None:
+        items = wrap(without_columns(X, columns.used))
+    if y is not given:  # It named columns.
+        given_y = y.iloc[:, 0] if isinstance(given, str | int) else y
+        given_y = given_y.set_axis(X.index) if isinstance(X, pd.DataFrame) else given_y.to_numpy()
     if frame is not None:
         if not from_file and isinstance(groups, pd.Series):
             groups = tidy_labels(groups.to_numpy())
         X = frame.drop(columns=columns.used)
-        images = image_paths(frame.drop(columns=[name for name in targets if name in columns.used]), folder)
+        if reads_images:
+            images = image_paths(
+                frame.drop(columns=[name for name in targets if name in columns.used]), folder
+            )
+        if hasher and not images:
+            X = with_plain_cells(X, hasher)
     if not images and (image_loader.size or image_loader.backbone):
         raise InputError(
             "image_size and backbone need image files: a folder, or a table with a column of paths."
         )
     features = as_features(X, holds_several_inputs(X, len(next(iter(targets.values())))))
     raw = RawData(features, targets, is_guessed, is_column, groups, time, weights, folds, from_file, notes)
-    raw = replace(raw, independent=independent)
+    raw = replace(raw, independent=independent, items=None if images else items, given_y=given_y)
     return _with_images(raw, image_loader, *images) if images else raw
+
+
+def without_columns(X: Any, names: list[Any]) -> Any:
+    """A pandas or Polars frame less these columns."""
+    names = list(dict.fromkeys(names))
+    return X if not names else X.drop(columns=names) if isinstance(X, pd.DataFrame) else X.drop(names)
 
 
 def column_named(name: Any, frame: pd.DataFrame) -> Any:

@@ -23,6 +23,8 @@ from foldwise.data.features import (
     sample_shape,
 )
 from foldwise.data.images.loader import ImageLoader, as_torch_images, image_paths, read_path
+from foldwise.data.item_reading import is_table, wrap
+from foldwise.data.items import Items, LabelParts
 from foldwise.data.raw import column_named
 from foldwise.data.schema import Schema
 from foldwise.data.tables import Table, tidy
@@ -49,9 +51,17 @@ class Reader:
     torch_images: bool = False
     sparse: bool = False
     """Whether the rows stay a sparse matrix."""
+    as_given: bool = False
+    """Whether the rows stay in the user's own container."""
+    label_parts: LabelParts = ()
+    """Where such rows hold their labels."""
+    several: bool = False
+    """Whether that container is a list or dict of inputs."""
 
     def read(self, X: Any) -> Features:
         """New rows in any form that X may have, checked and brought into the form of the run's own."""
+        if self.as_given:
+            return self.blank(self._items(X))
         X = self._load(X)
         features = as_features(X.frame if isinstance(X, Table) else X, isinstance(self.shape, list | dict))
         if count_rows(features) == 0:
@@ -80,6 +90,8 @@ class Reader:
         """The features with a constant in each column that is blanked."""
         if not self.blanked:
             return features
+        if isinstance(features, Items):
+            return features.with_constants(self.blanked)
         features = features.copy()
         if is_sparse(features):
             features.data[np.isin(features.indices, list(dict(self.blanked)))] = 0
@@ -91,6 +103,29 @@ class Reader:
             else:
                 features[:, column] = constant
         return features
+
+    def _items(self, X: Any) -> Items:
+        if isinstance(X, str | PathLike):
+            X = read_path(Path(X), text_columns=self.text_columns)
+        X = X.frame if isinstance(X, Table) else X
+        if self.columns is not None:
+            if (frame := as_frame(X)) is None:
+                X = self._align(as_features(X, several=False))
+            else:
+                names = [column_named(name, frame) for name in self.columns if name not in dict(self.blanked)]
+                is_whole = all(name in frame for name in self.columns)
+                X = X[list(self.columns)] if is_whole else self._align(frame[names])
+        items = wrap(X, -1 if self.several else None)
+        if len(items) == 0:
+            raise InputError("X has no rows.")
+        if (
+            self.schema
+            and self.columns is None
+            and is_table(X)
+            and (items.row_shape or (1,)) != (self.shape or (1,))
+        ):
+            raise InputError(f"The run's rows have shape {self.shape}, but these have {items.row_shape}.")
+        return replace(items, label_parts=self.label_parts)
 
     def _load(self, X: Any) -> Any:
         """Read a file, the images that a table names, or a torch dataset."""

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,13 @@ import pandas as pd
 from foldwise.data.features import allocate, as_array
 from foldwise.errors import InputError
 
-_LABEL_NAMES = ("labels", "label", "label_ids")
-_TARGET_NAMES = (*_LABEL_NAMES, "target", "targets", "y")
+LABEL_NAMES = ("labels", "label", "label_ids")
+TARGET_NAMES = (*LABEL_NAMES, "target", "targets", "y")
 _STREAMS = {"DatasetV2": "tf.data Dataset", "PyDataset": "Keras PyDataset"}
+_LOADER_OPTIONS = (
+    *("batch_size", "collate_fn", "drop_last", "pin_memory", "timeout"),
+    *("num_workers", "worker_init_fn", "multiprocessing_context", "prefetch_factor", "persistent_workers"),
+)
 
 Parts = dict[Any, np.ndarray]
 """By name or, in a tuple, by position."""
@@ -44,12 +48,8 @@ def read_samples(X: Any, y: Any = None, shape: Any = None) -> tuple[Any, np.ndar
         shape: For new rows, the shape of a row of the run, which shows the parts that it took as inputs.
     """
     parts = _read(dataset := _dataset_of(X))
-    if y is None and shape is None and _may_end_in_weight(dataset[0], parts):
-        raise InputError(
-            "It is unclear whether each sample ends in an input and a label, or in a label and a weight. "
-            "Pass y as well, or return a dict with the label under 'label'. Weights go in sample_weight, "
-            "not in the samples."
-        )
+    if y is None and shape is None:
+        refuse_weight_at_end(dataset[0], parts)
     if isinstance(shape, dict) and shape.keys() <= parts.keys():
         return {name: parts[name] for name in shape}, None
     given = None if y is None or isinstance(y, str | int) else as_array(y)
@@ -66,7 +66,15 @@ def read_samples(X: Any, y: Any = None, shape: Any = None) -> tuple[Any, np.ndar
     return (list(inputs.values()) if len(inputs) > 1 else next(iter(inputs.values()))), labels
 
 
-def _dataset_of(X: Any) -> Any:
+def unwrapped(X: Any) -> tuple[Any, dict[str, Any] | None]:
+    """The Dataset behind X and, if X is a DataLoader, the arguments that make another like it."""
+    if (dataset := _dataset_of(X, honoured=("collate_fn", "drop_last"))) is X:
+        return X, None
+    is_shuffled = type(X.sampler) is sys.modules["torch"].utils.data.RandomSampler
+    return dataset, {name: getattr(X, name) for name in _LOADER_OPTIONS} | {"shuffle": is_shuffled}
+
+
+def _dataset_of(X: Any, honoured: tuple[str, ...] = ()) -> Any:
     """The Dataset behind X, unless it cannot be split by row or a loader's option would be lost."""
     if name := _stream_name(X):
         raise InputError(
@@ -90,14 +98,17 @@ def _dataset_of(X: Any) -> Any:
         ("drop_last", X.drop_last, "its dataset, of which every row is used"),
         ("__iter__", type(X).__iter__ is not data.DataLoader.__iter__, "a Dataset of finished rows"),
     ):
-        if is_lost:
+        if is_lost and option not in honoured:
             raise InputError(f"The DataLoader's {option} cannot be applied to each fold. Pass {remedy}.")
     return dataset
 
 
 def _read(dataset: Any) -> Parts:
-    with sys.modules["torch"].random.fork_rng(devices=[]):
-        _refuse_random_transforms(dataset)
+    refuse_random_transforms(
+        dataset,
+        lambda sample: [part.tobytes() for part in _parts(sample).values()],
+        "Take the random transform out and pass that as augment=, which sees only training rows.",
+    )
     arrays = {
         key: allocate((len(dataset), *part.shape), part.dtype) for key, part in _parts(dataset[0]).items()
     }
@@ -137,15 +148,15 @@ def _inputs(sample: Any) -> Parts:
 
 def _target_name(keys: Any) -> Any:
     by_name = {str(key).lower(): key for key in keys}
-    return next((by_name[name] for name in _TARGET_NAMES if name in by_name), None)
+    return next((by_name[name] for name in TARGET_NAMES if name in by_name), None)
 
 
 def _take_labels(parts: Parts, y: np.ndarray | None) -> np.ndarray | None:
     """Remove the part that by its name or place holds the labels."""
-    if -1 in parts and len(parts) > 2 and _counts_rows(parts[-1]):
+    if -1 in parts and len(parts) > 2 and counts_rows(parts[-1]):
         del parts[-1]
         parts[-1] = parts.pop(list(parts)[-1])
-    named = [key for key in parts if str(key).lower() in _LABEL_NAMES]
+    named = [key for key in parts if str(key).lower() in LABEL_NAMES]
     key = -1 if -1 in parts else _target_name(parts)
     if key is None or len(parts) == 1:
         return None
@@ -165,11 +176,21 @@ def _take_labels(parts: Parts, y: np.ndarray | None) -> np.ndarray | None:
     return labels
 
 
+def refuse_weight_at_end(sample: Any, parts: Parts) -> None:
+    """Raise InputError if the samples' last part, which is taken for the label, may be a weight."""
+    if _may_end_in_weight(sample, parts):
+        raise InputError(
+            "It is unclear whether each sample ends in an input and a label, or in a label and a weight. "
+            "Pass y as well, or return a dict with the label under 'label'. Weights go in sample_weight, "
+            "not in the samples."
+        )
+
+
 def _may_end_in_weight(sample: Any, parts: Parts) -> bool:
     """Whether the samples could be (x, label, weight) as well as (x, another input, label)."""
     if not isinstance(sample, tuple | list) or _target_name(getattr(sample, "_fields", ())):
         return False
-    columns = list(parts.values())[: -1 if _counts_rows(parts.get(-1, np.empty(0))) else None]
+    columns = list(parts.values())[: -1 if counts_rows(parts.get(-1, np.empty(0))) else None]
     if len(sample) < 3 or len(columns) < 3:
         return False
     label, weight = columns[-2:]
@@ -181,7 +202,7 @@ def _may_end_in_weight(sample: Any, parts: Parts) -> bool:
     return label[0].size == 1 or is_one_hot
 
 
-def _counts_rows(part: np.ndarray) -> bool:
+def counts_rows(part: np.ndarray) -> bool:
     """Whether it numbers the rows, as the index in (image, label, index) does."""
     return part.ndim == 1 and part.dtype.kind in "iu" and np.array_equal(np.sort(part), np.arange(len(part)))
 
@@ -208,11 +229,12 @@ def _codes(rows: np.ndarray) -> np.ndarray:
     return pd.factorize(np.array([hash(row.tobytes()) for row in rows]))[0]
 
 
-def _refuse_random_transforms(dataset: Any) -> None:
-    for row in np.linspace(0, len(dataset) - 1, 16, dtype=int).tolist():
-        once, again = ([part.tobytes() for part in _parts(dataset[row]).values()] for _ in range(2))
-        if once != again:
-            raise InputError(
-                f"The Dataset changes sample {row} at each reading, so test rows would be augmented. "
-                "Take the random transform out and pass that as augment=, which sees only training rows."
-            )
+def refuse_random_transforms(dataset: Any, content: Callable[[Any], Any], remedy: str) -> None:
+    """Raise InputError if the `content` of a sample differs from one reading to the next."""
+    with sys.modules["torch"].random.fork_rng(devices=[]):
+        for row in np.linspace(0, len(dataset) - 1, 16, dtype=int).tolist():
+            if content(dataset[row]) != content(dataset[row]):
+                raise InputError(
+                    f"The Dataset changes sample {row} at each reading, so test rows would be augmented. "
+                    f"{remedy}"
+                )

@@ -6,7 +6,8 @@ import importlib.util
 import os
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dis import get_instructions
 from pathlib import PurePath
 from typing import Any
@@ -17,6 +18,7 @@ _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _RECORDERS = ("append", "extend", "write")
 _ADDING_ONE = [[(load, 1), ("BINARY_OP", 13)] for load in ("LOAD_CONST", "LOAD_SMALL_INT")]  # += 1
+PLAIN = str | int | float | None
 _EMPTY = types.CellType()
 
 
@@ -123,6 +125,41 @@ def _is_library(package: str, file: str | None) -> bool:
     path = PurePath(str(file))
     is_standard = package in sys.stdlib_module_names and path.is_relative_to(_STANDARD_LIBRARY)
     return is_standard or not _PACKAGE_FOLDERS.isdisjoint(path.parts)
+
+
+def own_globals(function: types.FunctionType) -> dict[str, Any]:
+    """The global variables that a function uses, if the user wrote it."""
+    return {} if is_installed(function) else globals_used(function)
+
+
+def held_from(root: Any, is_open: Callable[[Any], bool]) -> Iterator[Any]:
+    """`root` and all that it holds or closes over, short of what libraries' objects hold unless `is_open`."""
+    waiting, seen = [root], {id(root)}
+    for value in waiting:
+        yield value
+        for held in _held_by(value, is_open):
+            if not isinstance(held, PLAIN) and id(held) not in seen:
+                seen.add(id(held))
+                waiting.append(held)
+
+
+def _held_by(value: Any, is_open: Callable[[Any], bool]) -> Any:
+    match value:
+        case dict():
+            return [*value, *value.values()]
+        case list() | tuple() | set() | deque():
+            return value
+        case types.FunctionType():
+            defaults = value.__defaults__, value.__kwdefaults__
+            return [*enclosed(value).values(), *own_globals(value).values(), *defaults]
+        case types.MethodType() | types.BuiltinMethodType():
+            return [value.__self__]
+        case functools.partial():
+            return value.func, value.args, value.keywords
+        case type() | types.ModuleType():
+            return ()
+    is_own = isinstance(value, types.SimpleNamespace) or not is_installed(type(value))
+    return getattr(value, "__dict__", {}).values() if is_own or is_open(value) else ()
 
 
 def reached_from(definitions: Iterable[Any]) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """The frameworks that foldwise knows, and what the package for each must offer."""
 
+import functools
 import importlib
 from typing import Any, Protocol
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from foldwise.data.preprocessing.preparation import InputSpec
 from foldwise.data.task import Predicts
+from foldwise.data.torch_datasets import is_torch_dataset
 from foldwise.engines.frozen import Body
 from foldwise.engines.protocol import Engine, Job, Prediction, Predictor, Settings
 from foldwise.engines.source import ModelSource
@@ -15,6 +17,10 @@ from foldwise.engines.source import ModelSource
 _FRAMEWORKS = {
     "foldwise.models.builtin.BuiltIn": "builtin",
     "keras.src.models.model.Model": "keras",  # On the torch backend it is a torch module too.
+    "foldwise.models.custom.Custom": "custom",
+    "foldwise.models.lightning.Lightning": "lightning",
+    "lightning.pytorch.core.module.LightningModule": "lightning",
+    "pytorch_lightning.core.module.LightningModule": "lightning",
     "foldwise.models.torch.Torch": "torch",
     "torch.nn.modules.module.Module": "torch",
     "sklearn.base.BaseEstimator": "sklearn",
@@ -60,8 +66,20 @@ class TensorFramework(Framework, Protocol):
         """What the job's model gives for these rows before any training."""
 
 
+def family_of(kind: type) -> str | None:
+    """The name of the package for models of this class, or None if they are no models."""
+    bases = {f"{base.__module__}.{base.__qualname__}" for base in kind.__mro__}
+    return next((name for base, name in _FRAMEWORKS.items() if base in bases), None)
+
+
+def takes_rows_as_given(model: Any, X: Any) -> bool:
+    """Whether the model, or what this class builds, reads X itself."""
+    model = getattr(model, "func", model) if isinstance(model, functools.partial) else model
+    family = family_of(model if isinstance(model, type) else type(model))
+    return family == "custom" or (family == "lightning" and is_torch_dataset(X))
+
+
 def framework_of(model: Any) -> Framework | None:
     """The module for the model's family, or None if it is not a model."""
-    bases = {f"{base.__module__}.{base.__qualname__}" for base in type(model).__mro__}
-    name = next((name for base, name in _FRAMEWORKS.items() if base in bases), None)
+    name = family_of(type(model))
     return None if name is None else importlib.import_module(f"foldwise.engines.{name}")

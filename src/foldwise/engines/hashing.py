@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.features import as_array
+from foldwise.data.items import Items
 from foldwise.engines.closures import (
     FRAMEWORKS,
     enclosed,
@@ -35,10 +36,20 @@ _TENSOR_FRAMEWORKS = "keras", "torch"
 
 def fingerprint(value: Any, placeholders: Iterable[Any] = ()) -> str:
     """The value's hash. Each of the `placeholders` counts by its place among them, whatever it holds."""
-    walk = _Walk(placeholders)
-    hashes = [walk.hash(value, 0)]
-    hashes += (walk.hash(part, 0) for part in walk.deferred)  # It grows on the way.
-    return hashlib.sha256("".join(hashes).encode()).hexdigest()[:32]
+    return _Walk(placeholders).whole(value)
+
+
+def row_hasher() -> Callable[[Any], str]:
+    """A `fingerprint` for many values in turn, which hashes each class and function only once."""
+    known: dict[int, tuple[Any, str]] = {}
+
+    def hash_of(value: Any) -> str:
+        walk = _Walk((), known)
+        found = walk.whole(value)
+        known.update(walk.definitions())
+        return found
+
+    return hash_of
 
 
 def behaviour_of(kind: type) -> list[Any]:
@@ -52,10 +63,21 @@ def behaviour_of(kind: type) -> list[Any]:
 class _Walk:
     """Hashes a value part by part, visiting each object once."""
 
-    def __init__(self, placeholders: Iterable[Any]) -> None:
+    def __init__(self, placeholders: Iterable[Any], known: Mapping[int, tuple[Any, str]] = {}) -> None:
         # Each value is held, or else its id could pass to another.
         self._seen = {id(value): (value, f"<{place}>") for place, value in enumerate(placeholders)}
+        self._seen.update(known)
         self.deferred: list[Any] = []
+
+    def whole(self, value: Any) -> str:
+        hashes = [self.hash(value, 0)]
+        hashes += (self.hash(part, 0) for part in self.deferred)  # It grows on the way.
+        return hashlib.sha256("".join(hashes).encode()).hexdigest()[:32]
+
+    def definitions(self) -> dict[int, tuple[Any, str]]:
+        return {
+            key: each for key, each in self._seen.items() if isinstance(each[0], type | types.FunctionType)
+        }
 
     def hash(self, value: Any, depth: int) -> str:
         if isinstance(value, _LITERALS):
@@ -98,6 +120,9 @@ def _parts(value: Any) -> Any:
     if isinstance(value, tuple | list | set | frozenset | Mapping):
         added = [] if is_installed(kind) else [kind, getattr(value, "__dict__", None)]
         return [*(value.items() if isinstance(value, Mapping) else value), *added]
+    if isinstance(value, Items):
+        index = value.source.index if isinstance(value.source, pd.DataFrame | pd.Series) else None
+        return type(value.source).__name__, value.digest or value.source, index, value.positions, value.loader
     if isinstance(value, pd.DataFrame):
         return [(name, column.dtype, column.to_numpy()) for name, column in value.items()]
     if isinstance(value, pd.Series):

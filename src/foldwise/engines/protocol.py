@@ -121,7 +121,7 @@ class Trained:
 class ModelInfo:
     """What an engine trains and how, in words and flags for the result to show."""
 
-    engine: Literal["compiled", "keras", "torch", "sklearn"]
+    engine: Literal["compiled", "keras", "torch", "sklearn", "lightning", "custom"]
     model: str
     training: str
     shared_weights: bool = False

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from foldwise.data.target import Target
@@ -18,6 +19,8 @@ class ModelSource:
     builder: Callable[..., Any] | None = None
     input_shape: Any = None
     """What the builder was given for the example."""
+    out: Path | None = None
+    """The run folder, in which a model that trains itself may keep files."""
 
     def for_job(self, job: Job) -> Any:
         """A newly built model, or else the user's own, which the caller must copy before training it."""

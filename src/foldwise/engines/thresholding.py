@@ -18,6 +18,16 @@ ENOUGH_OF_THE_RARER = 1000
 """Inner folds are trained until they have tested about so many rows of each answer, or all the rows."""
 
 
+def _with_probabilities(prediction: Prediction) -> Prediction:
+    """What a training function gives shows only after its first fit."""
+    if prediction.confidence is None:
+        raise InputError(
+            "threshold needs probabilities, but the model gives labels. Have it return probabilities, "
+            "or leave threshold out."
+        )
+    return prediction
+
+
 class ThresholdEngine(EngineWrapper):
     """Trains as `engine` does, and decides at a probability or at the one that is best by a metric."""
 
@@ -54,7 +64,7 @@ class ThresholdEngine(EngineWrapper):
     def train(self, jobs: Sequence[Job], watcher: Watcher) -> Iterator[Trained]:
         thresholds = [self._threshold(job, watcher.silenced()) for job in jobs]
         for threshold, trained in zip(thresholds, self._engine.train(jobs, watcher), strict=True):
-            yield replace(trained, prediction=trained.prediction.at(threshold))
+            yield replace(trained, prediction=_with_probabilities(trained.prediction).at(threshold))
 
     def _threshold(self, job: Job, watcher: Watcher) -> Threshold:
         if not isinstance(self._rule, Metric):
@@ -67,7 +77,7 @@ class ThresholdEngine(EngineWrapper):
             own = replace(job.remake(each), label=f"{job.label}/inner-{number}")
             (trained,) = self._engine.train([own], watcher)
             trained.prediction.require_finite(fit, len(trained.history))
-            parts.append(trained.prediction)
+            parts.append(_with_probabilities(trained.prediction))
         rows = np.concatenate([each.test for each in inner])
         together = Prediction(
             np.concatenate([part.predicted for part in parts]),

@@ -6,6 +6,15 @@ from typing import Any
 
 from foldwise.errors import InputError
 
+SETTINGS = "epochs", "batch_size", "patience", "device", "shuffle", "augment", "callbacks"
+"""The arguments of a call that only the function can honour."""
+SUPPLIED = (
+    *("X_stop", "y_stop", "rows", "seed", "fold", "repeat", "folder", "log"),
+    *("classes", "n_outputs", "input_shape", "task", "sample_weight"),
+    *SETTINGS,
+)
+"""What the function is given if it declares it."""
+
 
 @dataclass(frozen=True, eq=False)
 class Custom:

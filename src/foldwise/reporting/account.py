@@ -20,6 +20,7 @@ def write_account(
         lines.append(("Left out", "; ".join(by_kind)))
     fits = f"{len(plan):,} fit{'s' * (len(plan) > 1)}"
     shared = "; every fit starts from the same weights" if model_info.shared_weights else ""
+    is_own = model_info.engine in ("custom", "lightning")
     return (
         *lines,
         ("Target", f"{dataset.target.name}: {dataset.target.describe()}"),
@@ -30,7 +31,8 @@ def write_account(
             "Engine",
             "; ".join(
                 [
-                    model_info.engine + (f", not compiled because {obstacle}" if obstacle else ""),
+                    model_info.engine
+                    + (f", not compiled because {obstacle}" if obstacle and not is_own else ""),
                     *model_info.notes,
                 ]
             ),
@@ -45,6 +47,10 @@ def _features(dataset: Dataset, preparation: Preparation) -> str:
     elif image_loader and image_loader.size:
         height, width = image_loader.size
         what = f"{'grey' if image_loader.channels == 1 else 'colour'} images at {height}×{width}"
+    elif dataset.items is not None and dataset.items.digest:
+        what = f"the items of a {type(dataset.items.source).__name__}"
+    elif dataset.items is not None and dataset.items.several:
+        what = f"{len(dataset.items.source)} inputs"
     elif schema is not None and preparation.reader.encoded:
         kinds = {"number": schema.numbers, "date": schema.dates, "category": schema.categories}
         counts = [f"{len(columns):,} {kind}" for kind, columns in kinds.items() if columns]

@@ -32,6 +32,8 @@ _ENGINES = {
     "keras": "Keras {keras}",
     "torch": "PyTorch {torch}",
     "sklearn": "scikit-learn {sklearn}",
+    "lightning": "Lightning {lightning}",
+    "custom": "a training function of our own",
 }
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.data.features import Features, as_dense, as_matrix, count_rows, sample_shape, take
+from foldwise.data.items import Items
 from foldwise.data.preprocessing.encoding import Encoding
 from foldwise.data.preprocessing.transformers import transform_rows
 
@@ -40,10 +41,15 @@ class Inputs:
         return self.encoding.shape if self.encoding else sample_shape(self.source.features)
 
     def take(self, rows: np.ndarray) -> Features:
-        """A copy of these rows, ready for the model."""
+        """A copy of these rows, ready for the model. Items have a constant in place of their labels."""
         if self.encoding:
             return self.encoding.apply(self.source.matrix[rows])
-        return take(self.source.features, rows)
+        return take(self.source.features, rows) if self.items is None else self.items[rows].given()
+
+    @property
+    def items(self) -> Items | None:
+        """The rows, if they stay in the user's own container."""
+        return features if isinstance(features := self.source.features, Items) else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from foldwise.data.features import (
     sample_shape,
 )
 from foldwise.data.images.loader import as_torch_images
+from foldwise.data.items import Items
 from foldwise.data.preprocessing.encoding import Encoding
 from foldwise.data.preprocessing.inputs import Inputs, Preprocessor, SharedRows
 from foldwise.data.preprocessing.resamplers import is_resampler, require_origins, resample
@@ -48,6 +49,7 @@ class InputSpec:
     images: Literal["encoded", "bytes", "torch"] = "encoded"
     """How pixels from files come: scaled in each fit; from 0 to 255; or from 0 to 1 with channels first."""
     accepts_sparse: bool = False
+    takes_y_as_given: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,10 @@ class FitData:
     preprocessor: Preprocessor
     origins: np.ndarray | None = None
     """After resampling, the row of the data that each row is, if that is known."""
+    positions: np.ndarray | None = None
+    """Each row's position in the user's X, if that is known."""
+    given_y: Any = None
+    """y in the user's own container."""
 
 
 class Preparation:
@@ -78,6 +84,12 @@ class Preparation:
         self._scales_targets = (
             input_spec.wants == "encoded" and preprocess is not None and not self.target.task.is_discrete
         )
+        self._positions: Any = dataset.positions
+        self._given_y = dataset.given_y if input_spec.takes_y_as_given else None
+        if dataset.items is not None:
+            self.reader = _reader_of_items(dataset, dataset.items, is_auto)
+            self.source = SharedRows(self.reader.blank(dataset.items))
+            return
         # What a transformer or a Pipeline can take is its own affair.
         takes_anything = input_spec.wants == "raw" or self.transformer is not None
         self.reader = _make_reader(dataset, input_spec, self.transformer, is_auto, takes_anything)
@@ -119,7 +131,10 @@ class Preparation:
             spread[spread <= 1e-12 * np.abs(center)] = 1
             preprocessor = replace(preprocessor, target_center=center, target_spread=spread)
             target = replace(target, values=(target.values - center) / spread)
-        return FitData(inputs, target, self._weigh(target, weights, train, stop), preprocessor, origins)
+        weights, positions = self._weigh(target, weights, train, stop), self._positions
+        if self.resamplers:
+            positions = None if origins is None else positions[origins]
+        return FitData(inputs, target, weights, preprocessor, origins, positions, self._given_y)
 
     def _encode(self, train: np.ndarray) -> Encoding:
         schema, shape = self.reader.schema, self.reader.shape
@@ -204,6 +219,31 @@ def _make_reader(
         torch_images=torch_images,
         sparse=is_sparse(features)
         and (spec.accepts_sparse if transformer is None else takes_sparse(transformer)),
+    )
+
+
+def _reader_of_items(dataset: Dataset, items: Items, is_auto: bool) -> Reader:
+    """A column of text that tells rows apart stays as it is, since the model may look rows up by it."""
+    features = dataset.features
+    columns = (
+        tuple(features.columns)
+        if isinstance(features, pd.DataFrame) and hasattr(items.source, "columns")
+        else None
+    )
+    targets = {found.column for found in dataset.unusable if found.kind == "target"}
+    blanks = [
+        (name, value) for name, value in _blanks(dataset) if name in targets or not isinstance(value, str)
+    ]
+    return Reader(
+        shape=items.row_shape,
+        columns=columns,
+        encoded=False,
+        schema=dataset.schema,
+        allow_nan=True,
+        blanked=tuple(blanks) if is_auto and items.row_shape else (),
+        as_given=True,
+        label_parts=items.label_parts,
+        several=items.several,
     )
 
 

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from foldwise.data.features import Features, as_dense, as_matrix, is_numeric, is_sparse
+from foldwise.data.item_reading import hash_columns
 from foldwise.data.raw import column_named
 from foldwise.data.schema import Schema
-from foldwise.data.screening.identifiers import find_identifiers, numeric_codes
+from foldwise.data.screening.identifiers import find_identifiers, is_named_like_identifier, numeric_codes
 from foldwise.data.screening.target_copies import (
     find_target_copies,
     is_reconstruction,
@@ -19,7 +20,7 @@ from foldwise.data.screening.target_copies import (
     suspect_columns,
 )
 from foldwise.data.screening.target_inputs import refuse_target_inputs
-from foldwise.data.screening.unusable import Unusable
+from foldwise.data.screening.unusable import FEWEST_ROWS, Unusable
 from foldwise.data.tables import tidy
 from foldwise.data.target import Target
 from foldwise.errors import InputError
@@ -40,6 +41,19 @@ class Screening:
     table: pd.DataFrame | None = None
     reconstructs: bool = False
     notes: tuple[str, ...] = ()
+
+    def with_texts(self) -> np.ndarray:
+        """The matrix with numbers for the table's texts and paths, which the user's own code may read."""
+        if self.table is None:
+            return self.matrix
+        texts = [
+            column.to_numpy(object)
+            for name, column in self.table.items()
+            if column.dtype.kind == "O"
+            and not is_named_like_identifier(name)
+            and max(FEWEST_ROWS, len(column) / 10) < column.nunique() < column.count()
+        ]
+        return np.hstack([self.matrix, hash_columns(texts)], dtype=np.float32) if texts else self.matrix
 
 
 def screen_features(

@@ -14,10 +14,18 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from foldwise.engines.closures import enclosed, globals_used, is_installed, reached_from, variables_read
+from foldwise.engines.closures import (
+    PLAIN,
+    enclosed,
+    globals_used,
+    is_installed,
+    own_globals,
+    reached_from,
+    variables_read,
+)
 from foldwise.engines.torch.environment import global_hooks
 from foldwise.engines.torch.optimizers import has_replaced_step
-from foldwise.engines.torch.references import PLAIN, own_globals, reachable, reaches
+from foldwise.engines.torch.references import reachable, reaches
 from foldwise.errors import InputError
 from foldwise.models.torch import Torch
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from foldwise.engines.history import EpochLog, check_weights
 from foldwise.engines.protocol import Settings, Trained, Watcher
@@ -75,7 +76,7 @@ class FitState:
         self.learner, self.fit, self._shuffle = learner, learner.job.fit, settings.shuffle
         self.log = EpochLog(self.fit, watcher, untrained_loss, learner.epochs, settings.patience)
         self._rng = np.random.default_rng(self.fit.seed)
-        self._largest_before = _largest_weight(learner)
+        self._largest_before = largest_weight(learner.module)
         self._outputs = torch.empty(0)
         self._kept: dict[str, Tensor] = {}
 
@@ -107,14 +108,15 @@ class FitState:
                 tensor.copy_(self._kept[name])
         module.zero_grad()
         module.to(CPU)
-        check_weights(self.fit, self.log.epochs, self._largest_before, _largest_weight(self.learner))
+        check_weights(self.fit, self.log.epochs, self._largest_before, largest_weight(module))
         model = predictor_of(self.learner)
         return Trained(model, model.interpret(self._outputs), self.log.history.copy(), self.log.kept_epoch)
 
 
-def _largest_weight(learner: Learner) -> float:
-    weights = [p.detach() for p in learner.module.parameters() if p.requires_grad and p.numel()]
-    return float(torch.stack([p.abs().max().float() for p in weights]).max())
+def largest_weight(module: torch.nn.Module) -> float:
+    """The size of the largest weight that trains."""
+    weights = [p.detach() for p in module.parameters() if p.requires_grad and not is_lazy(p) and p.numel()]
+    return float(torch.stack([p.abs().max().float() for p in weights]).max()) if weights else 0.0
 
 
 def untrained_loss_rows(learner: Learner) -> np.ndarray:

@@ -167,8 +167,9 @@ def fresh_model(source: ModelSource, offered: dict[str, Any]) -> Torch:
 def _refuse_own_training(kind: type) -> None:
     if methods := [name for name in ("training_step", "configure_optimizers") if hasattr(kind, name)]:
         raise InputError(
-            f"{kind.__name__} has its own {methods[0]}, as a LightningModule does, which foldwise would not "
-            "run. Pass its layers as a plain nn.Module, in fw.Torch(module, loss, optimizer, scheduler)."
+            f"{kind.__name__} has its own {methods[0]}, as a LightningModule does, which fw.Torch would not "
+            "run. Pass a LightningModule by itself or in fw.Lightning, and any other training loop in "
+            "fw.Custom."
         )
 
 

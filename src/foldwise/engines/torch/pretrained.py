@@ -40,6 +40,12 @@ def check_inner_models(learner: Learner, settings: Settings) -> None:
             _check(partial(inner.predict, learner.job.data.inputs), matrices, learner.job)
 
 
+def check_function(predict: Callable[[np.ndarray], Prediction], job: Job) -> None:
+    """Refuse a trained module that is run by other code."""
+    uses = _WeightUses(lambda: predict(np.resize(job.fit.train, FEW_ROWS)), job)
+    _check(predict, list(uses.matrices), job)
+
+
 def check_models_called(run: Callable[[np.ndarray], Any], job: Job, rows_at_once: int) -> None:
     """Refuse a trained model that any code calls on its way, when it is run on some rows."""
 
