@@ -4,7 +4,7 @@ import threading
 
 import pandas as pd
 import pytest
-from engine_cases import ENGINE_CASES
+from engine_cases import ENGINE_CASES, OWN_LOOP_CASES
 
 import foldwise as fw
 
@@ -17,7 +17,7 @@ def assert_is_history(seen, result):
     assert table.fit.equals(table.fold + table.repeat * (table.fold.max() + 1))
 
 
-@pytest.mark.parametrize("case", ENGINE_CASES, ids=str)
+@pytest.mark.parametrize("case", ENGINE_CASES + OWN_LOOP_CASES, ids=str)
 @pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
 def test_every_epoch_comes_once_and_in_order_on_the_callers_thread(case, blobs):
     seen, threads = [], set()

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from engine_cases import ENGINE_CASES
+from engine_cases import ENGINE_CASES, OWN_LOOP_CASES
 from PIL import Image
 from scipy import sparse
 from sklearn import metrics
@@ -34,7 +34,7 @@ def patients(first, count):
     )
 
 
-@pytest.mark.parametrize("case", ENGINE_CASES, ids=str)
+@pytest.mark.parametrize("case", ENGINE_CASES + OWN_LOOP_CASES, ids=str)
 @pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
 def test_the_scores_are_those_of_predict_and_copies_are_found(case, blobs):
     X, y = blobs
@@ -170,6 +170,30 @@ def test_what_cannot_be_scored_is_refused(blobs):
     ]:
         with pytest.raises(fw.InputError, match=message):
             result.evaluate(X, **arguments)
+
+
+@pytest.mark.parametrize("form", ["texts", "ragged", "records", "tensors"])
+def test_a_training_functions_rows_are_scored_checked_and_split(form):
+    y = np.arange(90) % 3 == 0
+
+    def rows_at(places):
+        if form == "tensors":
+            import torch
+
+            values = torch.tensor(np.sin(np.c_[places, 7 * places] ** 2))
+            return torch.utils.data.TensorDataset(values, torch.tensor(y[places]))
+        if form == "records":
+            return [{"text": f"a {place}", "label": y[place]} for place in places]
+        return [f"a {place}" if form == "texts" else np.full(place % 5 + 1, place) for place in places]
+
+    old, new, has_y = np.arange(60), np.arange(57, 90), form in ("records", "tensors")
+    model = fw.Custom(lambda X, y: lambda X: np.tile([0.7, 0.3], (len(X), 1)))
+    result = fw.cross_validate(model, rows_at(old), y[old], cv=2, n_jobs=1)
+    found = result.evaluate(rows_at(new), None if has_y else y[new])
+    assert found.summary.estimate["accuracy"] == pytest.approx(2 / 3)
+    assert said(found)["training-rows"].startswith("3 of 33 rows")
+    folds = fw.split(rows_at(old), None if has_y else y[old], cv=2)
+    assert [test.tolist() for _, test in folds] == [test.tolist() for _, test in result.folds]
 
 
 def test_a_feature_is_never_taken_for_the_target(slope):

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import fields, replace
+from os import PathLike
 from typing import Any
 
 from foldwise.api.config import Config
@@ -12,8 +13,11 @@ from foldwise.api.provenance import versions
 from foldwise.checks import Finding, check_inputs
 from foldwise.checks.finding import column_names
 from foldwise.data.dataset import Dataset
+from foldwise.data.item_reading import is_table
+from foldwise.data.tables import Table
 from foldwise.execution.run import Metadata
 from foldwise.models.builtin import MLP
+from foldwise.models.custom import Custom
 from foldwise.reporting.scoring import outside_account
 from foldwise.results.folds import Folds
 from foldwise.results.without_models import READS_NOTHING
@@ -54,7 +58,9 @@ def split(X: Any, y: Any = None, **arguments: Any) -> Folds:
 def make_folds(X: Any, y: Any, arguments: dict[str, Any]) -> Folds:
     """`split`, without the warnings."""
     refused = [each.name for each in fields(Config) if each.name not in _ABOUT_SPLITS]
-    config = replace(Config.of(split, {"X": X, "y": y}, arguments, refused=refused), model=MLP())
+    config = replace(
+        Config.of(split, {"X": X, "y": y}, arguments, refused=refused), model=_stand_in(X, arguments)
+    )
     dataset, _ = read_problem(config)
     plan = plan_for(config, dataset)
     account = outside_account(plan, dataset.notes, seed=plan.seed)
@@ -68,6 +74,14 @@ def make_folds(X: Any, y: Any, arguments: dict[str, Any]) -> Folds:
 
         write_folds(folds, config.out)
     return folds
+
+
+def _stand_in(X: Any, arguments: dict[str, Any]) -> Any:
+    """A model that says nothing of the task. What is no table is read as `Custom` reads it."""
+    names_files = (
+        isinstance(X, str | PathLike | Table) or arguments.get("image_size") or arguments.get("backbone")
+    )
+    return MLP() if names_files or is_table(X) else Custom(lambda X, y: None)
 
 
 def _columns(dataset: Dataset) -> Iterator[Finding]:

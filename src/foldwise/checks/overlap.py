@@ -10,6 +10,7 @@ import pandas as pd
 from foldwise.checks.finding import Finding, listed
 from foldwise.data.dataset import Dataset
 from foldwise.data.features import as_array, as_frame, factorize, is_sparse, numbers_of, spaced
+from foldwise.data.items import Items
 from foldwise.execution.run import Run
 
 MOST_VALUES_HASHED = 4096
@@ -25,8 +26,10 @@ def hash_rows(features: Any) -> np.ndarray | None:
         rows = features.tocsr()
         sums = np.cumsum(_bits(rows.data) * _factors(rows.shape[1])[rows.indices], dtype=np.uint64)
         return np.diff(np.concatenate([np.zeros(1, np.uint64), sums])[rows.indptr])
-    if hasattr(features, "given"):  # Rows in the user's own container.
+    if isinstance(features, Items):
         rows = features.given()
+        if hasattr(rows, "tensors"):  # A TensorDataset.
+            return hash_rows(rows.tensors)
         if not features.several:
             return hash_rows(_plain(rows) if isinstance(rows, list | tuple) else rows)
         features = rows

@@ -13,10 +13,11 @@ from foldwise.data.answers import raw_targets, with_target_like
 from foldwise.data.dataset import Dataset
 from foldwise.data.features import as_frame
 from foldwise.data.images.loader import image_paths
+from foldwise.data.item_reading import is_table, read_items
 from foldwise.data.preprocessing.inputs import SharedRows
 from foldwise.data.raw import Part, column_named
 from foldwise.data.tables import Table
-from foldwise.data.torch_datasets import is_torch_dataset, read_samples
+from foldwise.engines.hashing import row_hasher
 from foldwise.engines.protocol import Prediction
 from foldwise.errors import InputError
 from foldwise.execution.run import Metadata, Run
@@ -50,8 +51,8 @@ def read_outside(run: Run, X: Any, y: Any, rows: int, per_row: dict[str, Any]) -
     for argument, column, pattern in run.metadata.named_columns:
         if per_row[argument] is None and frame is not None and column in frame:
             per_row[argument] = Part(column, pattern) if pattern else column
-    if y is None and is_torch_dataset(X):
-        y = read_samples(X)[1]
+    if isinstance(y, str | int | None) and not (isinstance(X, Table) or is_table(X)):
+        y = read_items(X, y, row_hasher()).y  # The items may hold their own labels.
     elif y is None and frame is not None:
         names = [target.name] if target.task.is_exclusive else target.labels.tolist()
         features = run.metadata.reader.columns or ()  # One may be called y, as a nameless target is.
