@@ -67,7 +67,7 @@ def described(X, y, task=None) -> str:
     return "; ".join(said) or "nothing"
 
 
-def main(folder: str = "", first_seed: str = "1000") -> None:
+def main(folder: str = "", first_seed: str = "2000") -> None:
     tables = [[name, described(*getattr(datasets, f"load_{name}")(return_X_y=True))] for name in BUNDLED]
     for name, target in FILES.items() if folder else ():
         tables += [[name, described(path, target)] for path in Path(folder).rglob(name)]

@@ -15,7 +15,7 @@ from foldwise.splits.dependence.probe import NEIGHBOURS, Probe
 BENDS = np.array([1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1])
 """In radians. How straight a line is depends on how the numbers were rounded."""
 FEW_NEIGHBOURS, MOST_NEIGHBOURS, MOST_PAIRS = 10, 640, 1 << 29
-FEWEST, LEAST_SHARE, MOST_SHARE = 4, 0.01, 0.95
+FEWEST, LEAST_SHARE, MOST_SHARE = 4, 0.01, 2 / 3
 MANY_COLUMNS, MOST_COLUMNS = 5, 32
 MOST_ROUNDS, GRID_STEPS = 30, 24
 TIMES_CHANCE, TIMES_NEAR_MISSES, UNLIKE_SCALES = 50, 3, 3
@@ -50,7 +50,7 @@ def find_interpolated(probe: Probe) -> np.ndarray | None:
     counts = np.bincount(strata, minlength=probe.strata.max() + 1)
     shares = np.bincount(strata, is_between, len(counts)) / np.maximum(counts, 1)
     is_spared = (counts >= len(strata) / 20) & (shares <= is_between.mean() / 10)
-    if not (is_spared.any() or (len(columns.places) >= MANY_COLUMNS and is_between.mean() < MOST_SHARE)):
+    if not (is_spared.any() or (len(columns.places) >= MANY_COLUMNS)):
         return None
     found, has_classes = np.zeros(len(probe.dataset), bool), probe.dataset.target.task.is_exclusive
     for is_in in [probe.strata == code for code in np.flatnonzero(~is_spared)] if has_classes else [~found]:
@@ -58,7 +58,8 @@ def find_interpolated(probe: Probe) -> np.ndarray | None:
             probe.points, np.flatnonzero(is_in), columns, tolerance, has_classes and is_spared.any()
         )
         found[rows] = True
-    return found if found.any() else None
+    # Real mixtures of a few ingredients lie between each other too, but nearly all of them.
+    return found if found.any() and (is_spared.any() or found.mean() <= MOST_SHARE) else None
 
 
 def _are_natural(through: np.ndarray, directions: np.ndarray) -> bool:
