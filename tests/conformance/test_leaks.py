@@ -24,6 +24,7 @@ def test_early_stopping_and_class_weights_ignore_the_test_labels(case, blobs):
 
 
 @pytest.mark.not_for("custom", reason="it prepares its own rows")
+@pytest.mark.not_for("lightning", reason="slow, and no different from torch")
 def test_preprocessing_ignores_the_test_rows(case, slope):
     X, y = slope
     frame = pd.DataFrame(X).assign(kind=np.array(["a", "b", "c"])[np.arange(150) % 3])

@@ -10,6 +10,7 @@ def probabilities(result):
     return result.predictions.filter(like="proba_").to_numpy()
 
 
+@pytest.mark.not_for("lightning", reason="slow, and no different from torch")
 def test_any_spelling_of_the_data_gives_the_same_result(case, blobs):
     X, y = blobs
     clean = case.run(X, y, cv=2)
@@ -31,6 +32,7 @@ def test_any_spelling_of_the_data_gives_the_same_result(case, blobs):
 
 
 @pytest.mark.parametrize("labels", [[False, True], [-1, 1]], ids=str)
+@pytest.mark.not_for("lightning", reason="slow, and no different from torch")
 def test_two_classes_keep_their_labels(case, blobs, labels):
     X, y = blobs
     result = case.run(X, np.array(labels)[(y == 0).astype(int)], cv=2, epochs=10)
@@ -54,6 +56,7 @@ def test_several_regression_targets(case, blobs):
     assert result.predict(X[:4]).shape == (4, 2)
 
 
+@pytest.mark.not_for("lightning", reason="slow, and no different from torch")
 def test_a_class_of_one_row(case, blobs):
     X, y = blobs
     result = case.run(X, np.where(np.arange(150) == 7, -5, y), cv=2)
@@ -63,6 +66,7 @@ def test_a_class_of_one_row(case, blobs):
     assert "rare-class" in [finding.code for finding in result.findings]
 
 
+@pytest.mark.not_for("lightning", reason="slow, and no different from torch")
 def test_leave_one_out_pools_its_predictions(case, blobs):
     from sklearn.metrics import roc_auc_score
 

@@ -82,7 +82,7 @@ def read_items(X: Any, y: Any, hasher: Hasher) -> Reading:
     if given is not None and given.shape[:1] != (len(items),):
         return Reading(items, np.zeros(len(items)), y)  # The lengths are reported later.
     if items.several:
-        return _read_inputs(items, y, hasher)
+        return _read_inputs(items, y, given, hasher)
     source = _by_position(items.source)
     if datasets.is_torch_dataset(source):
         datasets.refuse_random_transforms(
@@ -104,7 +104,7 @@ def read_items(X: Any, y: Any, hasher: Hasher) -> Reading:
     hidden = list(dict.fromkeys([*same, *(place for place in named if len(first) > 1)]))
     inputs = [place for place in first if place not in hidden and not _only_numbers_rows(place, columns)]
     for place in inputs:
-        _refuse_target_column(place, columns.get(place), given)
+        _refuse_target_column(f"item{list(place)}" if place else "item", columns.get(place), given)
     items = replace(
         items,
         row_shape=columns[inputs[0]].shape[1:] if inputs and inputs[0] in columns else _shape(first, inputs),
@@ -115,15 +115,25 @@ def read_items(X: Any, y: Any, hasher: Hasher) -> Reading:
     return Reading(items, [_numbers([columns.get(place) for place in inputs], hashes)], y)
 
 
-def _read_inputs(items: Items, y: Any, hasher: Hasher) -> Reading:
+def _read_inputs(items: Items, y: Any, given: np.ndarray | None, hasher: Hasher) -> Reading:
     source, numbers = items.source, {}
     for key, part in source.items() if isinstance(source, Mapping) else enumerate(source):
         if is_table(part) and (array := as_array(part)).dtype.kind in "biuf":
             numbers[key] = array
+            if given is not None:
+                _refuse_target_column(f"row of input {key!r}", array, given)
             continue
-        rows = _by_position(part) if (frame := as_frame(part)) is None else frame.to_numpy(object)
+        rows = _by_position(part) if (frame := as_frame(part)) is None else frame.to_dict("records")
         first = dict(_leaves(rows[0]))
         columns, hashes = _columns(rows, len(items), first, None, hasher)
+        for place, column in columns.items():
+            if place and (
+                _named(place, datasets.LABEL_NAMES) or (given is not None and _holds(column, given))
+            ):
+                raise InputError(
+                    f"The part {place[-1]!r} of input {key!r} holds the targets, so the model would be given "
+                    "the answers for test rows too. Take it out of X."
+                )
         numbers[key] = _numbers([columns.get(place) for place in first], hashes)
     return Reading(items, numbers, y)
 
@@ -139,6 +149,8 @@ def _leaves(item: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
     elif isinstance(item, Mapping):
         for key, part in item.items():
             yield from _leaves(part, (*place, key))
+    elif isinstance(item, np.void) and item.dtype.names:
+        yield from (((*place, name), item[name]) for name in item.dtype.names)
     elif isinstance(item, tuple | list):
         is_vector = isinstance(item, list) and all(isinstance(part, _NUMBERS) for part in item)
         if is_vector or not 0 < len(item) <= MOST_PARTS:
@@ -269,7 +281,7 @@ def _refuse_unclear_end(source: Any, columns: dict[Place, np.ndarray]) -> None:
             )
 
 
-def _refuse_target_column(place: Place, column: np.ndarray | None, y: np.ndarray) -> None:
+def _refuse_target_column(row: str, column: np.ndarray | None, y: np.ndarray) -> None:
     """Refuse a row of numbers that has the target among them."""
     if column is None or column.ndim != 2 or column.shape[1] == 1 or y[0:1].size > 1 or len(y) < FEWEST_ROWS:
         return
@@ -279,7 +291,7 @@ def _refuse_target_column(place: Place, column: np.ndarray | None, y: np.ndarray
     for index in np.flatnonzero((column[some] == column[some[earliest][which]]).all(axis=0)):
         if np.ptp(column[:, index] * 1.0) and _holds(column[:, index], truth):
             raise InputError(
-                f"Value {index} of each {f'item{list(place)}' if place else 'item'} of X is the target, so "
+                f"Value {index} of each {row} of X is the target, so "
                 "the model would be given the answers for test rows too. Take it out of X."
             )
 

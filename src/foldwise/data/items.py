@@ -147,6 +147,10 @@ def _take(source: Any, positions: np.ndarray, hidden: LabelParts) -> Any:
         return Rows(source, positions, hidden)
     if not hidden:
         return rows
+    if getattr(rows.dtype, "names", None):
+        for (name, *_), word in hidden:
+            rows[name] = word or 0
+        return rows
     cells = np.fromiter((without_labels(item, hidden) for item in rows), object, len(rows))
     return pd.Series(cells, rows.index, name=rows.name) if isinstance(rows, pd.Series) else cells
 

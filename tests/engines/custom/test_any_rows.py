@@ -180,7 +180,14 @@ def test_a_dataset_and_a_loader_stay_lazy_and_lose_their_test_labels():
         spy(X, RNG.permutation(Y))
 
 
-def test_the_target_among_an_items_numbers_is_refused():
+def test_a_target_that_cannot_be_hidden_is_refused():
+    for part in (
+        [Graph(frozenset({row}), label) for row, label in enumerate(Y)],
+        pd.DataFrame({"text": TEXTS, "kind": Y}),
+        np.column_stack([NUMBERS, Y]),
+    ):
+        with pytest.raises(fw.InputError, match=r"input 'more'.* would be given the answers"):
+            spy({"text": TEXTS, "more": part}, Y)
     with pytest.raises(fw.InputError, match="Value 3 of each item of X is the target"):
         spy(np.column_stack([NUMBERS, Y]).tolist(), Y)
 

@@ -42,7 +42,7 @@ class OutsideState:
         """Raise InputError if the function has trained any, or returned a model that it did not make."""
         changed = [(name, each) for name, each, state in self._before.values() if _state(each) != state]
         # A plain array may be the user's own record of the fits. It is a model's if predictions depend on it.
-        arrays = {id(each) for _, each in changed if isinstance(each, np.ndarray)}
+        arrays = {id(each) for _, each in changed if not (_is_estimator(each) or _is_weight(each))}
         unused = arrays and arrays - {id(each) for each in held_from(returned, _is_open)}
         for name, holder in changed:
             if id(holder) not in unused:
@@ -111,6 +111,10 @@ def _is_model(value: Any) -> bool:
         or _is_instance(value, "keras", "Layer")
         or _is_instance(value, "torch.nn", "Module")
     )
+
+
+def _is_weight(holder: Any) -> bool:
+    return bool(getattr(holder, "requires_grad", False)) or hasattr(holder, "trainable")
 
 
 def _holders(value: Any) -> list[Any]:
