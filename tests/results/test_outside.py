@@ -1,5 +1,7 @@
 """`evaluate` scores a run's weights on outside data, and notices data that the run has seen."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -208,3 +210,29 @@ def test_stored_hashes_stay_valid():
     table = pd.DataFrame({"a": [1, 0], "b": ["x", None], "c": [np.nan, -0.0]})
     assert hash_rows(table).tolist() == HASHES
     assert hash_rows(table.astype({"a": float, "b": "category"}).assign(c=[np.nan, 0.0])).tolist() == HASHES
+
+
+def test_a_rows_hash_depends_on_neither_layout_nor_blocks(monkeypatch):
+    from foldwise.checks import overlap
+    from foldwise.data.item_reading import wrap
+
+    images = np.random.default_rng(0).random((7, 3, 4, 5))
+    whole = overlap.hash_rows(images).tolist()
+    monkeypatch.setattr(overlap, "MOST_ROWS_COPIED", 3)
+    assert len(set(whole)) == 7
+    assert (
+        overlap.hash_rows(np.asfortranarray(images)).tolist()
+        == overlap.hash_rows(wrap(images)).tolist()
+        == whole
+    )
+    assert overlap.hash_rows(wrap([object()] * 7)) is None
+
+
+def test_a_run_of_an_earlier_release_is_scored_and_says_what_it_cannot_check():
+    from storage.make_format_1 import table
+
+    X, y = table()
+    result = fw.load(Path(__file__).parents[1] / "storage/format_1/run")
+    found = result.evaluate(X, y)
+    assert found.summary.estimate["accuracy"] == pytest.approx((result.predict(X) == y).mean())
+    assert "could not be checked for copies" in str(found)

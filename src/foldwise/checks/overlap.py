@@ -1,5 +1,6 @@
 """Findings about outside rows that a run has seen already. A run keeps a hash of each row, not the row."""
 
+import math
 from collections.abc import Iterator
 from os import PathLike
 from typing import Any
@@ -16,6 +17,7 @@ from foldwise.execution.run import Run
 MOST_VALUES_HASHED = 4096
 """Of one row. Larger rows that differ do so in an even sample of their values too."""
 BLOCK_VALUES = 1 << 16
+MOST_ROWS_COPIED, MOST_VALUES_COPIED = 1 << 14, 1 << 22
 DEVIATIONS = 3
 """By how many standard deviations matches must exceed those that chance gives."""
 
@@ -27,12 +29,7 @@ def hash_rows(features: Any) -> np.ndarray | None:
         sums = np.cumsum(_bits(rows.data) * _factors(rows.shape[1])[rows.indices], dtype=np.uint64)
         return np.diff(np.concatenate([np.zeros(1, np.uint64), sums])[rows.indptr])
     if isinstance(features, Items):
-        rows = features.given()
-        if hasattr(rows, "tensors"):  # A TensorDataset.
-            return hash_rows(rows.tensors)
-        if not features.several:
-            return hash_rows(_plain(rows) if isinstance(rows, list | tuple) else rows)
-        features = rows
+        return _hash_items(features)
     if (frame := as_frame(features)) is not None:
         return _hash_frame(frame)
     if isinstance(features, dict):
@@ -47,11 +44,35 @@ def hash_rows(features: Any) -> np.ndarray | None:
     return _hash_array(as_array(features)) if hasattr(features, "__array__") else None
 
 
+def _hash_items(items: Items) -> np.ndarray | None:
+    """A few at a time, since taking them makes a copy."""
+    parts = []
+    for block in _blocks(items.shape):
+        try:
+            rows = items[np.arange(*block.indices(len(items)))].given()
+            if isinstance(rows, list | tuple) and not items.several:
+                rows = _plain(rows)
+            hashes = hash_rows(getattr(rows, "tensors", rows))  # A TensorDataset is in memory.
+        except (TypeError, ValueError, RuntimeError):  # Any object may claim to be an array.
+            return None
+        if hashes is None:
+            return None
+        parts.append(hashes)
+    return np.concatenate(parts)
+
+
+def _blocks(shape: tuple[int, ...]) -> Iterator[slice]:
+    step = max(1, min(MOST_ROWS_COPIED, MOST_VALUES_COPIED // max(math.prod(shape[1:]), 1)))
+    return (slice(start, start + step) for start in range(0, shape[0], step))
+
+
 def _plain(items: Any) -> np.ndarray:
     return np.fromiter(items, object, len(items))
 
 
-def _hash_array(array: np.ndarray) -> np.ndarray | None:
+def _hash_array(array: np.ndarray) -> Any:
+    if not array.flags.c_contiguous and len(blocks := list(_blocks(array.shape))) > 1 and array.ndim > 2:
+        return np.concatenate([_hash_array(array[block]) for block in blocks])  # Reshaping copies it.
     values = array.reshape(len(array), -1)
     if values.dtype.kind not in "biuf":
         return _hash_frame(pd.DataFrame(values))
