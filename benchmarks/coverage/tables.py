@@ -9,6 +9,7 @@ from benchmarks.coverage.settings import DESIGNS, FOLDS, HALVES
 from benchmarks.timing import print_table, print_verdicts, verdict
 
 WIDEST = {"score": 1.2, "difference": 1.3}
+_HEADLINES = "accuracy", "mae"
 
 
 def print_cells(cells: pd.DataFrame) -> None:
@@ -22,7 +23,11 @@ def print_cells(cells: pd.DataFrame) -> None:
 
     kinds = ["Scores: coverage", "Width", "Differences: coverage", "Width"]
     rows = [
-        [design, _percent(part.usual), *_both(part, large[large.design == design])]
+        [
+            design,
+            _percent(part.usual[part.metric.isin(_HEADLINES) & (design != "hold-out")]),
+            *_both(part, large[large.design == design]),
+        ]
         for design in DESIGNS
         if len(part := shuffled[shuffled.design == design])
     ]
@@ -57,7 +62,7 @@ def print_cells(cells: pd.DataFrame) -> None:
     print_table(["Missed", "Rows", "Kind", "Metric", "Designs", "Coverage", "Bias, in sd", "Width"], rows)
 
     differences = cells[cells.kind == "difference"]
-    unequal = differences[(differences.pair != HALVES) & differences.metric.isin(["accuracy", "mae"])]
+    unequal = differences[(differences.pair != HALVES) & differences.metric.isin(_HEADLINES)]
     unequal = unequal[unequal.design.isin(["5 × 1", "10 × 5"]) & (unequal.units > 0)]
     rows = [
         [

@@ -38,9 +38,10 @@ def test_a_difference_counts_groups_and_the_weaker_models_signal():
     assert found.high - found.difference == pytest.approx(stats.t.ppf(0.975, 49) * np.sqrt(variance))
 
 
-def test_classifiers_that_never_disagree():
+@pytest.mark.parametrize("wanted", ["accuracy", lambda y, p: np.mean(y != p)])
+def test_classifiers_that_never_disagree(wanted):
     oof = simulated("binary", n=200)
-    found = difference(ACCURACY, oof, oof)
+    found = difference(chosen(wanted, oof), oof, oof)
     assert (found.p_value, found.low, found.high) == pytest.approx((1, -3.7 / 200, 3.7 / 200))
 
 

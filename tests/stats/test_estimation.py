@@ -214,6 +214,8 @@ def test_notes_say_where_the_intervals_may_not_hold():
     assert "only 6 groups" in notes("mae", replace(normal, clusters=np.arange(300) % 6))
 
     oof = with_hits(np.ones(40), 4, confidence=np.full((40, 2), 0.5))
+    assert "One fit" in notes("recall", with_hits(np.ones(40), 1))
+    assert notes("recall", oof) == ""
     assert "within their own group" in notes("roc_auc", replace(oof, clusters=np.arange(40) // 10))
     assert notes("roc_auc", replace(oof, clusters=np.arange(40) // 5)) == ""
 

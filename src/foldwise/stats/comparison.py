@@ -57,8 +57,9 @@ def difference(
     if isnan(spread.variance):
         return Difference(paired.value, nan, nan, nan, nan, nan, nan, tie)
     # Models that never disagreed on these rows may yet disagree on a few others.
-    if metric.scale == "proportion":
-        unseen = UNSEEN_EVENTS / min(metric.most_trials(a), metric.most_trials(b))
+    if metric.scale == "proportion" or (metric.scale == "plain" and span < inf):
+        unit = 1 if metric.scale == "proportion" else span
+        unseen = UNSEEN_EVENTS * unit / min(metric.most_trials(a), metric.most_trials(b))
     else:
         unseen = UNSEEN_EVENTS * (best or 1.0) / a.n_tested if spread.variance <= 1e-24 * best**2 else 0.0
     least_variance = (unseen / spread.quantile(0.95)) ** 2

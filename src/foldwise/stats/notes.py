@@ -61,6 +61,8 @@ def _on_coverage(metric: Metric, oof: OutOfFold) -> Iterator[str]:
         return
     if oof.forward_in_time:
         yield "The intervals do not allow for changes that the tested periods do not show."
+    if len(oof.repeats) == 1 and metric.trials is not None and metric.needs == "predictions":
+        yield "One fit cannot show how far trainings differ in the class that they favour. Folds can."
     if oof.clusters is not None and oof.n_units == 1:
         yield "Only one group was tested, so nothing shows how groups differ."
     elif oof.clusters is not None and oof.n_units < _FEW_GROUPS and not oof.task.is_discrete:
