@@ -53,12 +53,19 @@ class Experiment:
         """The same experiment, with its callbacks' files in a folder of this name."""
         return replace(self, trainer=replace(self.trainer, label=label))
 
+    def metrics_of(self, runs: Sequence[Run]) -> tuple[Metric, ...]:
+        """The metrics that all these runs can be scored on, if they turn out to give only labels."""
+        if {run.metadata.model_info.confidence for run in runs} <= {self.metadata.model_info.confidence}:
+            return self.metrics
+        wanted, target, weights = self.config.metrics, self.dataset.target, self.dataset.weights
+        return choose_metrics(wanted, target, weights=weights, has_confidence=False, is_probability=False)
+
     def result_of(self, run: Run) -> Result:
         """Score a run of this experiment, and check how it went."""
         oof, has_images = run.out_of_fold, not self.trainer.preparation.input_spec.sequences
         return Result.scored(
             run,
-            self.metrics,
+            self.metrics_of([run]),
             self.findings,
             count_workers(self.config.n_jobs, self.config.executor),
             thumbnails=mistakes.thumbnails(self.dataset, oof) if has_images else {},

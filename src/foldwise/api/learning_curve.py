@@ -55,7 +55,7 @@ def learning_curve(
     plans = zip(shares, _shrunk_plans(base.plan, shares), strict=True)
     runs = train_all({f"share-{share}": base.on(plan) for share, plan in plans})
 
-    metric, predictions = base.metrics[0], [run.out_of_fold for run in runs]
+    metric, predictions = base.metrics_of(runs)[0], [run.out_of_fold for run in runs]
     table = summary_table(
         {str(share): estimate(metric, oof) for share, oof in zip(shares, predictions, strict=True)}
     )

@@ -76,6 +76,8 @@ def search(
     with _claimed(config.out, candidates, experiments[0]) as folder:
         runs = _train(staged, folder)
         outer, inner, errors = survivors(candidates, runs[: len(experiments)], runs[len(experiments) :])
+        if any(run.row_predictions.confidence is None for run in outer.values()):
+            metrics = experiments[0].metrics_of(list(outer.values()))
         selection = select(metrics[0], candidates, outer, inner, errors, n_candidates is not None)
         estimates = unbiased_estimates(metrics, selection, outer)
         run, winner = outer[selection.best], experiments[selection.best]

@@ -46,7 +46,7 @@ def variability(model: Any, X: Any, y: Any = None, *, draws: int = 10, **argumen
     }
     first, *others = train_all({"base": base} | experiments)
 
-    metric = base.metrics[0]
+    metric = base.metrics_of([first, *others])[0]
     scores = iter([score(metric, run.out_of_fold) for run in others])
     whole, base_score = estimate(metric, first.out_of_fold), score(metric, first.out_of_fold)
     rows = {

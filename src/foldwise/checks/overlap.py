@@ -71,6 +71,8 @@ def _plain(items: Any) -> np.ndarray:
 
 
 def _hash_array(array: np.ndarray) -> Any:
+    if array.dtype.names:
+        return hash_rows([array[name] for name in array.dtype.names])
     if not array.flags.c_contiguous and len(blocks := list(_blocks(array.shape))) > 1 and array.ndim > 2:
         return np.concatenate([_hash_array(array[block]) for block in blocks])  # Reshaping copies it.
     values = array.reshape(len(array), -1)

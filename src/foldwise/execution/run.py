@@ -120,6 +120,25 @@ class Run:
     refit: FoldModel | None = None
     """The model trained on all rows, if that was asked for."""
 
+    def __post_init__(self) -> None:
+        """Whether a training function gives probabilities or only labels shows when it has run."""
+        info, target = self.metadata.model_info, self.metadata.plan.target
+        lacking = [each.prediction.confidence is None for each in self.outcomes]
+        if info.confidence is None or not any(lacking):
+            return
+        if all(lacking):
+            vars(self)["metadata"] = replace(self.metadata, model_info=replace(info, confidence=None))
+            return
+
+        def certain(prediction: Prediction) -> Prediction:
+            """Probabilities that were all 0 or 1 have been taken for labels."""
+            return replace(prediction, confidence=target.as_columns(prediction.predicted).astype(float))
+
+        vars(self)["outcomes"] = tuple(
+            replace(each, prediction=certain(each.prediction)) if lacks else each
+            for each, lacks in zip(self.outcomes, lacking, strict=True)
+        )
+
     @cached_property
     def thresholds(self) -> Threshold | None:
         """The fits' thresholds, with a line for each."""

@@ -180,6 +180,13 @@ def test_a_dataset_and_a_loader_stay_lazy_and_lose_their_test_labels():
         spy(X, RNG.permutation(Y))
 
 
+def test_a_structured_array_loses_its_test_labels():
+    X = np.array(list(zip(NUMBERS[:, 0], Y, strict=True)), [("x", float), ("kind", int)])
+    result, train, y, test = spy(X, "kind")
+    assert np.array_equal(train["kind"], y) and not test["kind"].any()
+    np.testing.assert_array_equal(test["x"], NUMBERS[result.folds[0][1], 0])
+
+
 def test_a_target_that_cannot_be_hidden_is_refused():
     for part in (
         [Graph(frozenset({row}), label) for row, label in enumerate(Y)],
@@ -239,6 +246,7 @@ def test_outside_items_are_scored_without_their_labels():
         ]
 
     X = [{"text": text, "label": int(label)} for text, label in zip(TEXTS, Y, strict=True)]
-    outside = fw.cross_validate(fw.Custom(train), X[:40], cv=2, n_jobs=1).evaluate(X[30:], Y[30:])
+    outside = fw.cross_validate(fw.Custom(train), X[:40], cv=2, n_jobs=1).evaluate(X[30:])
+    assert list(outside.predictions.y_true) == list(Y[30:])
     assert list(outside.predictions.y_pred) == [1 - int(text[-1]) % 2 for text in TEXTS[30:]]
     assert "training-rows" in [finding.code for finding in outside.findings]

@@ -110,6 +110,33 @@ def test_what_cannot_be_scored_is_refused(train, message, blobs):
         run(train, blobs[0], WORDS[blobs[1]])
 
 
+def test_labels_are_scored_by_the_metrics_that_need_no_probabilities(blobs, tmp_path):
+    def train(X, y, log, C=1.0):
+        log(loss=1, stop_loss=2)
+        return logistic(X, y, C).predict
+
+    X, y = blobs[0], WORDS[blobs[1]]
+    result, full = run(train, X, y, out=tmp_path, refit=True), run(logistic, X, y)
+    pd.testing.assert_frame_equal(result.summary, full.summary.drop(["roc_auc", "log_loss"]))
+    assert "stopping" in (tmp_path / "report.html").read_text()
+    loaded = fw.load(tmp_path, trust=True)
+    np.testing.assert_array_equal(loaded.predict(X), logistic(X, y).predict(X))
+    with pytest.raises(fw.InputError, match="no probabilities"):
+        loaded.predict_proba(X)
+    assert fw.search(fw.Custom(train), {"C": [1e-9, 1]}, X, y, cv=2, n_jobs=1).summary.shape[0] == 3
+    for options in {"metrics": "log_loss"}, {"threshold": 0.3}:
+        with pytest.raises(fw.InputError, match="probabilities"):
+            run(train, X, y == "ant", **options)
+
+
+def test_probabilities_of_only_0_and_1_in_one_fit_stay_probabilities(blobs):
+    def train(X, y, fold):
+        return giving(lambda p: p[:, 1].round() if fold == 0 else p[:, 1])(X, y)
+
+    table = run(train, blobs[0], blobs[1] == 0).predictions
+    assert set(table.query("fold == 0").proba_True) == {0, 1} and table.proba_True.nunique() > 90
+
+
 def test_nan_is_divergence(blobs):
     with pytest.raises(fw.FitError, match="fold 0 predicts NaN"):
         run(giving(lambda p: p * np.nan), *blobs)

@@ -20,7 +20,6 @@ from foldwise.engines.custom.outside import OutsideState
 from foldwise.engines.custom.predictor import CustomPredictor
 from foldwise.engines.protocol import Job, ModelInfo, Prediction, Predictor, Settings, Trained, Watcher
 from foldwise.engines.source import ModelSource, builder_arguments
-from foldwise.errors import InputError
 from foldwise.graph.policies import STOPPING_SHARE
 
 
@@ -111,10 +110,6 @@ class CustomEngine(OwnLoopEngine):
             trained = super()._train(job, folder, watcher)
             if "torch" in sys.modules and not was_seeded:  # A library loaded it, too late for the seed.
                 trained = super()._train(job, folder, watcher.silenced())
-        if job.data.target.task.is_discrete and trained.prediction.confidence is None:
-            raise InputError(
-                "The trained model gives labels. Have it give a column of probabilities for each class."
-            )
         model: Any = trained.model
         if job.fit.index == 0:
             model.check_order(job.data.inputs, job.fit.test)

@@ -17,6 +17,7 @@ from foldwise.reporting.text import spaced
 MOST_LINES, MOST_EPOCHS = 60, 150
 BAND = (0.1, 0.9)
 _SIDES = {"training": ("", plotting.BLUE), "validation": ("val_", plotting.ORANGE)}
+_COLORS = {side: color for side, (_, color) in _SIDES.items()} | {"stopping": plotting.ORANGE}
 
 
 def loss_curves(result: Evaluated) -> Chart | None:
@@ -34,6 +35,9 @@ def _curves(outcomes: Sequence[Outcome], measure: str) -> Chart | None:
     epochs = spaced(lengths.max(), MOST_EPOCHS)
     by_side = {side: _by_fit(outcomes, prefix + measure, epochs) for side, (prefix, _) in _SIDES.items()}
     by_side = {side: values for side, values in by_side.items() if np.isfinite(values).any()}
+    stopping = _by_fit(outcomes, f"stop_{measure}", epochs)
+    if "validation" not in by_side and np.isfinite(stopping).any():  # A user's own loop sees no test rows.
+        by_side["stopping"] = stopping
     if not by_side:
         return None
     # The few fits that ran longest are not typical, so the mean ends when half have stopped.
@@ -47,7 +51,7 @@ def _curves(outcomes: Sequence[Outcome], measure: str) -> Chart | None:
     def draw() -> Figure:
         axes, marker = plotting.panel(), "o" if len(table) == 1 else ""
         for side, values in by_side.items():
-            color = _SIDES[side][1]
+            color = _COLORS[side]
             lines = [np.column_stack([epochs + 1, line])[np.isfinite(line)] for line in values[drawn]]
             alpha = float(np.clip(2.5 / len(lines), 0.1, 0.35))
             axes.add_collection(
@@ -58,7 +62,7 @@ def _curves(outcomes: Sequence[Outcome], measure: str) -> Chart | None:
             axes.plot(columns["epoch"], columns[side], color=color, linewidth=1.8, marker=marker)
         axes.set(xlim=(0, epochs[-1] + 1.5), ylim=plotting.padded(table.iloc[:, 1:].to_numpy()))
         plotting.whole_numbers(axes.xaxis)
-        plotting.legend(axes, [(side, _SIDES[side][1]) for side in by_side])
+        plotting.legend(axes, [(side, _COLORS[side]) for side in by_side])
         return plotting.finish(axes, "epoch", measure)
 
     return Chart(f"{measure.capitalize()} by epoch", _caption(lengths, "validation" in by_side), table, draw)
