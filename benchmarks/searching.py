@@ -20,16 +20,23 @@ def splitter():
     return StratifiedKFold(6, shuffle=True, random_state=0)
 
 
-def foldwise_grid() -> Run:
+def foldwise_grid(nested: bool = False) -> Run:
+    """Not nested, it trains the same fits as GridSearchCV."""
     X, y = digits()
     space = {"hidden": HIDDEN, "learning_rate": RATES, "batch_size": BATCH_SIZES}
     model = fw.MLP(activation="relu", optimizer="adam")
 
     def run() -> list[float]:
-        found = fw.search(model, space, X, y, cv=splitter(), epochs=EPOCHS, preprocess=None, n_jobs=JOBS)
+        found = fw.search(
+            model, space, X, y, cv=splitter(), epochs=EPOCHS, preprocess=None, n_jobs=JOBS, nested=nested
+        )
         return found.candidates["score"].tolist()
 
     return run
+
+
+def nested_grid() -> Run:
+    return foldwise_grid(nested=True)
 
 
 def sklearn_grid() -> Run:
@@ -51,7 +58,7 @@ def scores_on_random_labels(seed: int) -> list[float]:
     space = {"hidden": [(width,) for width in range(2, 12)], "learning_rate": np.geomspace(1e-3, 0.1, 5)}
     options = {"cv": 5, "epochs": 5, "metrics": "accuracy", "refit": False, "seed": seed, "progress": False}
     default, nested = (
-        fw.search(fw.MLP(optimizer="adam"), space, X, y, nested=nested, **options) for nested in (False, True)
+        fw.search(fw.MLP(optimizer="adam"), space, X, y, nested=nested, **options) for nested in (True, False)
     )
     reported = [found.summary["estimate"].iloc[0] for found in (default, nested)]
     return [default.candidates["score"].iloc[0], *reported]
@@ -59,7 +66,7 @@ def scores_on_random_labels(seed: int) -> list[float]:
 
 def selection_bias(data_sets: int = DATA_SETS) -> list[list[object]]:
     scores = np.array([scores_on_random_labels(seed) for seed in range(data_sets)])
-    names = "Best candidate's own", "Reported by default", "Reported with nested=True"
+    names = "Best candidate's own", "Reported by default", "Reported with nested=False"
     means, errors = scores.mean(axis=0), scores.std(axis=0, ddof=1) / np.sqrt(data_sets)
     print_table(
         [f"Accuracy on {data_sets} sets of random labels", "Mean", "Standard error"],
@@ -77,7 +84,11 @@ def main() -> None:
         ["24 candidates, 6 folds, digits", "First call, s", "Later calls, s", "Mean accuracy"],
         [
             [name, timing.first, timing.warm, timing.accuracy]
-            for name, timing in (("fw.search", ours), ("GridSearchCV", theirs))
+            for name, timing in (
+                ("fw.search", measure(nested_grid)),
+                ("fw.search, nested=False", ours),
+                ("GridSearchCV", theirs),
+            )
         ],
     )
     print_verdicts(

@@ -38,10 +38,10 @@ def test_wide_letters_count_double_in_a_terminal(blobs):
 @pytest.mark.parametrize(
     ("kind", "said", "unsaid"),
     [
-        ("binary", ["240 rows", "4 stratified folds × 2 repeats", "12 epochs", "Nadeau"], ["group", "Early"]),
-        ("groups", ["30 groups", "gamma"], ["Clopper"]),
+        ("binary", ["240 rows", "4 stratified folds × 2 repeats", "12 epochs", "Wilson"], ["group", "Early"]),
+        ("groups", ["30 groups", "gamma"], ["Wilson"]),
         ("time", ["only on rows from before", "blocks of time"], ["group"]),
-        ("hold-out", ["25% hold-out", "1 fit,"], ["Nadeau"]),
+        ("hold-out", ["25% hold-out", "1 fit,"], ["between fits"]),
         ("early stopping", ["inner split"], []),
         ("decision values", ["RidgeClassifier", "scikit-learn 1."], ["Imputation", "log loss"]),
     ],

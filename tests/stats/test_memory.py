@@ -98,6 +98,6 @@ def test_every_view_copes_without_an_interval(tmp_path):
         json.dumps(each.to_dict(), allow_nan=False)
         text = f"{each} {each.methods}"
         assert "No interval is given" in text or each is others[1]
-        assert "nan" not in text and "- to -" not in text
+        assert not any(flaw in text for flaw in ("nan", "- to -", "interval -", "(-;"))
     for each in found, comparison:
         assert "- to -" not in each.report(tmp_path / "report.html").read_text()

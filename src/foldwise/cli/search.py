@@ -20,14 +20,14 @@ Tries = Annotated[
 Candidates = Annotated[
     int | None, Option(metavar="N", help="Draw this many at random. [default: every combination]")
 ]
-Nested = Annotated[bool, Option("--nested", help="Repeat the choice inside each fold: four times the fits.")]
+Nested = Annotated[bool, Option(help="Repeat the choice inside each fold. Without it, some luck can remain.")]
 
 
 @with_training_options
 def search(
     tries: Tries = None,
     candidates: Candidates = None,
-    nested: Nested = False,
+    nested: Nested = True,
     out: o.Out = None,
     json: o.Json = False,
     **options: Any,
@@ -41,7 +41,7 @@ def search(
     Examples:
       foldwise search digits --try hidden=64/128,64 --try dropout=0/0.2
       foldwise search data.csv --try learning-rate=1e-4..0.1 --candidates 20
-      foldwise search data.csv --model trees --try max-depth=2/4/8 --nested
+      foldwise search data.csv --model trees --try max-depth=2/4/8
       foldwise search digits --model net.py:build --try width=32/64 --epochs 20
     """
     import foldwise

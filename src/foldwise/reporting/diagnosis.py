@@ -107,5 +107,5 @@ def curve_method(table: pd.DataFrame, metadata: RunMetadata) -> str:
         f"We cross-validated {metadata.model_info.model} with {plan.description}, training on "
         f"{listed(f'{share:.1%}' for share in table.index)} of each fit's training rows "
         f"({'the latest ones' if plan.time is not None else subsets}) and testing on the same rows. "
-        "The two largest were compared with a corrected t test on paired fits (Nadeau and Bengio, 2003)."
+        "The two largest were compared with a t test on paired rows that allows for their use in training."
     )

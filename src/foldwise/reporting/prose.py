@@ -54,6 +54,9 @@ def conclusion(result: Evaluated) -> str:
         return f"The tested rows give no {spoken(metric.name)}."
     value, interval, baseline = interval_texts(found.estimate, found.low, found.high, found.baseline)
     units = f"{result.metadata.score_by}s"
+    if np.isnan(found.low):
+        against = "" if np.isnan(found.baseline) else f", against a baseline of {baseline}"
+        return f"On the tested {units}, {spoken(metric.name)} is {value}{against}. No interval holds."
     claim = f"Expected {spoken(metric.name)} on new {units} is {value} (95% interval {interval})"
     if np.isnan(found.baseline):
         return f"{claim}."
@@ -146,33 +149,39 @@ def _training(result: Evaluated) -> list[str]:
 
 
 def _intervals(result: Evaluated) -> list[str]:
-    oof = result.out_of_fold
-    units = (
-        "blocks of time" if oof.forward_in_time else "rows" if oof.clusters is None else "clusters of rows"
+    oof, headline = result.out_of_fold, result.estimates[result.metrics[0].name]
+    meaning = (
+        "The 95% intervals describe the expected score of the training recipe, not of one set of weights."
     )
-    variance = f"the sampling variance over test {units}"
+    if not headline.by_rows:
+        return [meaning, "They rest on the variance over fits (Nadeau and Bengio, 2003) or over test rows."]
+    if all(np.isnan(found.low) for found in result.estimates.values()):
+        return []
+    units = f"{result.metadata.score_by}s" if oof.clusters is None else "clusters of rows"
+    if oof.stretches is not None:
+        units = "blocks of time" if oof.forward_in_time else "stretches of neighbouring rows"
+    allowances = "other training rows"
     if len(oof.repeats) > 1:
-        variance = (
-            "the larger of the variance over fits, corrected for overlapping training sets "
-            f"(Nadeau and Bengio, 2003), and {variance}"
-        )
-    else:
-        variance += ", enlarged to allow for other training rows"
+        allowances = "their use in training and for the spread between fits"
     by_shape: dict[str, list[str]] = {}
     for metric in result.metrics:
         by_shape.setdefault(_shape(metric), []).append(spoken(metric.name))
     shapes = ", and ".join(f"{shape} for {listed(names)}" for shape, names in by_shape.items())
     return [
-        "The 95% intervals describe the expected score of the training recipe, not of one set of weights.",
-        f"They rest on {variance}.",
+        meaning,
+        f"They rest on the sampling variance over test {units}, enlarged to allow for {allowances}.",
         f"We used {shapes}.",
     ]
 
 
 def _shape(metric: Metric) -> str:
     if metric.scale == "proportion":
-        return "Clopper-Pearson intervals at the effective sample size (Korn and Graubard, 1998)"
-    return "t intervals" if metric.scale == "plain" else "gamma intervals (after Fay and Feuer, 1997)"
+        return "Wilson intervals at the effective sample size (after Korn and Graubard, 1998)"
+    return (
+        "t intervals, skewed near the ends of the range,"
+        if metric.scale == "plain"
+        else "gamma intervals (after Fay and Feuer, 1997)"
+    )
 
 
 def _outcome(result: Evaluated) -> list[str]:
@@ -180,6 +189,7 @@ def _outcome(result: Evaluated) -> list[str]:
     for name, found in result.estimates.items():
         value, interval, baseline = interval_texts(found.estimate, found.low, found.high, found.baseline)
         against = "" if np.isnan(found.baseline) else f"; baseline {baseline}"
+        interval = "no interval" if np.isnan(found.low) else interval
         scores.append(f"{spoken(name)} {value} ({interval}{against})")
     metadata, codes = result.metadata, dict.fromkeys(finding.code for finding in result.findings)
     software = f"foldwise {metadata.versions['foldwise']}"
