@@ -11,15 +11,13 @@ from foldwise.data.reader import Reader
 from foldwise.engines.protocol import ModelInfo, Prediction
 from foldwise.execution.trainer import FoldModel, Outcome
 from foldwise.metrics.grouping import by_group
-from foldwise.metrics.out_of_fold import OutOfFold
+from foldwise.metrics.out_of_fold import ENDLESS_ROWS, OutOfFold
 from foldwise.metrics.thresholds import Threshold
 from foldwise.splits import Plan
 from foldwise.splits.plan import Split
 
 NO_ENGINE: Any = "none"
 """The engine of a run that holds predictions and no models."""
-ENDLESS_ROWS = 1 << 60
-"""The training size of fixed weights: as with endless rows, their training adds nothing to the variance."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,8 @@ from foldwise.data.task import Task
 from foldwise.metrics.arrays import coded, divide, segment_ids, sum_of_squares
 
 MOST_STRETCHES = 63
+ENDLESS_ROWS = 1 << 60
+"""The training size of fixed weights: as with endless rows, their training adds nothing to the variance."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -14,7 +14,7 @@ import pandas as pd
 from foldwise.checks import Finding
 from foldwise.engines.protocol import Prediction
 from foldwise.errors import InputError, require_choice
-from foldwise.execution.run import ENDLESS_ROWS, Metadata
+from foldwise.execution.run import Metadata
 from foldwise.execution.trainer import Outcome
 from foldwise.metrics.builtin import BUILT_IN
 from foldwise.metrics.definition import Metric
@@ -144,16 +144,9 @@ def score_last_values(metrics: Sequence[Metric], oof: OutOfFold, plan: Plan) -> 
     return {each.name: score(each, repeated) if each.needs == "predictions" else np.nan for each in metrics}
 
 
-def _estimate(metric: Metric, oof: OutOfFold) -> Estimate:
-    if oof.train_sizes[0] == ENDLESS_ROWS and metric.needs == "predictions":
-        # Probabilities would show how other training rows could move the decisions, and there are none.
-        oof = replace(oof, is_probability=False)
-    return estimate(metric, oof)
-
-
 def estimate_all(metrics: Sequence[Metric], oof: OutOfFold, workers: int = 1) -> dict[str, Estimate]:
     """Each metric's estimate by name. On many rows, built-in metrics are scored on threads."""
-    names, scored = [metric.name for metric in metrics], partial(_estimate, oof=oof)
+    names, scored = [metric.name for metric in metrics], partial(estimate, oof=oof)
     if len(oof.rows) < FEWEST_ROWS_FOR_THREADS or any(metric not in BUILT_IN.values() for metric in metrics):
         return dict(zip(names, map(scored, metrics), strict=True))
     with ThreadPoolExecutor(max(workers, 1)) as pool:

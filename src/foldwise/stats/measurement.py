@@ -9,7 +9,7 @@ from scipy.special import expit
 from foldwise.metrics import trials
 from foldwise.metrics.arrays import divide, mean_of_defined, segment_ids
 from foldwise.metrics.definition import Metric
-from foldwise.metrics.out_of_fold import OutOfFold
+from foldwise.metrics.out_of_fold import ENDLESS_ROWS, OutOfFold
 from foldwise.metrics.ranking import Area
 from foldwise.stats import replicates
 
@@ -145,6 +145,8 @@ def _through_class_shares(metric: Metric, oof: OutOfFold) -> np.ndarray | float:
     """
     # Accuracy is at its peak at 0.5, so it has no slope there.
     has_slope = metric.needs == "predictions" and metric.pooling == "repeat"
+    if oof.train_sizes[0] == ENDLESS_ROWS:
+        return 0.0
     if not (has_slope and oof.is_binary and oof.is_probability and oof.confidence is not None):
         return 0.0
     chance, share = oof.confidence[:, 1], float(oof.actual.mean())
