@@ -8,6 +8,7 @@ import pytest
 from sklearn import metrics as sk
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.model_selection import GroupKFold
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.naive_bayes import GaussianNB
 
@@ -62,7 +63,13 @@ def test_groups_score_as_rows_that_hold_their_means(patients):
     folds = [[means.index.get_indexer(np.unique(who[side])) for side in fold] for fold in result.folds]
     expected = run(Echo(), means[[0, 1]].to_numpy(), means.y.astype(int), cv=folds, metrics=metrics)
     pd.testing.assert_frame_equal(result.scores, expected.scores)
-    pd.testing.assert_frame_equal(result.summary[:-1], expected.summary[:-1])
+    by_size = ["accuracy", "roc_auc", "log_loss"]
+    sizes = result.predictions.groupby(["repeat", "fold"]).size()
+    np.testing.assert_allclose(
+        result.summary.estimate[by_size], np.average(expected.scores[by_size], axis=0, weights=sizes)
+    )
+    pooled = ["sensitivity", "specificity"]
+    pd.testing.assert_frame_equal(result.summary.loc[pooled], expected.summary.loc[pooled], atol=0.02)
     assert len(result.predictions) == 80
     assert len(result.row_predictions) == 2 * len(y)
     np.testing.assert_allclose(result.predictions.proba_1, means[0][result.predictions.group])
@@ -73,6 +80,33 @@ def test_groups_score_as_rows_that_hold_their_means(patients):
     np.testing.assert_allclose(groups.proba_1, sums.top / sums.bottom)
     expected = sk.balanced_accuracy_score(groups.y_true, groups.y_pred, sample_weight=sums.bottom)
     assert weighted.summary.estimate["balanced_accuracy"] == pytest.approx(expected)
+
+
+def test_each_group_counts_once_however_few_a_fold_holds():
+    who = np.arange(40).repeat([300, 250] + [6] * 38)
+    ill = who % 2
+    chance = np.where(ill == (who >= 2), 0.8, 0.2)  # Only the two large groups are wrong.
+    X = np.c_[chance, np.arange(len(who))]
+    options = {"groups": who, "score_by": "group", "metrics": ["accuracy", "brier"]}
+    uneven = run(Echo(), X, ill, cv=GroupKFold(5), **options)
+    assert uneven.predictions.groupby("fold").size().min() == 1
+    np.testing.assert_allclose(uneven.summary.estimate, [38 / 40, (38 * 0.04 + 2 * 0.64) / 40])
+    assert uneven.summary.low["accuracy"] > 0.7
+
+
+@pytest.mark.parametrize("score_by", ["row", "group"])
+def test_a_users_recall_rests_on_the_ill_patients_as_the_built_in_does(score_by):
+    def found(y_true, y_pred):
+        return np.mean(y_pred[y_true == 1] == 1)
+
+    def right(y_true, y_pred):
+        return np.mean(y_true == y_pred)
+
+    who = np.arange(40).repeat(10)
+    ill = (who < 6).astype(int)
+    X, metrics = np.c_[0.1 + 0.8 * ill, np.arange(400)], ["recall", found, right]
+    lows = run(Echo(), X, ill, groups=who, score_by=score_by, metrics=metrics).summary.low
+    np.testing.assert_allclose(lows, 0.025 ** (1 / np.array([6, 6, 40])))
 
 
 def test_a_groups_quantity_is_its_mean(patients):
@@ -383,6 +417,7 @@ def test_a_difference_without_an_interval_is_left_open(patients, tmp_path):
     assert "cannot tell" in comparison.verdict
     assert "no interval holds" in comparison.verdict
     assert "nan" not in str(comparison)
+    assert "t test" not in comparison.methods
     assert comparison.report(tmp_path / "page.html").exists()
 
 

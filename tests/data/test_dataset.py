@@ -257,7 +257,6 @@ def test_the_baseline_for_several_labels_is_their_commonest_set():
     y = np.repeat([[1, 0, 0], [0, 1, 1], [0, 1, 0], [0, 0, 1]], [40, 20, 20, 20], axis=0)
     result = run(RNG.normal(size=(100, 2)), y)
     assert result.summary.baseline["accuracy"] == pytest.approx(0.4)
-    assert "Use more folds" in words(result)
 
 
 def test_a_loader_brings_its_batch_size_and_new_samples_keep_their_labels_out(blobs):

@@ -56,6 +56,7 @@ def by_group(
         predicted=predicted,
         confidence=confidence,
         bounds=np.searchsorted(first, oof.bounds),
+        of_groups=True,
         clusters=_shared_clusters(oof, rows),
         weights=None if oof.weights is None else _placed(divide(totals, sizes)[as_tested], rows, oof.weights),
     )

@@ -49,6 +49,8 @@ class OutOfFold:
     """(n,) each row's rank in an order in which neighbours are alike, if `clusters` are blocks of it."""
     positive: int = 1
     """With two classes, the code of the one that precision, recall and F1 are about."""
+    of_groups: bool = False
+    """Whether each prediction is a group's. Folds of like rows can hold very unlike numbers of groups."""
 
     @property
     def is_binary(self) -> bool:
@@ -81,13 +83,14 @@ class OutOfFold:
 
     @cached_property
     def fit_weights(self) -> np.ndarray:
-        """(J,) the mean weight of each fit's test rows."""
-        return np.add.reduceat(self.prediction_weights, self.bounds[:-1]) / self.fit_sizes
+        """(J,) how much each fit counts: the mean weight of its test rows, or the total of its groups."""
+        totals = np.add.reduceat(self.prediction_weights, self.bounds[:-1])
+        return totals if self.of_groups else totals / self.fit_sizes
 
     @cached_property
     def fit_shares(self) -> np.ndarray:
         """(J,) each fit's share of the weight that its repeat tested."""
-        weights = self.fit_weights * self.fit_sizes
+        weights = np.add.reduceat(self.prediction_weights, self.bounds[:-1])
         return divide(weights, np.bincount(self.repeats, weights)[self.repeats])
 
     @cached_property

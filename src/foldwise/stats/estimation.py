@@ -1,6 +1,6 @@
 """A metric's estimate, interval and baseline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, isnan, nan, sqrt
 
 import numpy as np
@@ -85,9 +85,41 @@ def _short_of_certainty(
     """
     lowest, highest = metric.range_for(oof)
     count = oof.n_units if metric.trials is None else metric.trials(oof.once_per_unit or oof)
+    if metric.scale == "plain":
+        count = _trials_of_function(metric, oof, highest - lowest)
     trials = min(independent_units(oof, min(count, oof.n_units)), metric.most_trials(oof))
     surest = (highest - lowest) * ((1 - level) / 2) ** (1 / trials)
     return min(low, lowest + surest), max(high, highest - surest)
+
+
+def _trials_of_function(metric: Metric, oof: OutOfFold, span: float) -> float:
+    """The span over what one wrong unit costs a perfect score. For a recall, that is the positive units.
+
+    A miss of the rarest class and a false alarm are tried, each on a unit of middling weight.
+    """
+    if not oof.task.is_exclusive:
+        return inf
+    first = int(oof.repeat_bounds[1])
+    actual, units = oof.actual[:first], oof.units[oof.rows[:first]]
+    counts = np.bincount((oof.once_per_unit or oof).actual)
+    present = np.flatnonzero(counts)
+    rarest, commonest = present[counts[present].argsort()[[0, -1]]]
+
+    def score_of(answers: np.ndarray) -> float:
+        confidence = None
+        if metric.needs != "predictions":
+            confidence = (answers[:, None] == np.arange(len(oof.labels))).astype(np.float64)
+        answered = replace(oof, rows=oof.rows[:first], predicted=answers, confidence=confidence)
+        return float(metric.scorer(answered).scores(np.array([0, first]))[0])
+
+    perfect, cost = score_of(actual), 0.0
+    for right, wrong in (rarest, commonest), (commonest, rarest):
+        weights = np.bincount(units, oof.prediction_weights[:first] * (actual == right))
+        if len(held := np.flatnonzero(weights)):
+            unit = held[weights[held].argsort()[(len(held) - 1) // 2]]
+            spoiled = score_of(np.where((units == unit) & (actual == right), wrong, actual))
+            cost = float(np.fmax(cost, abs(perfect - spoiled)))
+    return span / cost if cost else inf
 
 
 def _interval_of_amount(

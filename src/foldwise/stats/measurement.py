@@ -59,7 +59,7 @@ def measure(metric: Metric, oof: OutOfFold) -> Measurement:
     """
     scorer, pooled = metric.scorer(oof), _always_pools(metric, oof)
     rows, repeats = oof.rows, segment_ids(oof.repeat_bounds)
-    if not pooled and isinstance(scorer, Area) and _has_large_folds(oof):
+    if not pooled and isinstance(scorer, Area) and not oof.of_groups and _has_large_folds(oof):
         scores, by_fit = scorer.linearise(oof.bounds)  # This spares a second sort.
         if _has_all_scores(metric, oof, scores):
             by_fit /= np.bincount(oof.repeats)[repeats]
@@ -83,6 +83,9 @@ def measure(metric: Metric, oof: OutOfFold) -> Measurement:
     else:
         fit_values = _linear_scores(oof, repeat_scores, influence) if pooled else scores
         influence += added
+    if oof.of_groups:  # The score of a fit with few groups swings widely, but moves the estimate little.
+        middle = mean_of_defined(fit_values, oof.fit_weights)
+        fit_values = middle + (fit_values - middle) * oof.fit_weights / oof.fit_weights.mean()
     return Measurement(_if_defined(metric, oof, value), scores, pooled, fit_values, influence, rows, repeats)
 
 
