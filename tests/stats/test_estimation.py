@@ -318,7 +318,8 @@ def test_a_stored_run_keeps_the_intervals_that_it_was_stored_with():
     folder = Path(__file__).parents[1] / "storage" / "format_1" / "run"
     result, stored = fw.load(folder), pd.read_csv(folder / "summary.csv", index_col=0)
     np.testing.assert_allclose(result.summary, stored, rtol=1e-5)
-    assert "Nadeau" in result.methods and "Wilson" not in result.methods
+    assert "the larger of the variance over fits, corrected for overlapping training sets" in result.methods
+    assert "Clopper-Pearson" in result.methods and "Wilson" not in result.methods
     assert estimate(ACCURACY, result.out_of_fold).low != pytest.approx(stored.low["accuracy"])
 
 

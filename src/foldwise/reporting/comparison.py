@@ -12,7 +12,7 @@ from foldwise.checks.finding import listed
 from foldwise.metrics.definition import Metric
 from foldwise.reporting import scoring
 from foldwise.reporting.document import Document, Panel, forest_of
-from foldwise.reporting.prose import INTERVAL_MEANING, spoken
+from foldwise.reporting.prose import INTERVAL_MEANING, spoken, variance_in_words
 from foldwise.reporting.text import counted, interval_header, interval_texts
 from foldwise.stats import why_no_interval
 
@@ -87,7 +87,7 @@ def _margin(pairs: pd.DataFrame) -> str:
 
 
 def methods(comparison: Compared) -> str:
-    entries, pairs = comparison.entries, comparison.pairs
+    entries = comparison.entries
     metadata = next(iter(entries.values())).metadata
     plan = metadata.plan
     sentences = [
@@ -97,13 +97,23 @@ def methods(comparison: Compared) -> str:
         *(f"The recipe “{name}” was {entry.recipe}." for name, entry in entries.items()),
         *scoring.notes(metadata, comparison.summary),
         *_notes(comparison),
-        f"Differences in {spoken(comparison.metric.name)} were given a two-sided t test on paired test "
-        "rows or clusters, with allowances for their use in training and for the spread between fits.",
+        *_tests(comparison),
+        verdict(comparison),
     ]
-    if len(pairs) > 1:
-        sentences.append(f"P-values were adjusted for {len(pairs)} pairs (Holm, 1979); intervals were not.")
-    sentences += [f"A difference within {_margin(pairs)} counted as a practical tie.", verdict(comparison)]
     return " ".join([*sentences, f"The analysis used foldwise {metadata.versions['foldwise']}."])
+
+
+def _tests(comparison: Compared) -> list[str]:
+    """How the differences were tested. A pair without an interval was not."""
+    pairs, oof = comparison.pairs, next(iter(comparison.entries.values())).out_of_fold
+    if not (tested := int(pairs["p_value"].count())):
+        return []
+    return [
+        f"Differences in {spoken(comparison.metric.name)} were given a two-sided paired t test, with "
+        f"{variance_in_words(oof)}.",
+        *([f"P-values were adjusted for {tested} pairs (Holm, 1979); intervals were not."] * (tested > 1)),
+        f"A difference within {_margin(pairs)} counted as a practical tie.",
+    ]
 
 
 def document(comparison: Compared) -> Document:
@@ -156,8 +166,8 @@ def _differences(comparison: Compared) -> Panel:
     )
     if not metric.higher_is_better:
         caption += f" Lower {spoken(metric.name)} is better."
-    if len(pairs) > 1:
-        caption += f" P-values allow for all {len(pairs)} pairs (Holm); each interval is for its pair alone."
+    if (tested := pairs["p_value"].count()) > 1:
+        caption += f" P-values allow for all {tested} pairs (Holm); each interval is for its pair alone."
     draw = forest_of(table, f"difference in {spoken(metric.name)}", {"no difference": 0}, highlight=None)
     return Panel("differences", "Differences", ["", "difference", "95% interval", "p"], lines, caption, draw)
 

@@ -5,6 +5,7 @@ import numpy as np
 from foldwise.checks.finding import listed
 from foldwise.execution.run import Metadata, RunMetadata
 from foldwise.metrics.definition import Metric
+from foldwise.metrics.out_of_fold import OutOfFold
 from foldwise.reporting.protocols import Evaluated
 from foldwise.reporting.text import counted, interval_texts
 
@@ -153,35 +154,40 @@ def _intervals(result: Evaluated) -> list[str]:
     meaning = (
         "The 95% intervals describe the expected score of the training recipe, not of one set of weights."
     )
-    if not headline.by_rows:
-        return [meaning, "They rest on the variance over fits (Nadeau and Bengio, 2003) or over test rows."]
     if all(np.isnan(found.low) for found in result.estimates.values()):
         return []
-    units = f"{result.metadata.score_by}s" if oof.clusters is None else "clusters of rows"
-    if oof.stretches is not None:
-        units = "blocks of time" if oof.forward_in_time else "stretches of neighbouring rows"
-    allowances = "other training rows"
-    if len(oof.repeats) > 1:
-        allowances = "their use in training and for the spread between fits"
     by_shape: dict[str, list[str]] = {}
     for metric in result.metrics:
-        by_shape.setdefault(_shape(metric), []).append(spoken(metric.name))
+        by_shape.setdefault(_shape(metric, headline.by_rows), []).append(spoken(metric.name))
     shapes = ", and ".join(f"{shape} for {listed(names)}" for shape, names in by_shape.items())
-    return [
-        meaning,
-        f"They rest on the sampling variance over test {units}, enlarged to allow for {allowances}.",
-        f"We used {shapes}.",
-    ]
+    return [meaning, f"They rest on {variance_in_words(oof, headline.by_rows)}.", f"We used {shapes}."]
 
 
-def _shape(metric: Metric) -> str:
-    if metric.scale == "proportion":
-        return "Wilson intervals at the effective sample size (after Korn and Graubard, 1998)"
+def variance_in_words(oof: OutOfFold, by_rows: bool = True) -> str:
+    """What an interval's variance is made of. The earliest stored runs are not `by_rows`."""
+    units = "clusters of rows" if oof.clusters is not None else "groups" if oof.of_groups else "rows"
+    if oof.forward_in_time:
+        units = "blocks of time"
+    elif oof.order is not None:
+        units = "stretches of neighbouring rows"
+    sampling = f"the sampling variance over test {units}"
+    if len(oof.repeats) == 1:
+        return f"{sampling}, enlarged to allow for other training rows"
+    if by_rows:
+        return f"{sampling}, enlarged to allow for their use in training and for the spread between fits"
     return (
-        "t intervals, skewed near the ends of the range,"
-        if metric.scale == "plain"
-        else "gamma intervals (after Fay and Feuer, 1997)"
+        "the larger of the variance over fits, corrected for overlapping training sets "
+        f"(Nadeau and Bengio, 2003), and {sampling}"
     )
+
+
+def _shape(metric: Metric, by_rows: bool) -> str:
+    if metric.scale == "proportion":
+        kind = "Wilson" if by_rows else "Clopper-Pearson"
+        return f"{kind} intervals at the effective sample size (after Korn and Graubard, 1998)"
+    if metric.scale == "plain":
+        return "t intervals, skewed near the ends of the range," if by_rows else "t intervals"
+    return "gamma intervals (after Fay and Feuer, 1997)"
 
 
 def _outcome(result: Evaluated) -> list[str]:
