@@ -406,6 +406,11 @@ def test_the_table_has_every_model_and_metric_with_names_as_text(patients):
     assert latex[5].startswith(r"{[}x{]} \textbackslash{}input\{y\} \& z\textbackslash{}n & 0.")
 
 
+def test_latex_spells_out_greek_and_keeps_hyphens_apart():
+    table = pd.DataFrame({"mae": ["1"]}, ["λ≥1 Δ ω a---b"])
+    assert r"$\lambda$$\geq$1 $\Delta$ $\omega$ a-{}-{}-b & 1" in paper.latex(table)
+
+
 def test_a_cell_says_when_there_is_no_interval():
     assert paper.cell(Estimate(0.5, np.nan, np.nan, 0, np.zeros(1))) == "0.500 (no interval)"
 

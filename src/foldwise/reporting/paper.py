@@ -11,6 +11,17 @@ from foldwise.reporting.text import interval_texts, number, printable
 from foldwise.stats import Estimate
 
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|~&$^@:]")
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
+    "chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+# pdfLaTeX stops at these in text.
+_SYMBOLS = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK.split(), strict=True)) | {
+    "≤": "leq",
+    "≥": "geq",
+    "≈": "approx",
+    "∞": "infty",
+}
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     | {mark: f"{{{mark}}}" for mark in "[]*`"}  # After the \\ that ends a row, [ and * would be its options.
@@ -22,7 +33,9 @@ _LATEX = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "²": "$^2$",
+        "\N{MINUS SIGN}": "$-$",
     }
+    | {mark: f"$\\{name}$" for mark, name in _SYMBOLS.items()}
 )
 
 
@@ -45,7 +58,7 @@ def latex(table: pd.DataFrame) -> str:
     def with_minus(text: str) -> str:
         return "--" if text == "-" else text.replace("-", "$-$").replace("inf", r"$\infty$")
 
-    cells = _lines(table, lambda name: name.translate(_LATEX).replace("--", "-{}-"), with_minus)
+    cells = _lines(table, lambda name: re.sub("-(?=-)", "-{}", name.translate(_LATEX)), with_minus)
     header, *lines = (" & ".join(line) + r" \\" for line in cells)
     start = rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}"
     return "\n".join([start, r"\hline", header, r"\hline", *lines, r"\hline", r"\end{tabular}"])

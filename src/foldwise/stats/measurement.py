@@ -84,8 +84,9 @@ def measure(metric: Metric, oof: OutOfFold) -> Measurement:
         fit_values = _linear_scores(oof, repeat_scores, influence) if pooled else scores
         influence += added
     if oof.of_groups:  # The score of a fit with few groups swings widely, but moves the estimate little.
-        middle = mean_of_defined(fit_values, oof.fit_weights)
-        fit_values = middle + (fit_values - middle) * oof.fit_weights / oof.fit_weights.mean()
+        weights = oof.fit_weights
+        middle = mean_of_defined(fit_values, weights)
+        fit_values = middle + (fit_values - middle) * weights / weights[weights > 0].mean()
     return Measurement(_if_defined(metric, oof, value), scores, pooled, fit_values, influence, rows, repeats)
 
 
