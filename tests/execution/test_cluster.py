@@ -95,7 +95,7 @@ def test_a_nested_search_gives_the_same_numbers(client, blobs):
 
 
 def test_the_command_line_searches_there(client, tmp_path):
-    search = "search digits --folds 2 --hidden 4 --try epochs=1/2 --json --out"
+    search = "search digits --folds 2 --hidden 4 --try epochs=1/2 --no-nested --json --out"
     with get_task_stream(client) as stream:
         remote = CliRunner().invoke(app, f"{search} {tmp_path / 'a'} --cluster {client.scheduler.address}")
     assert sum("foldwise-fit" in task["key"] for task in stream.data) == 2 * 2 + 1
