@@ -4,7 +4,8 @@ LOWEST := .venv-lowest
 # Slow tests that lean little on the dependencies' versions, and pickles that a newer scikit-learn wrote.
 NOT_ON_LOWEST := tests/test_docs.py tests/stats/test_coverage.py tests/reporting/test_browser.py \
 	tests/engines/compiled/test_other_processors.py tests/execution/test_failures.py \
-	tests/storage/test_migration.py
+	tests/storage/test_migration.py tests/storage/test_fit_store.py tests/storage/test_edits.py \
+	tests/conformance/test_fresh_state.py tests/test_examples.py
 
 .PHONY: demo test test-lowest lint bench
 .DELETE_ON_ERROR:

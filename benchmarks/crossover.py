@@ -65,6 +65,5 @@ def main() -> None:
         work = multiplications(result.outcomes[0].model.predictor.network) * w.batch_size
         on_gpu = [_timed(model, w, engine="framework")[0] for model in (w.module, w.keras_model)]
         rows.append([name, f"{work / 1e6:.{max(0, 1 - int(math.log10(work / 1e6)))}f}", on_cpu, *on_gpu])
-        print(rows[-1], flush=True)
     print(f"Warm seconds (accuracy) on {count_workers(None)} cores and one {torch.cuda.get_device_name()}.\n")
     print_table(["Network", "Million multiplications a batch", "Compiled", "torch, GPU", "Keras, GPU"], rows)

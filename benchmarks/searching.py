@@ -92,5 +92,8 @@ def main() -> None:
         ],
     )
     print_verdicts(
-        [verdict("Times faster than GridSearchCV, on the same fits", theirs.warm / ours.warm, 10), *selection_bias()]
+        [
+            verdict("Times faster than GridSearchCV, on the same fits", theirs.warm / ours.warm, 10),
+            *selection_bias(),
+        ]
     )
