@@ -19,11 +19,8 @@ _FLATTERS = "These splits take no account of that, which flatters the score."
 
 def dependent_rows(dataset: Dataset, plan: Plan) -> Iterator[Finding]:
     """A finding for copies and for each dependence, unless the user's own splits respect it."""
-    remedy = (
-        "Leave out groups=False (--no-groups) to keep them apart."
-        if dataset.independent
-        else "Give cv a number to keep them apart."
-    )
+    how = "Leave out groups=False (--no-groups)" if dataset.independent else "Give cv a number"
+    remedy = f"{how} to keep them apart."
     found = dataset.dependence
     if subjects := found.get("subjects"):
         yield from _subjects(subjects, dataset, plan, remedy)
@@ -32,7 +29,7 @@ def dependent_rows(dataset: Dataset, plan: Plan) -> Iterator[Finding]:
     if (copies := dataset.all_copies) is not None:
         yield _copies(copies, found.get("near-copies"), dataset, plan)
     if interpolated := found.get("interpolated"):
-        yield _interpolated(interpolated, dataset, remedy)
+        yield _interpolated(interpolated, dataset, f"{how} to have them left out.")
 
 
 def _worth(found: Dependence, apart: str = "with those rows kept apart") -> str:
@@ -65,7 +62,7 @@ def _subjects(found: Dependence, dataset: Dataset, plan: Plan, remedy: str) -> I
         yield Finding(
             "possible-groups", f"{evidence} So each subject stays in one fold{hidden}. {_OTHERWISE}"
         )
-    elif _separates(plan, found.codes):
+    elif plan.separates(found.codes):
         yield Finding("possible-groups", f"{evidence} {_FLATTERS} {remedy}")
 
 
@@ -107,7 +104,7 @@ def _copies(copies: np.ndarray, near: Dependence | None, dataset: Dataset, plan:
         f"{is_copy.sum():,} of {len(copies):,} rows are {what} of others, such as row "
         f"{dataset.positions[row]} of row {dataset.positions[copies[row]]} (counting from 0)."
     )
-    if _separates(plan, copies):
+    if plan.separates(copies):
         how = (
             "leave out groups=False"
             if dataset.independent
@@ -133,15 +130,5 @@ def _interpolated(found: Dependence, dataset: Dataset, remedy: str) -> Finding:
             "Pass groups=False (--no-groups) to keep them."
         )
     else:
-        fate = f"{_FLATTERS} {remedy.replace('keep them apart', 'have them left out')}"
+        fate = f"{_FLATTERS} {remedy}"
     return Finding("interpolated-rows", f"{evidence} {fate}")
-
-
-def _separates(plan: Plan, codes: np.ndarray) -> bool:
-    """Whether some fit trains on a row that has the code of one of its test rows."""
-    for split in plan.splits:
-        tested = np.zeros(len(codes), bool)
-        tested[codes[split.test]] = True
-        if tested[codes[plan.train_rows(split)]].any():
-            return True
-    return False

@@ -70,7 +70,13 @@ def conclusion(result: Evaluated) -> str:
 
 def methods(result: Evaluated) -> str:
     metadata = result.metadata
-    parts = [*_data(metadata), *_splits(metadata), *_training(result), *_intervals(result), *_outcome(result)]
+    parts = [
+        *_data(metadata),
+        *_splits(metadata),
+        *_training(result),
+        *interval_sentences(result),
+        *outcome_sentences(result),
+    ]
     return " ".join(parts)
 
 
@@ -115,7 +121,7 @@ def _splits(metadata: Metadata) -> list[str]:
         sizes = np.bincount(plan.clusters)
         fate = (
             "every split kept each set whole"
-            if _keeps_clusters_together(metadata)
+            if not plan.separates(plan.clusters)
             else "the given splits cut some"
         )
         sets = counted(int((sizes > 1).sum()), "set")
@@ -123,16 +129,6 @@ def _splits(metadata: Metadata) -> list[str]:
             f"{sizes[sizes > 1].sum():,} rows formed {sets} of copies or close relatives, and {fate}."
         )
     return sentences
-
-
-def _keeps_clusters_together(metadata: Metadata) -> bool:
-    """Whether no split parts copies, as those that the user gave may."""
-    plan = metadata.plan
-    assert plan.clusters is not None
-    return not any(
-        np.isin(plan.clusters[split.test], plan.clusters[plan.train_rows(split)], kind="table").any()
-        for split in plan.splits
-    )
 
 
 def _training(result: Evaluated) -> list[str]:
@@ -149,7 +145,7 @@ def _training(result: Evaluated) -> list[str]:
     return sentences
 
 
-def _intervals(result: Evaluated) -> list[str]:
+def interval_sentences(result: Evaluated) -> list[str]:
     oof, headline = result.out_of_fold, result.estimates[result.metrics[0].name]
     meaning = (
         "The 95% intervals describe the expected score of the training recipe, not of one set of weights."
@@ -190,7 +186,7 @@ def _shape(metric: Metric, by_rows: bool) -> str:
     return "gamma intervals (after Fay and Feuer, 1997)"
 
 
-def _outcome(result: Evaluated) -> list[str]:
+def outcome_sentences(result: Evaluated) -> list[str]:
     scores = []
     for name, found in result.estimates.items():
         value, interval, baseline = interval_texts(found.estimate, found.low, found.high, found.baseline)

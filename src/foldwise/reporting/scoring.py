@@ -93,8 +93,8 @@ def _outside_methods(result: Evaluated) -> str:
         )
         if plan.groups is not None and plan.time is None:
             sentences.append("No group was on both sides of a split.")
-        sentences += prose._intervals(result)
-    return " ".join([*sentences, *prose._outcome(result)])
+        sentences += prose.interval_sentences(result)
+    return " ".join([*sentences, *prose.outcome_sentences(result)])
 
 
 def summary_text(summary: pd.DataFrame) -> str:

@@ -91,6 +91,15 @@ class Plan:
         """Whether each of these rows may train while the `held` ones are set aside."""
         return ~held if self.order is None else beyond_gap(held, self.order[rows], self.gap)
 
+    def separates(self, codes: np.ndarray) -> bool:
+        """Whether some fit trains on a row that has the code of one of its test rows."""
+        for split in self.splits:
+            tested = np.zeros(len(codes), bool)
+            tested[codes[split.test]] = True
+            if tested[codes[self.train_rows(split)]].any():
+                return True
+        return False
+
     @property
     def is_blocked(self) -> bool:
         """Whether foldwise dealt out blocks of an order."""
